@@ -1,0 +1,1 @@
+"""Shape sets, the sweep, the parquet store and importers. Nothing here is public."""

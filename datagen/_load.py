@@ -1,0 +1,70 @@
+"""Loads a data folder for training or scoring."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from tilepick._errors import InputError
+from tilepick._kernel import Kernel
+from tilepick.datagen._store import Part, list_parts, read_parts
+from tilepick.features._names import describe
+from tilepick.kernels._family import FAILURES
+from tilepick.models._dataset import Dataset
+
+_PROVENANCE = ("cache", "run", "toolchain", "driver", "source")
+
+
+def load_dataset(folder: Path, device: str | None = None, cache: str | None = None) -> Dataset:
+    """One device's rows. Timings from a warm cache are used when asked for, or when there are no others."""
+    parts = _parts_of_device(folder, device)
+    op = parts[0].op
+    fields = [*op.problem.size_fields, *op.problem.variant_fields]
+    frame = read_parts(parts, [*fields, "kernel", "status", "time_us", "traits", *_PROVENANCE])
+    warm = frame["cache"] == "warm"
+    frame = frame[warm if cache == "warm" or (cache is None and warm.all()) else ~warm]
+    if not (frame["status"] == "ok").any():
+        raise InputError(f"{folder} holds no {f'{cache}-cache ' if cache else ''}timings; run `tilepick datagen`")
+    # Sorting makes the dataset, and so the model, independent of how the rows fell into files.
+    for name in ("kernel", *op.problem.variant_fields):
+        used = frame[name].cat.remove_unused_categories()
+        frame[name] = used.cat.reorder_categories(sorted(used.cat.categories))
+    frame["problem"] = frame.groupby(fields, observed=True).ngroup()
+    frame = frame.drop_duplicates(["problem", "kernel"], keep="last").sort_values(["problem", "kernel"])
+    statuses = frame["status"].astype(pd.CategoricalDtype(["ok", *FAILURES]))
+    times = frame["time_us"].where((statuses == "ok") & (frame["time_us"] > 0) & np.isfinite(frame["time_us"]))
+    return Dataset(
+        op,
+        parts[-1].device,
+        problems=[op.problem(**row) for row in frame.drop_duplicates("problem")[fields].to_dict("records")],
+        kernels=_kernels(frame),
+        problem_index=frame["problem"].to_numpy(np.int32),
+        kernel_index=frame["kernel"].cat.codes.to_numpy(np.int32),
+        time_us=times.to_numpy(np.float64),
+        faulty=statuses.isin(["wrong", "crashed", "build_failed"]).to_numpy(),
+        provenance={name: sorted(frame[name].dropna().unique()) for name in _PROVENANCE},
+    )
+
+
+def _parts_of_device(folder: Path, device: str | None) -> list[Part]:
+    parts = list_parts(folder)
+    if not parts:
+        raise InputError(f"{folder} holds no data; fill it with `tilepick datagen` or `tilepick import`")
+    if len({part.op.name for part in parts}) > 1:
+        raise InputError(f"{folder} mixes ops; give each a folder of its own")
+    names = sorted({part.device.name for part in parts})
+    if device not in names and (device is not None or len(names) > 1):
+        raise InputError(f"{folder} holds data for {' and '.join(names)}; name one of them with --device")
+    return [part for part in parts if device in (None, part.device.name)]
+
+
+def _kernels(frame: pd.DataFrame) -> list[Kernel]:
+    stated: dict[str, dict[str, Any]] = {}
+    for name, text in frame[["kernel", "traits"]].dropna().drop_duplicates().itertuples(index=False):
+        try:
+            stated.setdefault(name, {}).update(json.loads(text))
+        except (ValueError, TypeError):
+            raise InputError(f"the stored traits of {name} are not a JSON object: {text[:80]}") from None
+    return [describe(name, stated.get(name)) for name in frame["kernel"].cat.categories]

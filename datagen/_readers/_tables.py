@@ -1,0 +1,124 @@
+"""Opens a table, CSV or parquet, as people save it, and gives its columns one spelling."""
+
+import csv
+import re
+import warnings
+from dataclasses import MISSING, dataclass, fields
+from pathlib import Path
+from typing import Any, TextIO
+
+import pandas as pd
+import pyarrow as pa
+
+from tilepick._errors import InputError
+from tilepick._op import Op
+from tilepick.datagen._readers._text import LONGEST_LINE, open_text
+
+_DELIMITERS = (",", ";", "\t", "|")
+_HEADER_WITHIN_LINES = 50
+_SYNONYMS = {"b": "batch", "batch_size": "batch", "batch_count": "batch", "kernel_name": "kernel"}
+
+
+@dataclass
+class Table:
+    """The index holds line numbers (for parquet, row numbers). An empty cell is NaN."""
+
+    path: Path
+    frame: pd.DataFrame
+    delimiter: str | None = None
+
+    def error(self, where: Any, message: str) -> InputError:
+        return InputError(f"{self.path}, {'line' if self.delimiter else 'row'} {where}: {message}")
+
+
+def column_name(header: object) -> str:
+    """
+    >>> column_name(" Time (µs) "), column_name("TileM")
+    ('time_us', 'tile_m')
+    """
+    text = re.sub("[µμ]", "u", str(header).strip())
+    text = re.sub(r"(?<=[a-z]{2})(?=[A-Z])", "_", text)
+    name = re.sub(r"[\W_]+", "_", text.lower()).strip("_")
+    return _SYNONYMS.get(name, name)
+
+
+def required_columns(op: Op) -> list[str]:
+    problem: Any = op.problem
+    return [field.name for field in fields(problem) if field.default is MISSING]
+
+
+def is_parquet(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(4) == b"PAR1"
+
+
+def read_table(path: Path, op: Op) -> Table:
+    required = required_columns(op)
+    table = _read_parquet(path) if is_parquet(path) else _read_text(path, required)
+    frame = table.frame
+    if missing := [name for name in required if name not in frame.columns]:
+        raise InputError(f"{path} has no column {', '.join(missing)}; a table needs {', '.join(required)}")
+    frame = frame.loc[:, frame.columns != ""]
+    if frame.columns.has_duplicates:
+        twice = frame.columns[frame.columns.duplicated()][0]
+        raise InputError(f"{path} has two columns that both mean {twice}; remove one")
+    table.frame = frame.dropna(how="all")
+    if table.frame.empty:
+        raise InputError(f"{path} has a header but no rows")
+    return table
+
+
+def _read_parquet(path: Path) -> Table:
+    try:
+        frame = pd.read_parquet(path)
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(f"{path} is a damaged parquet file ({error}); write it again") from error
+    frame = frame.reset_index(drop=not any(frame.index.names)).rename(columns=column_name)
+    return Table(path, frame.set_axis(frame.index + 1))
+
+
+def _read_text(path: Path, required: list[str]) -> Table:
+    with open_text(path) as file:
+        line, delimiter, names = _find_header(file, path, required)
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("error", pd.errors.ParserWarning)
+                # One spare column takes in a delimiter at the end of a row.
+                frame = pd.read_csv(
+                    file,
+                    sep=delimiter,
+                    names=range(len(names) + 1),
+                    index_col=False,
+                    dtype=str,
+                    keep_default_na=False,
+                    skip_blank_lines=False,
+                    skipinitialspace=True,
+                )
+        except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
+            cause = re.sub(r"(?<=line )\d+", lambda number: str(int(number[0]) + line), str(error).strip())
+            raise InputError(f"{path}: rows do not match the header ({cause}); check the quotes") from error
+    frame = frame.apply(lambda column: column.str.strip()).set_axis(frame.index + line + 1)
+    frame = frame.where(frame != "")
+    # Comments, and the header repeated where files were joined, are not rows.
+    remarks = frame[0].str.startswith("#", na=False)
+    repeats = frame[names.index(required[0])].str.lower() == required[0]
+    table = Table(path, frame[~(remarks | repeats)], delimiter)
+    if (spare := table.frame.pop(len(names)).dropna()).size:
+        raise table.error(spare.index[0], "it has more values than the header; quote those that hold a delimiter")
+    table.frame.columns = pd.Index(names)
+    return table
+
+
+def _find_header(file: TextIO, path: Path, required: list[str]) -> tuple[int, str, list[str]]:
+    for number in range(1, _HEADER_WITHIN_LINES + 1):
+        line = file.readline(LONGEST_LINE)
+        if len(line) >= csv.field_size_limit():
+            raise InputError(f"{path}, line {number}: too long for a header; is this a table?")
+        for delimiter in _DELIMITERS:
+            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+            names = [column_name(cell) for cell in cells]
+            if set(required) <= set(names):
+                return number, delimiter, names
+    raise InputError(
+        f"{path} has no header with the columns {', '.join(required)} in its first {_HEADER_WITHIN_LINES} lines"
+    )

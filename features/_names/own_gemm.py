@@ -1,0 +1,30 @@
+"""Names of tilepick's own GEMM kernels."""
+
+import re
+
+from tilepick._kernel import Kernel
+from tilepick._ops.gemm.cpu import CpuGemm
+from tilepick._ops.gemm.triton import TritonGemm
+from tilepick.features._names._matching import SIZE, match_traits
+
+_VARIANT = r"(?P<dtype>fp16|bf16|fp8|bf8|fp32)_(?P<layout>[rc][rc]r)"
+_TILE = rf"(?P<tile_m>{SIZE})x(?P<tile_n>{SIZE})x(?P<tile_k>{SIZE})"
+_TRITON = re.compile(
+    rf"triton_gemm_{_VARIANT}_(?P<pipeline>ptr|tma)_{_TILE}"
+    rf"_w(?P<num_warps>{SIZE})_s(?P<num_stages>{SIZE})_sk(?P<split_k>{SIZE})"
+    rf"_al(?P<align_m>{SIZE})x(?P<align_n>{SIZE})x(?P<align_k>{SIZE})"
+    r"(?P<persistent>_persistent)?(?P<swap>_swap)?(?:_i(?P<index_bits>64))?",
+    re.ASCII,
+)
+_CPU = re.compile(
+    rf"cpu_gemm_{_VARIANT}_(?P<pipeline>packed|dot|axpy)_{_TILE}"
+    rf"_b(?P<block_m>{SIZE})x(?P<block_n>{SIZE})_v(?P<vector_width>{SIZE})",
+    re.ASCII,
+)
+
+
+def parse(name: str) -> Kernel | None:
+    for pattern, config in ((_TRITON, TritonGemm), (_CPU, CpuGemm)):
+        if match := pattern.fullmatch(name):
+            return config(**match_traits(match)).kernel()
+    return None

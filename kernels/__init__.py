@@ -1,0 +1,5 @@
+"""Kernel families and the drivers that run them."""
+
+from tilepick.kernels._ops.gemm.run import run_gemm
+
+__all__ = ["run_gemm"]

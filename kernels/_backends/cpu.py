@@ -1,0 +1,44 @@
+"""C kernels on one core of this machine."""
+
+from collections.abc import Sequence
+
+from tilepick._op import Op
+from tilepick.kernels._cache import build_one
+from tilepick.kernels._driver_family import DriverFamily, launcher_for
+from tilepick.kernels._drivers import Call, Driver
+from tilepick.kernels._drivers.host import HostDriver
+from tilepick.kernels._launcher import Tensor
+from tilepick.kernels._program import Program
+from tilepick.kernels._toolchains.c import CRecipe, c_compiler_version
+
+
+def open_driver() -> Driver:
+    return HostDriver()
+
+
+def open_family(op: Op) -> DriverFamily:
+    return DriverFamily(op, launcher_for(op, "cpu"), open_driver(), CpuTools, c_compiler_version())
+
+
+class CpuTools:
+    def __init__(self, driver: Driver) -> None:
+        def load(entry: str, parameters: str) -> Program:
+            recipe = CRecipe("tilepick.kernels._backends", "cpu_tools.c", entry, parameters)
+            return Program(driver, build_one(recipe, driver.device))
+
+        self._comparer = load("compare", "QQQqqf")
+        self._evicter = load("evict", "Qq")
+
+    def compare(
+        self, output: int, tensor: Tensor, guard: int, reference: int, typical: float, result: int
+    ) -> Call:
+        return self._comparer.bind(1, output, reference, result, tensor.elements, guard, typical)
+
+    def evict(self, ranges: Sequence[tuple[int, int]]) -> list[Call]:
+        return [self._evicter.bind(1, address, size) for address, size in ranges]
+
+    def idle(self) -> Call:
+        return self._evicter.bind(1, 0, 0)
+
+    def close(self) -> None:
+        """Nothing is held."""

@@ -1,0 +1,62 @@
+"""Triton kernels on a GPU."""
+
+from collections.abc import Sequence
+from functools import cache
+
+from tilepick._formula import cdiv
+from tilepick._op import Op
+from tilepick.kernels._cache import build_one
+from tilepick.kernels._driver_family import DriverFamily, launcher_for
+from tilepick.kernels._drivers import Call, Driver
+from tilepick.kernels._drivers.cuda import CudaDriver
+from tilepick.kernels._launcher import Tensor
+from tilepick.kernels._program import Program
+from tilepick.kernels._toolchains.triton import TritonRecipe, triton_version
+
+_SOURCE = "tilepick.kernels._backends._triton_tools"
+_BLOCK = 4096
+
+
+def open_driver() -> Driver:
+    return CudaDriver()
+
+
+def open_family(op: Op) -> DriverFamily:
+    toolchain = triton_version()
+    return DriverFamily(op, launcher_for(op, "triton"), open_driver(), TritonTools, toolchain)
+
+
+class TritonTools:
+    def __init__(self, driver: Driver) -> None:
+        self._driver = driver
+        self._comparer = cache(self._load_comparer)
+        self._reader = self._load("read_through", {"words": "*i32", "blocks": "i32"}, {})
+        # Reading leaves clean lines behind. Writing would make the timed kernel pay for the write-backs.
+        self._ballast_blocks = cdiv(2 * driver.device.cache_bytes, 4 * _BLOCK)
+        self._ballast = driver.allocate(self._ballast_blocks * 4 * _BLOCK)
+        driver.fill(self._ballast, 1, self._ballast_blocks * 4 * _BLOCK)
+
+    def _load(self, function: str, signature: dict[str, str], multiples: dict[str, int]) -> Program:
+        recipe = TritonRecipe(_SOURCE, function, signature, {"BLOCK": _BLOCK}, multiples, {"num_warps": 8})
+        return Program(self._driver, build_one(recipe, self._driver.device))
+
+    def _load_comparer(self, dtype: str) -> Program:
+        pointers = {"output": f"*{dtype}", "reference": "*fp32", "result": "*i32"}
+        scalars = {"count": "i64", "guard": "i32", "typical": "fp32"}
+        return self._load("compare", pointers | scalars, {"result": 4})
+
+    def compare(
+        self, output: int, tensor: Tensor, guard: int, reference: int, typical: float, result: int
+    ) -> Call:
+        blocks = min(cdiv(tensor.elements + guard, _BLOCK), 8 * self._driver.device.compute_units)
+        comparer = self._comparer(tensor.dtype)
+        return comparer.bind(blocks, output, reference, result, tensor.elements, guard, typical)
+
+    def evict(self, ranges: Sequence[tuple[int, int]]) -> list[Call]:
+        return [self._reader.bind(self._ballast_blocks, self._ballast, self._ballast_blocks)]
+
+    def idle(self) -> Call:
+        return self._reader.bind(1, self._ballast, 0)
+
+    def close(self) -> None:
+        self._driver.free(self._ballast)

@@ -1,0 +1,39 @@
+"""Builds and launches the C GEMM."""
+
+from tilepick._device import Device
+from tilepick._kernel import Kernel
+from tilepick._ops.gemm.problem import Gemm
+from tilepick.kernels._drivers import Call
+from tilepick.kernels._launcher import Buffers, Launcher
+from tilepick.kernels._ops.gemm.operands import PLAIN, Epilogue
+from tilepick.kernels._program import Program
+from tilepick.kernels._toolchains.c import CRecipe
+
+_PACKAGE = "tilepick.kernels._ops.gemm"
+_SIZE_TRAITS = ("tile_m", "tile_n", "tile_k", "block_m", "block_n", "vector_width")
+
+
+def _layout_defines(layout: str) -> dict[str, int]:
+    return {"A_ROW_MAJOR": int(layout[0] == "r"), "B_ROW_MAJOR": int(layout[1] == "r")}
+
+
+class CpuGemmLauncher:
+    def recipe(self, kernel: Kernel, device: Device, bias: bool = False) -> CRecipe:
+        """One binary serves with and without a bias."""
+        t = kernel.traits
+        defines = {name.upper(): t[name] for name in _SIZE_TRAITS} | {t["pipeline"].upper(): 1}
+        return CRecipe(_PACKAGE, "cpu_kernel.c", "gemm", "QQQQqqqqffQqqq", defines | _layout_defines(t["layout"]))
+
+    def bind(
+        self, program: Program, kernel: Kernel, problem: Gemm, buffers: Buffers, epilogue: Epilogue = PLAIN
+    ) -> Call:
+        return program.bind(1, *buffers.inputs, buffers.output, buffers.scratch, *problem.sizes, *epilogue)
+
+    def reference_recipe(self, problem: Gemm, device: Device) -> CRecipe:
+        return CRecipe(_PACKAGE, "cpu_reference.c", "reference", "QQQqqqq", _layout_defines(problem.layout))
+
+    def bind_reference(self, program: Program, problem: Gemm, buffers: Buffers) -> Call:
+        return program.bind(1, *buffers.inputs, buffers.output, *problem.sizes)
+
+
+LAUNCHER: Launcher = CpuGemmLauncher()

@@ -1,0 +1,108 @@
+"""Builds and launches the Triton GEMM."""
+
+from typing import Any
+
+from tilepick._device import Device
+from tilepick._dtypes import ITEM_BYTES
+from tilepick._formula import cdiv
+from tilepick._kernel import Kernel
+from tilepick._ops.gemm.problem import Gemm, contiguous_sizes, output_dtype
+from tilepick.kernels._drivers import Call
+from tilepick.kernels._launcher import Buffers, Launcher
+from tilepick.kernels._ops.gemm.operands import PLAIN, Epilogue, dense_strides
+from tilepick.kernels._program import Program
+from tilepick.kernels._toolchains.triton import TritonRecipe, triton_dtype
+
+_STORE_ELEMENTS = 8192
+_REFERENCE_TILE = 64
+
+
+class TritonGemmLauncher:
+    def recipe(self, kernel: Kernel, device: Device, bias: bool = False) -> TritonRecipe:
+        """Adding a bias takes a second binary: as a run-time branch it costs up to 100 registers."""
+        t = kernel.traits
+        tile_m, tile_n, tile_k = t["tile_m"], t["tile_n"], t["tile_k"]
+        store_n = min(tile_n, _STORE_ELEMENTS // tile_m)
+        a_along_k, b_along_k = (size == "k" for size in contiguous_sizes(t["layout"])[:2])
+        element, result = triton_dtype(t["dtype"], device), output_dtype(t["dtype"])
+        tensors = {"a": f"*{element}", "b": f"*{element}", "c": f"*{result}"}
+        if t["pipeline"] == "tma":
+            tensors["a"] = _descriptor(element, *(tile_m, tile_k)[:: 1 if a_along_k else -1])
+            tensors["b"] = _descriptor(element, *(tile_n, tile_k)[:: 1 if b_along_k else -1])
+            if t["persistent"]:
+                tensors["c"] = _descriptor(result, tile_m, store_n)
+        index = f"i{t['index_bits']}"
+        signature = {
+            **tensors,
+            **{"partials": "*fp32", "arrivals": "*i32"},
+            **dict.fromkeys(("m", "n", "k", "batch", "a_stride", "b_stride", "c_stride"), index),
+            **dict.fromkeys(("a_batch", "b_batch", "c_batch"), "i64"),
+            **{"alpha": "fp32", "beta": "fp32", "bias": f"*{result}"},
+            **{"bias_m": index, "bias_n": index, "bias_batch": "i64"},
+        }
+        multiples = {size: t[f"align_{size}"] for size in "mnk"} | {"bias": 1}
+        for tensor, size in zip("abc", contiguous_sizes(t["layout"]), strict=True):
+            multiples[f"{tensor}_stride"] = multiples[f"{tensor}_batch"] = multiples[size]
+        constants = {
+            "TILE_M": tile_m,
+            "TILE_N": tile_n,
+            "TILE_K": tile_k,
+            "STORE_N": store_n,
+            "SPLIT_K": t["split_k"],
+            "A_ALONG_K": a_along_k,
+            "B_ALONG_K": b_along_k,
+            "TMA": t["pipeline"] == "tma",
+            "PERSISTENT": t["persistent"],
+            "SWAP": t["swap"],
+            # Hopper sums 8-bit products in about 14 bits; this moves the sum to fp32 before it drifts.
+            "PRECISE_EVERY": min(tile_k, 128) if ITEM_BYTES[t["dtype"]] == 1 else 0,
+            "BIAS": bias,
+        }
+        options = {"num_warps": t["num_warps"], "num_stages": t["num_stages"]}
+        return TritonRecipe(f"{__package__}.triton_kernel", "gemm", signature, constants, multiples, options)
+
+    def bind(
+        self, program: Program, kernel: Kernel, problem: Gemm, buffers: Buffers, epilogue: Epilogue = PLAIN
+    ) -> Call:
+        t, (m, n, k, batch) = kernel.traits, problem.sizes
+        strides = dense_strides(problem)
+        tensors: list[Any] = [*buffers.inputs, buffers.output]
+        if t["pipeline"] == "tma":
+            a_shape = (batch, m, k) if problem.layout[0] == "r" else (batch, k, m)
+            b_shape = (batch, k, n) if problem.layout[1] == "r" else (batch, n, k)
+            a = program.descriptor(0, tensors[0], a_shape, (strides.a_batch, strides.a, 1))
+            b = program.descriptor(1, tensors[1], b_shape, (strides.b_batch, strides.b, 1))
+            c: tuple[Any, ...] = (buffers.output,)
+            if t["persistent"]:
+                c = program.descriptor(2, buffers.output, (batch, m, n), (strides.c_batch, strides.c, 1))
+            tensors = [*a, *b, *c]
+        blocks = cdiv(m, t["tile_m"]) * cdiv(n, t["tile_n"]) * batch * t["split_k"]
+        if t["persistent"]:
+            blocks = min(blocks, program.resident_blocks)
+        workspace = (buffers.scratch, buffers.counters)
+        return program.bind(blocks, *tensors, *workspace, m, n, k, batch, *strides, *epilogue)
+
+    def reference_recipe(self, problem: Gemm, device: Device) -> TritonRecipe:
+        element = f"*{triton_dtype(problem.dtype, device)}"
+        integers = dict.fromkeys(("m", "n", "k", "a_row", "a_depth", "b_depth", "b_column"), "i64")
+        return TritonRecipe(
+            f"{__package__}.triton_reference",
+            "reference",
+            signature={"a": element, "b": element, "c": "*fp32", **integers},
+            constants={"TILE": _REFERENCE_TILE, "DEPTH": 32},
+            options={"num_warps": 8, "num_stages": 1},
+        )
+
+    def bind_reference(self, program: Program, problem: Gemm, buffers: Buffers) -> Call:
+        m, n, k, batch = problem.sizes
+        a_steps = (k, 1) if problem.layout[0] == "r" else (1, m)
+        b_steps = (n, 1) if problem.layout[1] == "r" else (1, k)
+        blocks = cdiv(m, _REFERENCE_TILE) * cdiv(n, _REFERENCE_TILE) * batch
+        return program.bind(blocks, *buffers.inputs, buffers.output, m, n, k, *a_steps, *b_steps)
+
+
+def _descriptor(dtype: str, rows: int, columns: int) -> str:
+    return f"tensordesc<{dtype}[1, {rows}, {columns}]>"
+
+
+LAUNCHER: Launcher = TritonGemmLauncher()

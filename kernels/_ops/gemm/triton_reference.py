@@ -1,0 +1,35 @@
+"""The GEMM that the others are checked against: fp32 throughout, no matrix units, 64-bit indices."""
+
+import triton
+import triton.language as tl
+
+
+@triton.jit
+def reference(
+    a: tl.tensor,
+    b: tl.tensor,
+    c: tl.tensor,
+    m: tl.tensor,
+    n: tl.tensor,
+    k: tl.tensor,
+    a_row: tl.tensor,
+    a_depth: tl.tensor,
+    b_depth: tl.tensor,
+    b_column: tl.tensor,
+    TILE: tl.constexpr,
+    DEPTH: tl.constexpr,
+) -> None:
+    block = tl.program_id(0).to(tl.int64)
+    across, down = tl.cdiv(n, TILE), tl.cdiv(m, TILE)
+    matrix = block // (across * down)
+    rows = (block // across % down * TILE + tl.arange(0, TILE))[:, None]
+    columns = (block % across * TILE + tl.arange(0, TILE))[None, :]
+    a += matrix * m * k + rows * a_row
+    b += matrix * k * n + columns * b_column
+    total = tl.zeros((TILE, TILE), tl.float32)
+    for start in range(0, k, DEPTH):
+        depths = start + tl.arange(0, DEPTH).to(tl.int64)
+        x = tl.load(a + depths[None, :] * a_depth, mask=(rows < m) & (depths[None, :] < k), other=0.0)
+        y = tl.load(b + depths[:, None] * b_depth, mask=(columns < n) & (depths[:, None] < k), other=0.0)
+        total = tl.dot(x.to(tl.float32), y.to(tl.float32), total, input_precision="ieee")
+    tl.store(c + (matrix * m + rows) * n + columns, total, mask=(rows < m) & (columns < n))

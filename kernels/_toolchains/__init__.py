@@ -1,0 +1,1 @@
+"""Compilers: each module turns a recipe into a binary."""

@@ -1,0 +1,82 @@
+"""Measurements from one device, as arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+import numpy as np
+
+from tilepick._device import Device
+from tilepick._kernel import Kernel
+from tilepick._op import Op
+from tilepick._problem import Problem, Variant
+from tilepick.features._matrix import Array
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """A row is one kernel on one problem. Rows are sorted by problem, and no pair appears twice."""
+
+    op: Op
+    device: Device
+    problems: Sequence[Problem]
+    kernels: Sequence[Kernel]
+    problem_index: Array
+    kernel_index: Array
+    time_us: Array  # NaN for a failure
+    faulty: Array  # a failure that casts doubt on the kernel itself: wrong, crashed or unbuildable
+    provenance: Mapping[str, Sequence[str]] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return len(self.time_us)
+
+    @cached_property
+    def sizes(self) -> Array:
+        """A row for each problem."""
+        return np.array([problem.sizes for problem in self.problems], np.int64)
+
+    @cached_property
+    def variants(self) -> list[Variant]:
+        return sorted({problem.variant for problem in self.problems})
+
+    @cached_property
+    def best_us(self) -> Array:
+        """For each problem; NaN where every kernel failed."""
+        best = np.full(len(self.problems), np.nan)
+        np.fmin.at(best, self.problem_index, self.time_us)
+        return best
+
+    @cached_property
+    def efficiency(self) -> Array:
+        """For each row, the problem's best time over its own; 0 for a failure."""
+        return np.nan_to_num(self.best_us[self.problem_index] / self.time_us)
+
+    @cached_property
+    def _starts(self) -> Array:
+        return np.searchsorted(self.problem_index, np.arange(len(self.problems) + 1))
+
+    def rows_of(self, problem: int) -> slice:
+        return slice(self._starts[problem], self._starts[problem + 1])
+
+    def with_rows(self, keep: Array) -> Dataset:
+        """The rows that a mask keeps. Problems and kernels left with no row are dropped."""
+        problems, problem_index = np.unique(self.problem_index[keep], return_inverse=True)
+        kernels, kernel_index = np.unique(self.kernel_index[keep], return_inverse=True)
+        return replace(
+            self,
+            problems=[self.problems[index] for index in problems],
+            kernels=[self.kernels[index] for index in kernels],
+            problem_index=problem_index.astype(np.int32),
+            kernel_index=kernel_index.astype(np.int32),
+            time_us=self.time_us[keep],
+            faulty=self.faulty[keep],
+        )
+
+    def with_problems(self, keep: Array) -> Dataset:
+        return self.with_rows(keep[self.problem_index])
+
+    def by_variant(self) -> Iterator[tuple[Variant, Dataset]]:
+        for variant in self.variants:
+            yield variant, self.with_problems(np.array([p.variant == variant for p in self.problems]))

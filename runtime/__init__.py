@@ -1,0 +1,33 @@
+"""Names the fastest kernel for a problem, in microseconds, with the standard library alone.
+
+The public surface is `__all__` here, in `tilepick.models` and in `tilepick.kernels`, and the command line.
+"""
+
+from tilepick._errors import (
+    DeviceError,
+    InputError,
+    ModelError,
+    NoKernelError,
+    TilepickError,
+    TilepickWarning,
+)
+from tilepick._kernel import Kernel, Pick
+from tilepick._ops.gemm.problem import Gemm
+from tilepick._select import deny, pin, reset, select_kernel
+
+__version__ = "0.1.0"
+__all__ = [
+    "DeviceError",
+    "Gemm",
+    "InputError",
+    "Kernel",
+    "ModelError",
+    "NoKernelError",
+    "Pick",
+    "TilepickError",
+    "TilepickWarning",
+    "deny",
+    "pin",
+    "reset",
+    "select_kernel",
+]

@@ -1,0 +1,98 @@
+"""Arithmetic on a problem's sizes, kept as text so that Python, numpy and C share one definition.
+
+Validity rules and the decision tree's inputs are formulas. They come from model files, so the text is
+checked against a small grammar before it is evaluated: numbers, size names, + - * / // % and one comparison.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any
+
+# An int, a float, a numpy array or a Formula. Code that sticks to operators works on all four.
+Number = Any
+
+_GRAMMAR = (
+    *(ast.BinOp, ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Mod),
+    *(ast.Compare, ast.Eq, ast.NotEq, ast.Lt, ast.LtE, ast.Gt, ast.GtE),
+    ast.Load,
+)
+_LONGEST = 4000
+
+
+def cdiv(a: Number, b: Number) -> Number:
+    """a / b, rounded up."""
+    return (a + (b - 1)) // b
+
+
+def larger(a: Number, b: Number) -> Number:
+    return a * (a >= b) + b * (a < b)
+
+
+def smaller(a: Number, b: Number) -> Number:
+    return a * (a <= b) + b * (a > b)
+
+
+def parse(text: str, names: tuple[str, ...]) -> ast.expr:
+    """The syntax tree of a formula over `names`; ValueError for any other text."""
+    if len(text) > _LONGEST:
+        raise ValueError(f"a formula is longer than {_LONGEST} characters")
+    try:
+        tree = ast.parse(text, mode="eval").body
+    except (SyntaxError, RecursionError) as error:
+        raise ValueError(f"{text!r} is not a formula") from error
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Constant):
+            allowed = type(node.value) in (int, float)
+        elif isinstance(node, ast.Name):
+            allowed = node.id in names
+        else:
+            allowed = isinstance(node, _GRAMMAR) and len(getattr(node, "ops", ())) <= 1
+        if not allowed:
+            raise ValueError(f"{text!r} is not arithmetic on {', '.join(names)}")
+    return tree
+
+
+@lru_cache(maxsize=8192)
+def function(text: str, names: tuple[str, ...]) -> Callable[..., Number]:
+    """A formula as a function of `names`, in order.
+
+    >>> function("k % 8 == 0", ("m", "k"))(3, 16)
+    True
+    """
+    return eval(f"lambda {', '.join(names)}: {ast.unparse(parse(text, names))}", {"__builtins__": {}})
+
+
+def _operator(symbol: str, reflected: bool = False) -> Callable[[Formula, Number], Formula]:
+    def apply(self: Formula, other: Number) -> Formula:
+        neutral = {"+": 0, "*": 1} if reflected else {"+": 0, "-": 0, "*": 1, "/": 1, "//": 1}
+        if not isinstance(other, Formula) and other == neutral.get(symbol):
+            return self
+        left, right = (other, self) if reflected else (self, other)
+        return Formula(f"({left} {symbol} {right})")
+
+    return apply
+
+
+class Formula:
+    """A stand-in for a size that writes down the arithmetic done to it.
+
+    >>> str(cdiv(Formula("m"), 64) * 2)
+    '(((m + 63) // 64) * 2)'
+    """
+
+    def __init__(self, text: str) -> None:
+        self._text = text
+
+    def __str__(self) -> str:
+        return self._text
+
+    __add__, __radd__ = _operator("+"), _operator("+", reflected=True)
+    __sub__, __rsub__ = _operator("-"), _operator("-", reflected=True)
+    __mul__, __rmul__ = _operator("*"), _operator("*", reflected=True)
+    __truediv__, __rtruediv__ = _operator("/"), _operator("/", reflected=True)
+    __floordiv__, __rfloordiv__ = _operator("//"), _operator("//", reflected=True)
+    __mod__, __rmod__ = _operator("%"), _operator("%", reflected=True)
+    __lt__, __le__, __gt__, __ge__ = _operator("<"), _operator("<="), _operator(">"), _operator(">=")

@@ -1,0 +1,26 @@
+"""Where tilepick keeps what belongs to a user rather than to a project, and how it writes files."""
+
+import os
+from pathlib import Path
+
+
+def home() -> Path:
+    """Holds built kernels and the pointers to the models trained last."""
+    if chosen := os.environ.get("TILEPICK_HOME"):
+        return Path(chosen)
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tilepick"
+
+
+def write_atomically(path: Path, content: bytes) -> None:
+    """Readers see the old file or the whole new one, whenever the writer dies."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # Parquet readers pass over names that begin with a dot.
+    partial = path.with_name(f".{os.urandom(8).hex()}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

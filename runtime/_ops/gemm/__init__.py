@@ -1,0 +1,80 @@
+"""GEMM as an Op."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+from tilepick._device import Device
+from tilepick._dtypes import ITEM_BYTES
+from tilepick._formula import Number, cdiv
+from tilepick._kernel import Kernel, Pick
+from tilepick._op import Op, ProblemLike, TraitValues, Work
+from tilepick._ops.gemm.problem import Gemm, output_dtype
+from tilepick._problem import Problem, Variant
+from tilepick._select import select_kernel
+
+
+class GemmOp(Op):
+    name = "gemm"
+    problem: type[Problem] = Gemm
+    group_fields: tuple[str, ...] = ("n", "k")
+    slice_fields: tuple[str, ...] = ("m", "k")
+    export_fields: tuple[str, ...] = ("m", "n", "k")
+    free_fields: tuple[str, ...] = ("m", "n", "k")
+    default_variant: Variant = ("fp16", "rcr")
+    assumed_traits: Mapping[str, int] = {"tile_m": 128, "tile_n": 128, "tile_k": 64, "split_k": 1}
+
+    def flops(self, p: ProblemLike) -> Number:
+        return 2 * p.m * p.n * p.k * p.batch
+
+    def bytes_moved(self, p: ProblemLike) -> Number:
+        inputs = (p.m + p.n) * p.k * ITEM_BYTES[p.dtype]
+        return (inputs + p.m * p.n * ITEM_BYTES[output_dtype(p.dtype)]) * p.batch
+
+    def work(self, p: ProblemLike, traits: TraitValues) -> Work:
+        tile_m, tile_n, tile_k, split_k = (traits[name] for name in self.assumed_traits)
+        # A split writes its fp32 partial tile, and someone reads it back.
+        bytes_per_output = ITEM_BYTES[output_dtype(p.dtype)] + 8 * (split_k > 1)
+        return Work(
+            blocks=cdiv(p.m, tile_m) * cdiv(p.n, tile_n) * p.batch * split_k,
+            steps=cdiv(p.k, tile_k * split_k),
+            step_flops=2 * tile_m * tile_n * tile_k,
+            step_bytes=(tile_m + tile_n) * tile_k * ITEM_BYTES[p.dtype],
+            store_bytes=tile_m * tile_n * bytes_per_output,
+        )
+
+    def shape_features(self, p: ProblemLike) -> dict[str, Number]:
+        features = {
+            "outputs": p.m * p.n * p.batch,
+            "a_bytes": p.m * p.k * p.batch * ITEM_BYTES[p.dtype],
+            "b_bytes": p.n * p.k * p.batch * ITEM_BYTES[p.dtype],
+            "m_over_n": p.m / p.n,
+            "k_over_outputs": p.k / (p.m * p.n * p.batch),
+        }
+        # Vector loads, sectors and cache lines each want rows that start on their own boundary.
+        for name in ("m", "n", "k"):
+            size = getattr(p, name)
+            features[f"{name}_alignment"] = sum(1 * (size % step < 1) for step in (2, 4, 8, 16, 32, 64))
+        return features
+
+    def tile_features(self, p: ProblemLike, traits: TraitValues) -> dict[str, Number]:
+        features = {"tile_area": traits["tile_m"] * traits["tile_n"]}
+        for name in ("m", "n", "k"):
+            size, tile = getattr(p, name), traits[f"tile_{name}"]
+            features[f"{name}_over_tile"] = size / tile
+            features[f"{name}_fill"] = size / (cdiv(size, tile) * tile)
+        return features
+
+    def pool(self, device: Device, variant: Variant) -> list[Kernel]:
+        # Imported here because a pick from a trained model never needs the pools.
+        from tilepick._ops.gemm import cpu, triton_pool
+
+        dtype, layout = variant
+        if dtype not in device.peak_tflops or layout[2] != "r":
+            return []
+        return (cpu.pool if device.vendor == "cpu" else triton_pool.pool)(device, dtype, layout)
+
+    def select(self, problem: Gemm, device: Device | None, model: Path | None) -> Pick:
+        return select_kernel(**problem.as_dict(), device=device, model=model)
+
+
+OP: Op = GemmOp()

@@ -1,0 +1,41 @@
+"""Kernels that the user has pinned or denied."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import NamedTuple
+
+from tilepick._errors import InputError
+from tilepick._op import get_op
+from tilepick._problem import Problem
+
+OVERRIDES_VARIABLE = "TILEPICK_OVERRIDES"
+
+
+class Overrides(NamedTuple):
+    pinned: Mapping[Problem, str] = {}
+    denied: frozenset[str] = frozenset()
+
+    def on_top_of(self, other: Overrides) -> Overrides:
+        return Overrides({**other.pinned, **self.pinned}, other.denied | self.denied)
+
+
+def overrides_from_environment() -> Overrides:
+    """Reads `{"deny": [name, ...], "pin": [{"kernel": name, "m": 1, ...}, ...]}`."""
+    path = os.environ.get(OVERRIDES_VARIABLE)
+    if not path:
+        return Overrides()
+    try:
+        content = json.loads(Path(path).read_bytes())
+        if set(content) - {"pin", "deny"} or not isinstance(content.get("deny", []), list):
+            raise ValueError('it may hold two lists, "pin" and "deny"')
+        pinned = {}
+        for entry in content.get("pin", []):
+            name, op = entry.pop("kernel"), get_op(entry.pop("op", "gemm"))
+            pinned[op.problem(**entry)] = str(name)
+        return Overrides(pinned, frozenset(map(str, content.get("deny", []))))
+    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        raise InputError(f"cannot use ${OVERRIDES_VARIABLE}, {path} ({error}); see docs/selecting.md") from error

@@ -1,0 +1,16 @@
+"""Finds the modules of a package, so that a new op, grammar, reader or backend is a new file."""
+
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+
+
+def module_names(package: str) -> list[str]:
+    """The modules and subpackages of `package` whose names do not begin with an underscore."""
+    (folder,) = import_module(package).__path__
+    entries = (path for path in Path(folder).iterdir() if path.suffix == ".py" or path.is_dir())
+    return sorted(path.stem for path in entries if path.stem[0].isalpha())
+
+
+def modules(package: str) -> list[ModuleType]:
+    return [import_module(f"{package}.{name}") for name in module_names(package)]

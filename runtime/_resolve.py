@@ -1,0 +1,64 @@
+"""From a caller's arguments to the selector that answers them."""
+
+import sys
+import warnings
+from collections.abc import Sequence
+
+from tilepick._device import Device
+from tilepick._errors import TilepickWarning
+from tilepick._host import host_cpu, host_gpu, local_device
+from tilepick._locate import ModelLike, complete_variant, default_model, named_model
+from tilepick._op import Op
+from tilepick._overrides import Overrides
+from tilepick._presets import DeviceLike, resolve_device
+from tilepick._selector import AnalyticalSelector, Selector, TreeSelector
+
+
+def resolve_selector(
+    op: Op,
+    given: Sequence[object],
+    device: DeviceLike | None,
+    model: ModelLike | None,
+    overrides: Overrides,
+    warned: set[str],
+) -> Selector:
+    """`given` has a value, or None, for each variant field. A warning in `warned` is not repeated."""
+    wanted = [
+        None if value is None else op.problem.canonical(field, value)
+        for field, value in zip(op.problem.variant_fields, given, strict=True)
+    ]
+    folder = named_model(op, model)
+    if device is not None:
+        target = resolve_device(device)
+    elif folder:
+        # A machine with no GPU, such as a build host, takes a GPU's model at its word.
+        target = host_cpu() if folder.device.vendor == "cpu" else host_gpu() or folder.device
+    else:
+        target = local_device()
+    folder = folder or default_model(op, target, wanted)
+    if folder is None:
+        selector = AnalyticalSelector(op, target, complete_variant(op, wanted, _runnable(op, target)), overrides)
+        remedy = "run `tilepick datagen` and `tilepick train` on it"
+        _warn(f"no {op.name} model for {target}, so picks are analytical estimates; {remedy}", warned)
+        return selector
+    if not folder.device.same_chip(target):
+        _warn(f"the model in {folder.path} was trained on {folder.device}, not {target}; train one for it", warned)
+    own = folder.device.same_chip(target) and folder.device.name == target.name
+    variant = complete_variant(op, wanted, folder.variants)
+    return TreeSelector(folder, variant, "model" if own else "other_device", overrides)
+
+
+def _runnable(op: Op, device: Device) -> list[tuple[str, ...]]:
+    """The op's default variant in each dtype of the device."""
+    defaults = dict(zip(op.problem.variant_fields, op.default_variant, strict=True))
+    return [tuple((defaults | {"dtype": dtype}).values()) for dtype in device.peak_tflops]
+
+
+def _warn(message: str, warned: set[str]) -> None:
+    if message in warned:
+        return
+    warned.add(message)
+    depth, frame = 1, sys._getframe()
+    while frame.f_back and frame.f_globals["__name__"].startswith("tilepick."):
+        depth, frame = depth + 1, frame.f_back
+    warnings.warn(message, TilepickWarning, stacklevel=depth)

@@ -1,0 +1,141 @@
+"""The run-time entry points, and the caches behind them."""
+
+import os
+from collections.abc import Sequence
+from threading import RLock
+from typing import Any
+
+from tilepick._errors import InputError
+from tilepick._kernel import Kernel, Pick
+from tilepick._locate import MODEL_VARIABLE, ModelLike
+from tilepick._op import get_op
+from tilepick._overrides import Overrides, overrides_from_environment
+from tilepick._presets import DeviceLike
+from tilepick._problem import LARGEST_SIZE, Problem, Sizes, checked_size
+from tilepick._resolve import resolve_selector
+from tilepick._selector import Selector
+
+_MOST_PICKS = 1 << 15
+_MOST_SELECTORS = 64
+
+# os.environ.get takes longer than the whole of a cached pick, so read the dict behind it where there is one.
+_environment: Any = getattr(os.environ, "_data", os.environ)
+_MODEL_KEY: Any = getattr(os.environ, "encodekey", str)(MODEL_VARIABLE)
+
+
+class _State:
+    """Replaced whole when pins change, so a pick in flight cannot leave a stale answer behind."""
+
+    def __init__(self, overrides: Overrides, warned: set[str]) -> None:
+        self.overrides, self.warned = overrides, warned
+        self.picks: dict[Any, Pick] = {}
+        self.selectors: dict[Any, Selector] = {}
+
+
+_state = _State(Overrides(), set())
+_lock = RLock()
+
+
+def select_kernel(
+    m: int,
+    n: int,
+    k: int,
+    *,
+    dtype: str | None = None,
+    layout: str | None = None,
+    batch: int = 1,
+    device: DeviceLike | None = None,
+    model: ModelLike | None = None,
+) -> Pick:
+    """The fastest kernel that can compute C[m, n] = A[m, k] · B[k, n].
+
+    `dtype` and `layout` default to fp16 and rcr, or to the model's own where it has just one. `device` is a
+    preset or a description file, and defaults to this machine's. `model` is a folder; it defaults to
+    $TILEPICK_MODEL, then the model last trained for the device, then the shipped one, then an estimate.
+
+    Raises NoKernelError when no kernel in the pool can run the problem.
+
+    >>> select_kernel(4096, 4096, 4096, device="h100").traits["pipeline"]
+    'tma'
+    """
+    state = _state
+    key = (m, n, k, batch, dtype, layout, device, model, _environment.get(_MODEL_KEY))
+    # 64.0 and True equal ints as keys, but are not sizes.
+    if type(m) is type(n) is type(k) is type(batch) is int:
+        try:
+            pick = state.picks.get(key)
+        except TypeError:
+            pass
+        else:
+            return pick or _remember(state, key, select("gemm", key[:4], key[4:6], device, model))
+    return select("gemm", key[:4], key[4:6], device, model)
+
+
+def _remember(state: _State, key: Any, pick: Pick) -> Pick:
+    if len(state.picks) >= _MOST_PICKS:
+        state.picks.clear()
+    state.picks[key] = pick
+    return pick
+
+
+def select(
+    op: str, sizes: Sizes, variant: tuple[object, ...], device: DeviceLike | None, model: ModelLike | None
+) -> Pick:
+    """What each op's public function does for a problem that it has not cached."""
+    for size in sizes:
+        if type(size) is not int or not 0 < size <= LARGEST_SIZE:
+            sizes = tuple(map(checked_size, get_op(op).problem.size_fields, sizes))
+            break
+    return selector_for(op, variant, device, model).pick(sizes)
+
+
+def selector_for(op: str, variant: Sequence[object], device: DeviceLike | None, model: ModelLike | None) -> Selector:
+    state, key = _state, (op, variant, device, model, _environment.get(_MODEL_KEY))
+    try:
+        return state.selectors[key]
+    except KeyError:
+        hashable = True
+    except TypeError:
+        hashable = False
+    with _lock:
+        overrides = state.overrides.on_top_of(overrides_from_environment())
+        selector = resolve_selector(get_op(op), variant, device, model, overrides, state.warned)
+        if len(state.selectors) >= _MOST_SELECTORS:
+            state.selectors.clear()
+        return state.selectors.setdefault(key, selector) if hashable else selector
+
+
+def pin(problem: Problem, kernel: str | Kernel) -> None:
+    """Makes a kernel the pick for one problem, in this process. The pick fails if it cannot run it."""
+    if not isinstance(problem, Problem):
+        raise InputError(f"pin takes a problem, such as tilepick.Gemm(m, n, k), not {problem!r}")
+    _add(Overrides(pinned={problem: _name(kernel)}))
+
+
+def deny(kernel: str | Kernel) -> None:
+    """Keeps a kernel from being picked, in this process."""
+    _add(Overrides(denied=frozenset([_name(kernel)])))
+
+
+def reset() -> None:
+    """Drops pins, denials and cached picks. Models are read from disk again when next needed."""
+    global _state
+    with _lock:
+        _state = _State(Overrides(), set())
+
+
+def forget_models() -> None:
+    """Like `reset`, but pins and denials stay."""
+    _add(Overrides())
+
+
+def _add(overrides: Overrides) -> None:
+    global _state
+    with _lock:
+        _state = _State(overrides.on_top_of(_state.overrides), _state.warned)
+
+
+def _name(kernel: str | Kernel) -> str:
+    if not isinstance(kernel, str | Kernel):
+        raise InputError(f"a kernel or its name is wanted, not {kernel!r}")
+    return kernel if isinstance(kernel, str) else kernel.name

@@ -1,0 +1,47 @@
+"""Checks a GEMM kernel against numpy over its whole output."""
+
+import numpy as np
+
+from tilepick._op import get_op
+from tilepick._ops.gemm.problem import output_dtype
+from tilepick.kernels._encoding import decode, encode
+from tilepick.kernels._ops.gemm.oracle import ORACLE
+from tilepick.kernels._ops.gemm.run import run_on
+
+GEMM = get_op("gemm")
+LAYOUTS = ["rcr", "rrr", "crr", "ccr"]
+BIASES = [None, "row", "column", "full"]
+
+
+def error_over_tolerance(driver, kernel, problem, bias_kind=None):
+    m, n, k, batch = problem.sizes
+    rng = np.random.default_rng(0)
+
+    def draw(shape, dtype):
+        return decode(encode(rng.standard_normal(shape), dtype, driver.device), dtype, driver.device).reshape(shape)
+
+    a, b = draw((batch, m, k), problem.dtype), draw((batch, k, n), problem.dtype)
+    expected, alpha, beta, bias = a @ b, 1.0, 0.0, None
+    if bias_kind:
+        shape = {"row": (n,), "column": (m, 1), "full": (batch, m, n)}[bias_kind]
+        alpha, beta, bias = 0.5, -3.0, draw(shape, output_dtype(problem.dtype))
+        expected = alpha * expected + beta * bias
+    result = run_on(driver, kernel, a, b, alpha, beta, bias)
+    bound, typical = ORACLE.tolerance(problem)
+    return np.max(np.abs(result - expected) / (np.abs(expected) + typical)) / bound
+
+
+def interpreted_error(kernel, problem, bias_kind=None):
+    from support.interpreter import InterpreterDriver
+
+    return error_over_tolerance(InterpreterDriver(), kernel, problem, bias_kind)
+
+
+def one_of_each_kind(kernels):
+    """The smallest kernel for each code path through the source."""
+    kinds = {}
+    for kernel in sorted(kernels, key=lambda k: (k.traits["tile_m"] * k.traits["tile_n"], k.name)):
+        t = kernel.traits
+        path = [t.get(name) for name in ("pipeline", "persistent", "swap", "align_m", "align_n", "align_k")]
+        kinds.setdefault((*path, t.get("split_k", 1) > 1, t["tile_m"] * t["tile_n"] > 8192), kernel)
+    return list(kinds.values())

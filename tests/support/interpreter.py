@@ -1,0 +1,111 @@
+"""A Driver that runs Triton kernels in Triton's interpreter, from the same packed arguments as a GPU gets."""
+
+import ctypes
+import json
+import os
+import re
+import struct
+from dataclasses import asdict, replace
+from importlib import import_module
+
+import numpy as np
+
+from tilepick._presets import PRESETS
+from tilepick.kernels._binary import Binary
+from tilepick.kernels._drivers.host import HostDriver
+from tilepick.kernels._toolchains.triton import TritonRecipe
+
+# Few units, so that persistent kernels loop; a tiny cache, so that evicting is quick.
+DEVICE = replace(PRESETS["h100"], compute_units=1, threads_per_cu=256, cache_bytes=1024)
+
+
+def enter_interpreter(home):
+    os.environ.update(TRITON_INTERPRET="1", TILEPICK_HOME=home)
+    from triton.runtime import interpreter
+
+    # Arguments already are host memory, so nothing needs copying.
+    interpreter.GridExecutor._init_args_hst = lambda self, args, kwargs: (args, kwargs)
+    interpreter.GridExecutor._restore_args_dev = lambda *_: None
+    patch_tensor = interpreter._patch_lang_tensor
+
+    def patch_tensor_for_new_numpy(tensor, scope):
+        patch_tensor(tensor, scope)
+        scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
+
+    interpreter._patch_lang_tensor = patch_tensor_for_new_numpy
+    TritonRecipe.compile = _describe
+
+
+def _describe(recipe, device):
+    descriptors = [kind for kind in recipe.signature.values() if kind.startswith("tensordesc")]
+    image = json.dumps(asdict(recipe)).encode()
+    return Binary(image, recipe.function, recipe.parameters(), 128, tensor_maps=[{} for _ in descriptors])
+
+
+class InterpreterDriver(HostDriver):
+    def __init__(self):
+        super().__init__()
+        self.device = DEVICE
+
+    def load(self, binary):
+        return TritonRecipe(**json.loads(binary.image))
+
+    def launch(self, call):
+        recipe = call.function
+        codes = recipe.parameters()
+        table = (ctypes.c_uint64 * len(codes)).from_address(call.arguments)
+        values = iter(
+            struct.unpack(code, ctypes.string_at(address, struct.calcsize(code)))[0]
+            for code, address in zip(codes, table, strict=True)
+        )
+        arguments = {
+            name: _argument(kind, values, recipe.multiples.get(name)) for name, kind in recipe.signature.items()
+        }
+        getattr(import_module(recipe.module), recipe.function)[(call.blocks,)](**arguments, **recipe.constants)
+
+    def replay(self, graph):
+        for call in graph:
+            self.launch(call)
+
+    def tensor_map(self, address, shape, strides, layout):
+        assert address % 16 == 0
+        return struct.pack("Q", address)
+
+
+def _argument(kind, values, multiple):
+    from triton.runtime.interpreter import interpreter_semantic
+
+    if descriptor := re.fullmatch(r"tensordesc<(\w+)\[(.*)\]>", kind):
+        import triton.language as tl
+
+        block = [tl.constexpr(int(side)) for side in descriptor[2].split(",")]
+        base = _scalar(f"*{descriptor[1]}", struct.unpack_from("Q", next(values))[0])
+        shape = [_scalar("i32", next(values)) for _ in block]
+        strides = [_scalar("i64", next(values)) for _ in block]
+        return interpreter_semantic.make_tensor_descriptor(base, shape, [*strides[:-1], tl.constexpr(1)], block)
+    value = next(values)
+    promised = multiple or (16 if kind.startswith("*") else 1)
+    assert promised == 1 or value % promised == 0, "the compiler was promised an alignment that does not hold"
+    return _scalar(kind, value)
+
+
+def _scalar(kind, value):
+    import triton.language as tl
+    from triton.runtime.interpreter import TensorHandle
+
+    storage = {"i32": np.int32, "i64": np.int64, "fp32": np.float32}.get(kind, np.uint64)
+    triton_type = tl.str_to_ty(kind, None)
+    return tl.tensor(TensorHandle(np.array([value], storage), triton_type), triton_type)
+
+
+def measure(problem, kernels):
+    """The whole harness, interpreted: reference, poison, comparison and timing."""
+    from tilepick._op import get_op
+    from tilepick.kernels._backends.triton import TritonTools
+    from tilepick.kernels._driver_family import DriverFamily, launcher_for
+    from tilepick.kernels._family import Timing
+
+    op = get_op(problem.op)
+    family = DriverFamily(op, launcher_for(op, "triton"), InterpreterDriver(), TritonTools, "interpreter")
+    family.build(kernels, jobs=1)
+    return family.measure(problem, kernels, Timing(warmup=0, repeat=1))
