@@ -90,8 +90,6 @@ class Encoder:
                 traits.append((name, None))
             if len(values) > 1 and len(texts) <= _MOST_CATEGORIES:
                 traits += [(name, text) for text in texts]
-        # Kernels that the traits do not tell apart, such as vendor libraries, are known by name.
-        traits += [("", kernel.name) for kernel in _lookalikes(kernels, [name for name, _ in traits])]
         by_field = zip(op.problem.variant_fields, zip(*variants, strict=True), strict=True)
         columns = [(name, value) for name, values in by_field for value in sorted(set(values)) if len(set(values)) > 1]
         return cls(op, device, traits, columns)
@@ -132,14 +130,7 @@ def stack(columns: dict[str, Number], rows: int) -> Array:
 
 
 def _encode(kernel: Kernel, name: str, category: str | None) -> float:
-    value = kernel.traits.get(name) if name else kernel.name
+    value = kernel.traits.get(name)
     if category is not None:
         return value == category
     return float(value) if isinstance(value, int | float) else np.nan
-
-
-def _lookalikes(kernels: Sequence[Kernel], names: Sequence[str]) -> list[Kernel]:
-    alike: dict[tuple[Any, ...], list[Kernel]] = {}
-    for kernel in kernels:
-        alike.setdefault(tuple(kernel.traits.get(name) for name in names), []).append(kernel)
-    return [kernel for group in alike.values() if len(group) > 1 for kernel in group][:0]

@@ -51,17 +51,17 @@ class Selector:
         if sizes in self.pinned:
             return self._pick(self.pinned_index(sizes), "pinned", self.extrapolates(sizes))
         for index in self.measured.get(sizes, ()):
-            if self._allows(index, sizes):
+            if self.allows(index, sizes):
                 return self._pick(index, "measured" if self.source == "model" else self.source, False)
         for index in self.ranking(sizes):
-            if self._allows(index, sizes):
+            if self.allows(index, sizes):
                 return self._pick(index, self.source, self.extrapolates(sizes))
         raise NoKernelError(self._why_none(sizes))
 
     def candidates(self, sizes: Sizes) -> Iterator[int]:
         """The kernels that `pick` would choose if each earlier one were denied."""
         ranked = dict.fromkeys(chain(self.measured.get(sizes, ()), self.ranking(sizes)))
-        return (index for index in ranked if self._allows(index, sizes))
+        return (index for index in ranked if self.allows(index, sizes))
 
     def pinned_index(self, sizes: Sizes) -> int:
         name, problem = self.pinned[sizes], self.op.make(sizes, self.variant)
@@ -72,7 +72,7 @@ class Selector:
             raise NoKernelError(f"{name} is pinned for {problem} but cannot run it: {why}")
         return index
 
-    def _allows(self, index: int, sizes: Sizes) -> bool:
+    def allows(self, index: int, sizes: Sizes) -> bool:
         tests = self._tests.get(index)
         if tests is None:
             fields = self.op.problem.size_fields
@@ -117,6 +117,7 @@ class TreeSelector(Selector):
             # A node is [formula, threshold, child if at most that, child if above]; child ~i is leaf i.
             self.nodes: list[Any] = stored["nodes"]
             self.leaves: list[list[int]] = stored["leaves"]
+            self.by_mean_efficiency: list[int] = stored["by_mean_efficiency"]
             self._lowest, self._highest = stored["lowest"], stored["highest"]
             self._most_flops = stored["most_flops"]
         self._root = 0 if self.nodes else ~0

@@ -1,0 +1,57 @@
+"""The `tilepick` command. Each module here exposes `COMMANDS`, and imports heavy libraries only when run."""
+
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Annotated
+
+import typer
+
+import tilepick
+from tilepick._errors import TilepickError
+from tilepick._plugins import modules
+
+_BAD_INPUT, _INTERRUPTED = 2, 130
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(tilepick.__version__)
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Print the version.")] = False,
+) -> None:
+    """Measure a pool of kernels once, then name the fastest for any problem."""
+
+
+def build_app() -> typer.Typer:
+    app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, callback=_root)
+    for module in modules(__name__):
+        for name, command in module.COMMANDS.items():
+            app.command(name)(command)
+    return app
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    given = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
+            return build_app()(given, prog_name="tilepick", standalone_mode=False) or 0
+    except (KeyboardInterrupt, typer.Abort):
+        return _INTERRUPTED
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except (TilepickError, OSError) as error:
+        message = str(error)
+    except Exception as error:
+        # Usage errors come from click or from typer's own copy of it, depending on the version.
+        if not hasattr(error, "format_message"):
+            raise
+        message = f"{error.format_message()} See --help."
+    print(f"tilepick: {' '.join(message.split())}", file=sys.stderr)
+    return _BAD_INPUT

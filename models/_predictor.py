@@ -1,0 +1,60 @@
+"""The fitted trees, applied to arrays of problems and kernels."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from tilepick._estimate import roofline_us
+from tilepick._kernel import Kernel
+from tilepick._problem import Variant
+from tilepick.features._matrix import Array, Encoder, stack
+from tilepick.models._validity import valid_pairs
+
+if TYPE_CHECKING:
+    from lightgbm import Booster
+
+CHUNK_ROWS = 100_000
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """time = roofline × exp(scale) / exp(score).
+
+    Keeping the problem's scale apart lets the larger model spend all its leaves on what tells kernels apart.
+    """
+
+    encoder: Encoder
+    score: Booster  # log(best time / time) of a kernel on a problem
+    scale: Booster  # log(best time / roofline time) of a problem
+
+    def scores(self, variant: Variant, sizes: Array, kernels: Sequence[Kernel]) -> Array:
+        """A score for each problem (row) and kernel (column); −inf where the kernel cannot run."""
+        valid = valid_pairs(self.encoder.op, kernels, sizes)
+        problems, columns = np.nonzero(valid)
+        table, scores = self.encoder.table(kernels), np.full(valid.shape, -np.inf, np.float32)
+        for start in range(0, len(problems), CHUNK_ROWS):
+            at = problems[start : start + CHUNK_ROWS], columns[start : start + CHUNK_ROWS]
+            features = self.encoder.pair_columns(variant, sizes[at[0]], table, at[1])
+            scores[at] = self.score.predict(stack(features, len(at[0])))
+        return scores
+
+    def best_us(self, variant: Variant, sizes: Array) -> Array:
+        op, device = self.encoder.op, self.encoder.device
+        scale: Any = self.scale.predict(stack(self.encoder.problem_columns(variant, sizes), len(sizes)))
+        return roofline_us(op, device, op.view(sizes.T.astype(float), variant)) * np.exp(scale)
+
+    def times_us(self, variant: Variant, sizes: Array, kernels: Sequence[Kernel]) -> Array:
+        """Like `scores`; infinite where the kernel cannot run."""
+        return self.best_us(variant, sizes)[:, None] * np.exp(-self.scores(variant, sizes, kernels))
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "trait_columns": self.encoder.trait_columns,
+            "variant_columns": self.encoder.variant_columns,
+            "score": self.score.model_to_string(),
+            "scale": self.scale.model_to_string(),
+        }

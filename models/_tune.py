@@ -1,0 +1,35 @@
+"""Searches training settings, judging by validation folds cut from the training data alone."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from tilepick.models._dataset import Dataset
+from tilepick.models._fit import Settings, fit
+from tilepick.models._methods import from_scores
+from tilepick.models._scoring import outcomes
+from tilepick.models._splits import held_out_masks
+from tilepick.models._training import trusted_parts
+
+_CHOICES = {"leaves": (31, 63, 127, 255), "focus": (2.0, 4.0, 8.0), "column_fraction": (0.2, 0.35, 0.6)}
+_MOST_FOLDS = 3
+
+
+def tuned(data: Dataset, settings: Settings) -> Settings:
+    """One pass over the settings, keeping each change that raises the mean efficiency."""
+    masks = held_out_masks(data, f"validation {settings.seed}")[:_MOST_FOLDS]
+    folds = [(trusted_parts(data.with_problems(~mask)), data.with_problems(mask)) for mask in masks]
+
+    def merit(candidate: Settings) -> float:
+        results = []
+        for parts, validation in folds:
+            pools = {variant: part.kernels for variant, part in parts.items()}
+            results += outcomes(from_scores(fit(parts, candidate).scores, pools), validation)
+        return float(np.mean([result.among_measured for result in results])) if results else 0.0
+
+    best = merit(settings)
+    for name, values in _CHOICES.items():
+        for candidate in [replace(settings, **{name: x}) for x in values if x != getattr(settings, name)]:
+            if (value := merit(candidate)) > best:
+                settings, best = candidate, value
+    return settings

@@ -1,0 +1,74 @@
+"""Results go to stdout and progress to stderr."""
+
+from __future__ import annotations
+
+import json
+import sys
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from rich.progress import Progress
+
+
+def say(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+def print_json(result: Any) -> None:
+    print(json.dumps(result, indent=2))
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int = 1) -> None:
+    """Plain and never wrapped, so that long kernel names can be copied. Numbers align right."""
+    lines = [[printable(str(cell)) for cell in row] for row in (header, *rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        cells = enumerate(zip(line, widths, strict=True))
+        print("  ".join(c.ljust(w) if index < text_columns else c.rjust(w) for index, (c, w) in cells).rstrip())
+
+
+def printable(text: str) -> str:
+    """Names come from files, and must not steer the terminal."""
+    return text if text.isprintable() else ascii(text)
+
+
+def progress_bar() -> Progress:
+    from rich import progress
+    from rich.console import Console
+
+    return progress.Progress(
+        progress.TextColumn("{task.description}"),
+        progress.BarColumn(),
+        progress.TaskProgressColumn(),
+        progress.TimeElapsedColumn(),
+        progress.TextColumn("left"),
+        progress.TimeRemainingColumn(),
+        console=Console(stderr=True),
+        refresh_per_second=2,
+    )
+
+
+def print_scores(scores: dict[str, Any]) -> None:
+    """Prints `Comparison.to_json()`."""
+    methods, slices = scores["methods"], scores["slices"]
+    ours = next(iter(methods))
+    print(f"Efficiency on {methods[ours]['problems']} problems ({scores['basis']})")
+    shares = {"mean": "mean", "p10": "P10", "worst": "worst", "top1": "top-1", "top5": "top-5"}
+    if any(score["unmeasured"] for score in methods.values()):
+        shares["mean_among_measured"] = "mean among measured"
+    print_table(
+        ["", *shares.values(), "failed", "unmeasured"],
+        ([name, *(f"{s[key]:.2%}" for key in shares), s["failed"], s["unmeasured"]] for name, s in methods.items()),
+    )
+    print("\nMean by slice")
+    print_table(
+        ["", "problems", *methods, f"P10 of {ours}", f"worst of {ours}"],
+        (
+            [label, s["problems"], *(f"{slices[m][label]['mean']:.2%}" for m in methods), f"{s['p10']:.2%}", f"{s['worst']:.2%}"]
+            for label, s in slices[ours].items()
+        ),
+    )
+    for rows, error in scores["time_error"].items():
+        if error:
+            print(f"Error of predicted time, {rows}: median {error['median']:.1%}, P90 {error['p90']:.1%}")

@@ -1,0 +1,102 @@
+"""Commands that make and score models."""
+
+import tempfile
+from contextlib import closing
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tilepick._errors import InputError
+from tilepick._model_folder import ModelFolder
+from tilepick.pipelines._cli import _options as options
+from tilepick.pipelines._cli._output import print_json, print_scores, print_table, progress_bar, say
+
+Cache = Annotated[str | None, typer.Option(help="Use cold- or warm-cache timings. Default: cold if there are any.")]
+
+
+def train(
+    data: options.Data,
+    out: Annotated[Path, typer.Option(help="The model folder to write.")],
+    device: options.StoredDevice = None,
+    cache: Cache = None,
+    tune: Annotated[bool, typer.Option("--tune", help="Search settings on validation folds.")] = False,
+    warm_start: Annotated[Path | None, typer.Option(help="Add trees to this model's.")] = None,
+    max_kernels: Annotated[int | None, typer.Option(min=1, help="Keep the best N kernels of each variant.")] = None,
+    ck_recipe: options.CkRecipe = False,
+    score: Annotated[bool, typer.Option(help="Score on held-out problems first.")] = True,
+    seed: options.Seed = 0,
+    json: options.Json = False,
+) -> None:
+    """Fit a model, score it on held-out problems, and make it this device's default."""
+    from tilepick.datagen._load import load_dataset
+    from tilepick.models._fit import Settings
+    from tilepick.pipelines._train import Recipe, train_model
+
+    recipe = Recipe(Settings(seed=seed), tune, max_kernels, warm_start)
+    notes = train_model(load_dataset(data, device, cache), out, recipe, ck_recipe, score, say)
+    if json:
+        print_json({"model": str(out), **notes})
+        return
+    for variant, curve in notes["training"].get("curve", {}).items():
+        print(f"Best kernels for {variant}, and the mean efficiency that the first N allow, in sample")
+        rows = ([entry["kernel"], count, f"{entry['mean']:.2%}"] for count, entry in enumerate(curve, 1))
+        print_table(["kernel", "N", "mean"], rows)
+    if notes["scores"]:
+        print_scores(notes["scores"])
+    elif score:
+        print("Not scored: the data has no problems that can be held out.")
+    made = notes["provenance"]
+    if made["left_out_as_faulty"]:
+        print(f"Left out {len(made['left_out_as_faulty'])} faulty kernels; model.json names them")
+    print(f"Wrote {out}: {made['kernels']} kernels, trained on {made['rows']} rows of {made['problems']} problems")
+
+
+def evaluate(
+    model: options.Model,
+    data: Annotated[Path | None, typer.Option(help="Score on the timings in this folder.")] = None,
+    live: Annotated[bool, typer.Option("--live", help="Run every candidate on new problems, here.")] = False,
+    problems: Annotated[int, typer.Option(min=1, help="How many problems --live samples.")] = 200,
+    keep: Annotated[Path | None, typer.Option(help="A data folder for the timings that --live makes.")] = None,
+    shapes: options.Shapes = None,
+    dtype: options.Dtypes = None,
+    layout: options.Layouts = None,
+    backend: options.Backend = None,
+    budget: options.Budget = None,
+    jobs: options.Jobs = None,
+    device: options.StoredDevice = None,
+    ck_recipe: options.CkRecipe = False,
+    seed: options.Seed = 0,
+    json: options.Json = False,
+) -> None:
+    """Score a model on problems that it has not seen. With --live, exit 1 if a pick fails."""
+    if live == (data is not None):
+        raise InputError("give either --data DIR or --live")
+    if live and ck_recipe:
+        raise InputError("--ck-recipe needs training data; use it with --data")
+    deadline, folder = options.deadline_after(budget), ModelFolder(model)
+    from tilepick.datagen._load import load_dataset
+    from tilepick.datagen._sweep import SweepOptions
+    from tilepick.kernels._backends import open_family
+    from tilepick.kernels._family import Timing
+    from tilepick.pipelines._evaluate import evaluate_live, evaluate_stored, unseen_problems
+
+    cache = "warm" if folder.manifest.get("provenance", {}).get("cache") == ["warm"] else None
+    if data:
+        scores = evaluate_stored(folder, load_dataset(data, device, cache), ck_recipe, say).to_json()
+    else:
+        variants = options.variants_among(folder, dtype=dtype, layout=layout)
+        unseen = unseen_problems(folder, variants, shapes, problems, seed)
+        chosen = SweepOptions(Timing(cache or "cold"), options.job_count(jobs), deadline=deadline)
+        backend = backend or ("cpu" if folder.device.vendor == "cpu" else "triton")
+        with closing(open_family(folder.op, backend)) as family, tempfile.TemporaryDirectory() as scratch:
+            if not family.device.same_chip(folder.device):
+                say(f"warning: the model was trained on {folder.device}, not {family.device}")
+            with progress_bar() as progress:
+                scores = evaluate_live(folder, family, unseen, keep or Path(scratch), chosen, progress).to_json()
+    print_json(scores) if json else print_scores(scores)
+    if live and next(iter(scores["methods"].values()))["failed"]:
+        raise typer.Exit(1)
+
+
+COMMANDS = {"train": train, "evaluate": evaluate}

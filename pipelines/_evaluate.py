@@ -1,0 +1,91 @@
+"""Scores a model on problems that it has not seen: stored ones, or ones measured on the spot."""
+
+from collections.abc import Sequence
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+from rich.progress import Progress
+
+from tilepick._errors import InputError
+from tilepick._model_folder import ModelFolder
+from tilepick._problem import Problem, Variant
+from tilepick.datagen._load import load_dataset
+from tilepick.datagen._shapes import Request, problems_in
+from tilepick.datagen._sweep import SweepOptions, sweep
+from tilepick.kernels._family import Family
+from tilepick.models import _ck_recipe
+from tilepick.models._dataset import Dataset
+from tilepick.models._fit import Settings
+from tilepick.models._ranker import load_pool, trained_groups
+from tilepick.models._splits import groups
+from tilepick.pipelines._comparison import Comparison
+from tilepick.pipelines._train import Recipe, Say, score_held_out
+
+
+def evaluate_stored(model: ModelFolder, data: Dataset, with_ck_recipe: bool, say: Say) -> Comparison:
+    """A model knows the winners of its own training data, so on that data its recipe is scored instead."""
+    if model.op is not data.op:
+        raise InputError(f"{model.path} is a {model.op.name} model and the data is {data.op.name}")
+    if not model.device.same_chip(data.device):
+        say(f"warning: the model was trained on {model.device} and the data is from {data.device}")
+    seen = trained_groups(model)
+    unseen = np.array([group not in seen for group in groups(data)])
+    if not (unseen & ~np.isnan(data.best_us)).any():
+        say("the model has seen every problem here, so it is trained again with some held out")
+        with model.reading("model.json"):
+            training = model.manifest["training"]
+            recipe = Recipe(Settings(**training["settings"]), training["tuned"], training["max_kernels"])
+        if comparison := score_held_out(data, recipe, with_ck_recipe, say):
+            return comparison
+        raise InputError("the data has too few problems to hold any out; measure more with `tilepick datagen`")
+    if with_ck_recipe and unseen.all():
+        raise InputError("CK's recipe needs the model's training data; pass a folder that holds it too")
+    others = {_ck_recipe.NAME: _ck_recipe.fit_ck_recipe(data.with_problems(~unseen))} if with_ck_recipe else {}
+    comparison = Comparison(data.op, "stored problems that the model has not seen")
+    comparison.add(model.path, data.with_problems(unseen), others)
+    return comparison
+
+
+def unseen_problems(
+    model: ModelFolder, variants: Sequence[Variant], shapes: str | None, count: int, seed: int
+) -> list[Problem]:
+    """The unseen problems in `shapes`, or else `count` new ones shared evenly among the variants."""
+    seen, each, problems = trained_groups(model), -(-count // len(variants)), []
+    for variant in variants:
+        model.require(variant)
+        # Far from the seeds that people pass to datagen.
+        request = Request(model.op, variant, model.device, seed + (1 << 32))
+        fresh = (
+            problem
+            for problem in problems_in(shapes or f"wide:{5 * each + 20}", [request])
+            if tuple(getattr(problem, name) for name in model.op.group_fields) not in seen
+        )
+        problems += fresh if shapes else islice(fresh, each)
+    if not problems:
+        raise InputError("the model was trained on all of those problems; choose other --shapes")
+    return list(dict.fromkeys(problems))
+
+
+def evaluate_live(
+    model: ModelFolder,
+    family: Family,
+    problems: Sequence[Problem],
+    folder: Path,
+    options: SweepOptions,
+    progress: Progress,
+) -> Comparison:
+    """Every candidate, the pick among them, is verified and timed on each problem into `folder`."""
+    for variant in {problem.variant for problem in problems}:
+        offered = {kernel.name for kernel in family.pool(variant)}
+        if not any(kernel.name in offered for kernel in load_pool(model, variant)):
+            raise InputError(
+                f"none of the model's {' '.join(variant)} kernels runs on {family.device} with this backend; "
+                "score it on stored timings with --data"
+            )
+    sweep(family, folder, problems, options, progress)
+    data = load_dataset(folder, family.device.name, options.timing.cache)
+    wanted = set(problems)
+    comparison = Comparison(model.op, f"unseen problems, measured live on {family.device.card}")
+    comparison.add(model.path, data.with_problems(np.array([problem in wanted for problem in data.problems])))
+    return comparison
