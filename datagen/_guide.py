@@ -1,1 +1,77 @@
-class ModelGuide: ...
+"""Guided datagen: a model chooses which pairs are worth measuring."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from tilepick._device import Device
+from tilepick._kernel import Kernel
+from tilepick._op import Op
+from tilepick._problem import Problem, Variant
+from tilepick.datagen._load import load_dataset
+from tilepick.datagen._store import list_parts
+from tilepick.kernels._family import Measurement
+from tilepick.models._dataset import Dataset, Row
+from tilepick.models._fit import Settings, fit
+from tilepick.models._predictor import Predictor
+
+# Each variant starts with whole problems, until its kernels have this many timings each on average.
+_SEED_TIMINGS = 6
+# Of a problem's kernels, the share that is measured for being predicted best, and for exploration.
+_FAVOURED, _EXPLORED, _AT_LEAST = 0.10, 0.04, 6
+_REFIT_GROWTH = 1.4
+_QUICK = Settings(trees=120, leaves=63, learning_rate=0.15)
+
+
+class ModelGuide:
+    """After a seed round, measures the kernels that a quick model favours, and some that it may misjudge."""
+
+    def __init__(self, op: Op, device: Device, seed: int, known: Sequence[Row] = ()) -> None:
+        self._op, self._device, self._rng = op, device, np.random.default_rng(seed)
+        self._rows: list[Row] = []
+        self._timings: dict[Variant, dict[str, int]] = {}
+        self._predictor: Predictor | None = None
+        self._fitted_rows = 0
+        self._fitted_variants: set[Variant] = set()
+        self._learn(known)
+
+    @classmethod
+    def for_folder(cls, folder: Path, op: Op, device: Device, cache: str, seed: int) -> "ModelGuide":
+        """Starts from what the folder already holds for the device."""
+        stored = any(part.op is op and part.device.name == device.name for part in list_parts(folder))
+        return cls(op, device, seed, load_dataset(folder, device.name).rows() if stored else ())
+
+    def choose(self, problem: Problem, kernels: Sequence[Kernel]) -> list[Kernel]:
+        counts = self._timings.get(problem.variant, {})
+        timings = np.array([counts.get(kernel.name, 0) for kernel in kernels])
+        if len(kernels) <= _AT_LEAST or timings.mean() < _SEED_TIMINGS:
+            return list(kernels)
+        (scores,) = self._current_predictor().scores(problem.variant, np.array([problem.sizes]), kernels)
+        order = np.argsort(-scores, kind="stable")
+        favoured = max(_AT_LEAST - 2, round(_FAVOURED * len(kernels)))
+        rest = order[favoured:]
+        # Near misses are the likeliest to be misjudged, and so are kernels with few timings.
+        odds = np.exp(2 * (scores[rest].astype(float) - scores.max())) / np.sqrt(1 + timings[rest])
+        explored = self._rng.choice(
+            rest, max(2, round(_EXPLORED * len(kernels))), replace=False, p=odds / odds.sum()
+        )
+        return [kernels[index] for index in (*order[:favoured], *explored)]
+
+    def observe(self, problem: Problem, kernels: Sequence[Kernel], results: Sequence[Measurement]) -> None:
+        by_name = {kernel.name: kernel for kernel in kernels}
+        self._learn(
+            [Row(problem, by_name[r.kernel], r.time_us or np.nan, r.status == "wrong") for r in results]
+        )
+
+    def _learn(self, rows: Sequence[Row]) -> None:
+        self._rows += rows
+        for row in rows:
+            counts = self._timings.setdefault(row.problem.variant, {})
+            counts[row.kernel.name] = counts.get(row.kernel.name, 0) + 1
+
+    def _current_predictor(self) -> Predictor:
+        if self._predictor is None or len(self._rows) > _REFIT_GROWTH * self._fitted_rows:
+            data = Dataset.from_rows(self._op, self._device, self._rows)
+            self._predictor, self._fitted_rows = fit(dict(data.by_variant()), _QUICK), len(self._rows)
+        return self._predictor

@@ -25,7 +25,9 @@ class Imported:
     notes: list[str]
 
 
-def import_files(files: Sequence[Path], folder: Path, device: Device, op: Op, variant: Variant) -> list[Imported]:
+def import_files(
+    files: Sequence[Path], folder: Path, device: Device, op: Op, variant: Variant
+) -> list[Imported]:
     """Every file is read before any is stored, so one bad file changes nothing."""
     readers = [reader_for(path) for path in files]
     contents = [reader.read(path, op, variant) for reader, path in zip(readers, files, strict=True)]
@@ -33,12 +35,16 @@ def import_files(files: Sequence[Path], folder: Path, device: Device, op: Op, va
         if results.rows.empty:
             raise InputError(f"{path} has no usable row ({', '.join(results.skipped) or 'it is empty'})")
         if results.op is not contents[0].op:
-            raise InputError(f"{path} holds {results.op.name} results and {files[0]} does not; import them apart")
+            raise InputError(
+                f"{path} holds {results.op.name} results and {files[0]} does not; import them apart"
+            )
     writer = Writer(folder, contents[0].op, device)
     report = []
     for path, reader, results in zip(files, readers, contents, strict=True):
         rows, skipped = _new_rows(results, folder, device)
-        writer.write(rows.assign(tflops=flops_of(results.op, rows) / rows["time_us"] / 1e6, toolchain=reader.name))
+        writer.write(
+            rows.assign(tflops=flops_of(results.op, rows) / rows["time_us"] / 1e6, toolchain=reader.name)
+        )
         report.append(Imported(str(path), reader.name, len(rows), dict(+skipped), results.notes))
     return report
 

@@ -26,7 +26,9 @@ def load_dataset(folder: Path, device: str | None = None, cache: str | None = No
     warm = frame["cache"] == "warm"
     frame = frame[warm if cache == "warm" or (cache is None and warm.all()) else ~warm]
     if not (frame["status"] == "ok").any():
-        raise InputError(f"{folder} holds no {f'{cache}-cache ' if cache else ''}timings; run `tilepick datagen`")
+        raise InputError(
+            f"{folder} holds no {f'{cache}-cache ' if cache else ''}timings; run `tilepick datagen`"
+        )
     # Sorting makes the dataset, and so the model, independent of how the rows fell into files.
     for name in ("kernel", *op.problem.variant_fields):
         used = frame[name].cat.remove_unused_categories()
@@ -34,7 +36,9 @@ def load_dataset(folder: Path, device: str | None = None, cache: str | None = No
     frame["problem"] = frame.groupby(fields, observed=True).ngroup()
     frame = frame.drop_duplicates(["problem", "kernel"], keep="last").sort_values(["problem", "kernel"])
     statuses = frame["status"].astype(pd.CategoricalDtype(["ok", *FAILURES]))
-    times = frame["time_us"].where((statuses == "ok") & (frame["time_us"] > 0) & np.isfinite(frame["time_us"]))
+    times = frame["time_us"].where(
+        (statuses == "ok") & (frame["time_us"] > 0) & np.isfinite(frame["time_us"])
+    )
     return Dataset(
         op,
         parts[-1].device,

@@ -7,7 +7,9 @@ from tilepick._problem import Problem
 from tilepick.kernels._family import Build, Family, Measurement, Timing
 
 
-def row(family: Family, timing: Timing, problem: Problem, build: Build, result: Measurement) -> dict[str, Any]:
+def row(
+    family: Family, timing: Timing, problem: Problem, build: Build, result: Measurement
+) -> dict[str, Any]:
     samples, time_us = result.samples_us, result.time_us
     return {
         "kernel": result.kernel,
@@ -16,7 +18,9 @@ def row(family: Family, timing: Timing, problem: Problem, build: Build, result: 
         "reason": result.reason,
         "time_us": _digits(time_us, 5),
         "tflops": _digits(family.op.flops(problem) / time_us / 1e6, 5) if time_us else None,
-        "spread": _digits((max(samples) - min(samples)) / time_us, 2) if time_us and len(samples) > 1 else None,
+        "spread": _digits((max(samples) - min(samples)) / time_us, 2)
+        if time_us and len(samples) > 1
+        else None,
         "samples": len(samples),
         "error": _digits(result.error, 2),
         "cache": timing.cache,

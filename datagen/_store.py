@@ -62,7 +62,9 @@ def new_run_id() -> str:
 def list_parts(folder: Path) -> list[Part]:
     """Oldest first. A folder that does not exist has none."""
     if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder} is a file; a data folder is wanted (`tilepick import` makes one from files)")
+        raise InputError(
+            f"{folder} is a file; a data folder is wanted (`tilepick import` makes one from files)"
+        )
     return [_open_part(path) for path in sorted(folder.glob("[!._]*.parquet"))]
 
 
@@ -90,10 +92,14 @@ def _open_part(path: Path) -> Part:
     try:
         header = json.loads(metadata[_METADATA_KEY])
         if header["format"] > FORMAT:
-            raise TilepickError(f"{path} has format {header['format']}, newer than {FORMAT}; upgrade tilepick")
+            raise TilepickError(
+                f"{path} has format {header['format']}, newer than {FORMAT}; upgrade tilepick"
+            )
         return Part(path, get_op(header["op"]), device_from_dict(header["device"], str(path)))
     except (KeyError, TypeError, json.JSONDecodeError):
-        raise InputError(f"{path} was not written by tilepick; move it out and `tilepick import` it") from None
+        raise InputError(
+            f"{path} was not written by tilepick; move it out and `tilepick import` it"
+        ) from None
 
 
 class Writer:
@@ -130,7 +136,9 @@ class Writer:
             try:
                 write_atomically(path, content.getvalue())
             except OSError as error:
-                raise TilepickError(f"cannot write {path} ({error.strerror}); stored rows are intact") from error
+                raise TilepickError(
+                    f"cannot write {path} ({error.strerror}); stored rows are intact"
+                ) from error
             self._newest = table
 
     def _table(self, frame: pd.DataFrame) -> pa.Table:

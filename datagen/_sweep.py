@@ -31,7 +31,9 @@ class Guide(Protocol):
 
     def choose(self, problem: Problem, kernels: Sequence[Kernel]) -> list[Kernel]: ...
 
-    def observe(self, problem: Problem, kernels: Sequence[Kernel], results: Sequence[Measurement]) -> None: ...
+    def observe(
+        self, problem: Problem, kernels: Sequence[Kernel], results: Sequence[Measurement]
+    ) -> None: ...
 
 
 @dataclass(frozen=True)
@@ -124,7 +126,9 @@ class _Sweep:
 
     def _build(self, kernels: dict[str, Kernel]) -> None:
         started, options = time.monotonic(), self._options
-        builds = build_pool(self._family, list(kernels.values()), options.jobs, self._progress, options.deadline)
+        builds = build_pool(
+            self._family, list(kernels.values()), options.jobs, self._progress, options.deadline
+        )
         self._builds = {build.kernel.name: build for build in builds}
         self.summary.build_seconds = time.monotonic() - started
 

@@ -51,7 +51,9 @@ def machine_features(op: Op, device: Device, p: ProblemLike, traits: TraitValues
         "step_flops_a_warp": work.step_flops / traits["num_warps"],
         "reloads": loaded / op.bytes_moved(p),
         "store_share": work.blocks * work.store_bytes / loaded,
-        "bytes_in_flight": np.minimum(work.blocks, slots) * work.step_bytes * np.minimum(traits["num_stages"], work.steps),
+        "bytes_in_flight": np.minimum(work.blocks, slots)
+        * work.step_bytes
+        * np.minimum(traits["num_stages"], work.steps),
         "compute_over_roofline": limits.compute_us / floor,
         "load_over_roofline": limits.load_us / floor,
         "latency_over_roofline": limits.latency_us / floor,
@@ -80,7 +82,9 @@ class Encoder:
     variant_columns: Sequence[tuple[str, str]]
 
     @classmethod
-    def fitted(cls, op: Op, device: Device, kernels: Sequence[Kernel], variants: Sequence[Variant]) -> "Encoder":
+    def fitted(
+        cls, op: Op, device: Device, kernels: Sequence[Kernel], variants: Sequence[Variant]
+    ) -> "Encoder":
         traits: list[tuple[str, str | None]] = []
         names = {name for kernel in kernels for name in kernel.traits} - set(op.problem.variant_fields)
         for name in sorted(names):
@@ -91,7 +95,12 @@ class Encoder:
             if len(values) > 1 and len(texts) <= _MOST_CATEGORIES:
                 traits += [(name, text) for text in texts]
         by_field = zip(op.problem.variant_fields, zip(*variants, strict=True), strict=True)
-        columns = [(name, value) for name, values in by_field for value in sorted(set(values)) if len(set(values)) > 1]
+        columns = [
+            (name, value)
+            for name, values in by_field
+            for value in sorted(set(values))
+            if len(set(values)) > 1
+        ]
         return cls(op, device, traits, columns)
 
     def table(self, kernels: Sequence[Kernel]) -> KernelTable:
@@ -109,9 +118,13 @@ class Encoder:
         columns["roofline_us"] = roofline_us(self.op, self.device, p)
         columns["cache_footprint"] = columns["bytes"] / self.device.cache_bytes
         columns["item_bytes"] = ITEM_BYTES[p.dtype]
-        return columns | {f"{name}={value}": getattr(p, name) == value for name, value in self.variant_columns}
+        return columns | {
+            f"{name}={value}": getattr(p, name) == value for name, value in self.variant_columns
+        }
 
-    def pair_columns(self, variant: Variant, sizes: Array, table: KernelTable, kernels: Array) -> dict[str, Number]:
+    def pair_columns(
+        self, variant: Variant, sizes: Array, table: KernelTable, kernels: Array
+    ) -> dict[str, Number]:
         """Row i is kernel `kernels[i]` of the table on the problem of `sizes[i]`."""
         p = self.op.view(sizes.T.astype(float), variant)
         traits = {name: values[kernels] for name, values in table.working.items()}

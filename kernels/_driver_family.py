@@ -28,13 +28,15 @@ def build_kernels(
     """Builds for a device that need not be present."""
     recipes = [launcher.recipe(kernel, device) for kernel in kernels]
     built: list[tuple[Build, Binary | None]] = []
-    for kernel, recipe, binary in zip(kernels, recipes, build_all(recipes, device, jobs, progress), strict=True):
+    for kernel, recipe, binary in zip(
+        kernels, recipes, build_all(recipes, device, jobs, progress), strict=True
+    ):
         source = recipe.source_version()
         if isinstance(binary, str):
             built.append((Build(kernel, "build_failed", binary, source=source), None))
         elif binary.shared_bytes > device.shared_bytes:
             # The compiler does not check this; the launch would fail.
-            reason = f"it needs {binary.shared_bytes} bytes of shared memory and the device has {device.shared_bytes}"
+            reason = f"it needs {binary.shared_bytes} bytes of shared memory, of {device.shared_bytes}"
             built.append((Build(kernel, "unsupported", reason, binary.resources, source), None))
         else:
             built.append((Build(kernel, resources=binary.resources, source=source), binary))

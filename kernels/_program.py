@@ -53,6 +53,6 @@ def _frozen(value: Any) -> Any:
 
 @lru_cache(maxsize=4096)
 def _descriptor(
-    driver: Driver, address: int, shape: tuple[int, ...], strides: tuple[int, ...], layout: Any
+    driver: Any, address: int, shape: tuple[int, ...], strides: tuple[int, ...], layout: Any
 ) -> tuple[Any, ...]:
     return (driver.tensor_map(address, shape, strides, dict(layout)), *shape, *strides)

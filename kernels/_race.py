@@ -15,7 +15,9 @@ _HOPELESS_RATIO, _TRUSTED_US = 2.0, 150
 _ROUNDS = (math.inf, 1.5, 1.15, 1.06, 1.06, 1.03, 1.03)
 
 
-def race(trial: Trial, binds: Mapping[str, Bind], timing: Timing, deadline: float | None) -> list[Measurement]:
+def race(
+    trial: Trial, binds: Mapping[str, Bind], timing: Timing, deadline: float | None
+) -> list[Measurement]:
     """Verifies each kernel, then times those that passed. Order is shuffled, so drift favours nobody."""
     shuffler = random.Random(timing.seed)
     names = shuffler.sample(list(binds), len(binds))

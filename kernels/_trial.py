@@ -118,7 +118,9 @@ class Trial:
 
         expected = self._oracle.expected(self._problem, read, positions)
         content = b"".join(bench.driver.download(bench.reference.address + 4 * int(p), 4) for p in positions)
-        errors = np.abs(np.frombuffer(content, np.float32) - expected) / (abs(expected) + self.tolerance.typical)
+        errors = np.abs(np.frombuffer(content, np.float32) - expected) / (
+            abs(expected) + self.tolerance.typical
+        )
         if not errors.max() <= min(_REFERENCE_BOUND, self.tolerance.bound):
             raise DeviceError(
                 f"the device's reference result for {self._problem} differs from numpy's by "

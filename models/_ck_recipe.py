@@ -39,14 +39,23 @@ def fit_ck_recipe(data: Dataset, seed: int = 0) -> Method:
     for variant, part in parts.items():
         timed = ~np.isnan(part.time_us)
         sizes = part.sizes[part.problem_index[timed]].astype(float)
-        blocks.append(_features(encoder, variant, sizes, encoder.table(part.kernels), part.kernel_index[timed]))
+        blocks.append(
+            _features(encoder, variant, sizes, encoder.table(part.kernels), part.kernel_index[timed])
+        )
         targets.append(np.log1p(data.op.flops(data.op.view(sizes.T, variant)) / part.time_us[timed] / 1e6))
     parameters = lightgbm_parameters(seed, **_PARAMETERS)
-    booster = lightgbm.train(parameters, lightgbm.Dataset(np.concatenate(blocks), np.concatenate(targets), params=parameters), _TREES)
+    booster = lightgbm.train(
+        parameters,
+        lightgbm.Dataset(np.concatenate(blocks), np.concatenate(targets), params=parameters),
+        _TREES,
+    )
 
     def scores(variant: Variant, sizes: Array, kernels: Sequence[Kernel]) -> Array:
         table, every = encoder.table(kernels), np.arange(len(kernels))
-        rows = (_features(encoder, variant, np.tile(row, (len(every), 1)).astype(float), table, every) for row in sizes)
+        rows = (
+            _features(encoder, variant, np.tile(row, (len(every), 1)).astype(float), table, every)
+            for row in sizes
+        )
         return np.array([booster.predict(features) for features in rows])
 
     return from_scores(scores, {variant: part.kernels for variant, part in parts.items()})

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +14,13 @@ from tilepick._kernel import Kernel
 from tilepick._op import Op
 from tilepick._problem import Problem, Variant
 from tilepick.features._matrix import Array
+
+
+class Row(NamedTuple):
+    problem: Problem
+    kernel: Kernel
+    time_us: float
+    faulty: bool = False
 
 
 @dataclass(frozen=True)
@@ -28,6 +36,29 @@ class Dataset:
     time_us: Array  # NaN for a failure
     faulty: Array  # a failure that casts doubt on the kernel itself: wrong, crashed or unbuildable
     provenance: Mapping[str, Sequence[str]] = field(default_factory=dict)
+
+    @classmethod
+    def from_rows(cls, op: Op, device: Device, rows: Sequence[Row]) -> Dataset:
+        problems: dict[Problem, int] = {}
+        kernels = {row.kernel.name: row.kernel for row in rows}
+        places = {name: place for place, name in enumerate(kernels)}
+        problem_index = np.array([problems.setdefault(row.problem, len(problems)) for row in rows], np.int32)
+        order = np.argsort(problem_index, kind="stable")
+        return cls(
+            op,
+            device,
+            list(problems),
+            list(kernels.values()),
+            problem_index[order],
+            np.array([places[row.kernel.name] for row in rows], np.int32)[order],
+            np.array([row.time_us for row in rows], float)[order],
+            np.array([row.faulty for row in rows], bool)[order],
+        )
+
+    def rows(self) -> list[Row]:
+        columns = (self.problem_index, self.kernel_index, self.time_us, self.faulty)
+        values = zip(*(column.tolist() for column in columns), strict=True)
+        return [Row(self.problems[p], self.kernels[k], time, faulty) for p, k, time, faulty in values]
 
     def __len__(self) -> int:
         return len(self.time_us)

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from tilepick._estimate import resident_blocks, working_traits
-from tilepick._formula import Formula, cdiv
+from tilepick._estimate import working_traits
+from tilepick._formula import Formula
 from tilepick._kernel import Kernel
 from tilepick._model_folder import kernel_to_json
 from tilepick.features._matrix import Array, problem_features, wave_fill
@@ -43,7 +43,9 @@ def distil(predictor: Predictor, data: Dataset, seed: int) -> dict[str, Any]:
         "kernels": [kernel_to_json(kernel) for kernel in kernels],
         **_tree_to_json(tree.tree_, formulas, _leaf_rankings(tree.apply(inputs), efficiency)),
         "measured": _measured_winners(data, np.argsort(order)),
-        "by_mean_efficiency": np.argsort(-np.bincount(data.kernel_index, data.efficiency)[order], kind="stable").tolist(),
+        "by_mean_efficiency": np.argsort(
+            -np.bincount(data.kernel_index, data.efficiency)[order], kind="stable"
+        ).tolist(),
         "lowest": data.sizes.min(axis=0).tolist(),
         "highest": data.sizes.max(axis=0).tolist(),
         "most_flops": float(flops.max()),
@@ -67,14 +69,18 @@ def _best_first(predictor: Predictor, data: Dataset, rng: np.random.Generator) -
 
 
 def _formulas(data: Dataset, kernels: Sequence[Kernel]) -> list[str]:
-    """What the tree may ask of a problem: its shape, the kernels' rules, and how their blocks fill the device."""
+    """What the tree may ask about: the shape, the kernels' rules, and how their blocks fill the device."""
     op, units = data.op, data.device.compute_units
     p = op.symbolic(data.variants[0])
     formulas = [*problem_features(op, p).values()]
     for kernel in kernels:
         traits = working_traits(op, kernel)
         work = op.work(p, traits)
-        formulas += [work.blocks, wave_fill(work.blocks, units), *(Formula(rule.test) for rule in kernel.rules)]
+        formulas += [
+            work.blocks,
+            wave_fill(work.blocks, units),
+            *(Formula(rule.test) for rule in kernel.rules),
+        ]
     return list(dict.fromkeys(str(formula) for formula in formulas if isinstance(formula, Formula)))
 
 
@@ -85,18 +91,32 @@ def _leaf_rankings(leaves: Array, efficiency: Array) -> dict[int, list[int]]:
     totals = np.add.reduceat(efficiency[order], starts)
     means = totals / (np.add.reduceat((efficiency[order] > 0).astype(int), starts) + 1e-3)
     best = np.argsort(-means, axis=1, kind="stable")[:, :_LEAF_RANKING]
-    return {int(node): [int(k) for k in ranking if row[k] > 0] for node, ranking, row in zip(nodes, best, means, strict=True)}
+    return {
+        int(node): [int(k) for k in ranking if row[k] > 0]
+        for node, ranking, row in zip(nodes, best, means, strict=True)
+    }
 
 
 def _tree_to_json(tree: Any, formulas: list[str], rankings: dict[int, list[int]]) -> dict[str, Any]:
     inner = np.flatnonzero(tree.children_left >= 0).tolist()
-    places = {node: place for place, node in enumerate(inner)} | {node: ~place for place, node in enumerate(rankings)}
+    places = {node: place for place, node in enumerate(inner)} | {
+        node: ~place for place, node in enumerate(rankings)
+    }
     used = sorted({int(tree.feature[node]) for node in inner})
     nodes = [
-        [used.index(tree.feature[node]), float(tree.threshold[node]), places[tree.children_left[node]], places[tree.children_right[node]]]
+        [
+            used.index(tree.feature[node]),
+            float(tree.threshold[node]),
+            places[tree.children_left[node]],
+            places[tree.children_right[node]],
+        ]
         for node in inner
     ]
-    return {"formulas": [formulas[index] for index in used], "nodes": nodes, "leaves": list(rankings.values())}
+    return {
+        "formulas": [formulas[index] for index in used],
+        "nodes": nodes,
+        "leaves": list(rankings.values()),
+    }
 
 
 def _measured_winners(data: Dataset, places: Array) -> list[list[int]]:

@@ -64,7 +64,9 @@ def _training_rows(
         kept = np.flatnonzero(rng.random(len(part)) < chance)
         table = encoder.table(part.kernels)
         for rows in np.array_split(kept, len(kept) // CHUNK_ROWS + 1):
-            columns = encoder.pair_columns(variant, part.sizes[part.problem_index[rows]], table, part.kernel_index[rows])
+            columns = encoder.pair_columns(
+                variant, part.sizes[part.problem_index[rows]], table, part.kernel_index[rows]
+            )
             blocks.append(stack(columns, len(rows)))
         targets.append(np.log(efficiency[kept]))
         weights.append(importance[kept] / chance[kept])
@@ -81,6 +83,13 @@ def _fit_scale(encoder: Encoder, data: Mapping[Variant, Dataset], settings: Sett
         blocks.append(stack(columns, timed.sum()))
         targets.append(np.log(part.best_us[timed] / columns["roofline_us"]))
     parameters = lightgbm_parameters(
-        settings.seed, num_leaves=16, learning_rate=0.05, min_data_in_leaf=2, min_data_in_bin=1, extra_trees=True
+        settings.seed,
+        num_leaves=16,
+        learning_rate=0.05,
+        min_data_in_leaf=2,
+        min_data_in_bin=1,
+        extra_trees=True,
     )
-    return lightgbm.train(parameters, lightgbm.Dataset(np.concatenate(blocks), np.concatenate(targets), params=parameters), 400)
+    return lightgbm.train(
+        parameters, lightgbm.Dataset(np.concatenate(blocks), np.concatenate(targets), params=parameters), 400
+    )

@@ -42,7 +42,11 @@ def methods_of(path: Path) -> dict[str, Method]:
             pick = op.select(problem, device, path).name
             selector = selector_for(op.name, problem.variant, device, path)
             yield pick
-            yield from (name for index in selector.candidates(problem.sizes) if (name := selector.names[index]) != pick)
+            yield from (
+                name
+                for index in selector.candidates(problem.sizes)
+                if (name := selector.names[index]) != pick
+            )
 
     def analytical(variant: Variant, sizes: Array, kernels: Sequence[Kernel]) -> Array:
         p = op.view(sizes.T.astype(float), variant)

@@ -45,21 +45,27 @@ class Ranker:
         """
         op = self._predictor.encoder.op
         if not isinstance(problem, op.problem):
-            raise InputError(f"this model ranks kernels for a tilepick.{op.problem.__name__}, not {problem!r}")
+            raise InputError(
+                f"this model ranks kernels for a tilepick.{op.problem.__name__}, not {problem!r}"
+            )
         if problem.variant not in self._pools:
             known = ", ".join(" ".join(variant) for variant in self._pools)
             raise NoKernelError(f"the model has no {' '.join(problem.variant)} kernels; it has {known}")
         if isinstance(candidates, str):
             raise InputError("candidates must be a list of names, not one name")
         offered = self._pools[problem.variant] if candidates is None else candidates
-        kernels = list({k.name: k for k in (self._kernel(item, problem.variant) for item in offered)}.values())
+        kernels = list(
+            {k.name: k for k in (self._kernel(item, problem.variant) for item in offered)}.values()
+        )
         able = [kernel for kernel in kernels if kernel.supports(problem)]
         if not able:
             why = f"; {kernels[0].name}, for one: {kernels[0].refusal(problem)}" if kernels else ""
             raise NoKernelError(f"none of {len(kernels)} candidates can run {problem}{why}")
         (times,) = self._predictor.times_us(problem.variant, np.array([problem.sizes]), able)
         megaflops = op.flops(problem) / 1e6
-        ranked = [Ranked(kernel, time, megaflops / time) for kernel, time in zip(able, times.tolist(), strict=True)]
+        ranked = [
+            Ranked(kernel, time, megaflops / time) for kernel, time in zip(able, times.tolist(), strict=True)
+        ]
         return sorted(ranked, key=lambda entry: entry.time_us)
 
     def _kernel(self, candidate: str | Kernel, variant: Variant) -> Kernel:
@@ -68,7 +74,7 @@ class Ranker:
         if kernel := self._known[variant].get(candidate) or parse_name(str(candidate)):
             return kernel
         raise InputError(
-            f"{candidate!r} is not in the model and its name states no traits; pass tilepick.Kernel(name, traits)"
+            f"{candidate!r} is not in the model and its name has no traits; pass a tilepick.Kernel"
         )
 
 
@@ -83,7 +89,9 @@ def load_predictor(folder: ModelFolder) -> Predictor:
 
 def load_pool(folder: ModelFolder, variant: Variant) -> list[Kernel]:
     with folder.reading(selector_file(variant)):
-        return [kernel_from_json(entry) for entry in json.loads(folder.read(selector_file(variant)))["kernels"]]
+        return [
+            kernel_from_json(entry) for entry in json.loads(folder.read(selector_file(variant)))["kernels"]
+        ]
 
 
 def trained_groups(folder: ModelFolder) -> set[tuple[int, ...]]:
@@ -100,4 +108,6 @@ def trained_groups(folder: ModelFolder) -> set[tuple[int, ...]]:
 def load_ranker(folder: str | os.PathLike[str]) -> Ranker:
     """Opens the model that `tilepick train` wrote to a folder."""
     opened = ModelFolder(Path(folder))
-    return Ranker(load_predictor(opened), {variant: load_pool(opened, variant) for variant in opened.variants})
+    return Ranker(
+        load_predictor(opened), {variant: load_pool(opened, variant) for variant in opened.variants}
+    )

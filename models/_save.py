@@ -51,7 +51,9 @@ def save_model(model: Model, folder: Path, notes: Mapping[str, Any]) -> None:
         "variants": list(model.selectors),
         "files": {name: zlib.crc32(content) for name, content in files.items()},
     }
-    files[MANIFEST] = json.dumps({**manifest, "checksum": manifest_checksum(manifest), **notes}, indent=1).encode()
+    files[MANIFEST] = json.dumps(
+        {**manifest, "checksum": manifest_checksum(manifest), **notes}, indent=1
+    ).encode()
     folder = folder.resolve()
     new, old = (folder.with_name(f".{folder.name}.{os.urandom(4).hex()}.{role}") for role in ("new", "old"))
     try:

@@ -45,7 +45,7 @@ class Score:
 
 def outcomes(method: Method, data: Dataset) -> list[Outcome]:
     """One for each problem on which some kernel worked."""
-    indices = np.flatnonzero(~np.isnan(data.best_us))
+    indices = np.flatnonzero(~np.isnan(data.best_us)).tolist()
     results = []
     for index, ranking in zip(indices, method([data.problems[index] for index in indices]), strict=True):
         rows = data.rows_of(index)
@@ -58,7 +58,15 @@ def outcomes(method: Method, data: Dataset) -> list[Outcome]:
 def _outcome(problem: Problem, efficiency: dict[str, float], ranking: Iterable[str]) -> Outcome:
     first = list(islice(ranking, _TOP))
     pick = first[0] if first else None
-    state = "none" if pick is None else "unmeasured" if pick not in efficiency else "ok" if efficiency[pick] else "failed"
+    state = (
+        "none"
+        if pick is None
+        else "unmeasured"
+        if pick not in efficiency
+        else "ok"
+        if efficiency[pick]
+        else "failed"
+    )
     measured = (efficiency[name] for names in (first, ranking) for name in names if name in efficiency)
     return Outcome(
         problem,
@@ -113,6 +121,8 @@ def time_errors(predictor: Predictor, data: Dataset) -> Array:
     for variant in data.variants:
         member = np.array([problem.variant == variant for problem in data.problems])
         rows, part = member[data.problem_index], data.with_problems(member)
-        predicted = predictor.times_us(variant, part.sizes, part.kernels)[part.problem_index, part.kernel_index]
+        predicted = predictor.times_us(variant, part.sizes, part.kernels)[
+            part.problem_index, part.kernel_index
+        ]
         errors[rows] = np.abs(np.where(np.isfinite(predicted), predicted, np.nan) / part.time_us - 1)
     return errors

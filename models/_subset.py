@@ -41,9 +41,13 @@ def best_subset(data: Dataset, count: int) -> tuple[Dataset, dict[str, list[dict
         chosen = list(dict.fromkeys([*first, *chosen]))
         reached = np.maximum.accumulate(efficiency[:, chosen], axis=1).mean(axis=0).tolist()
         names = [part.kernels[index].name for index in chosen]
-        curves[" ".join(variant)] = [{"kernel": name, "mean": x} for name, x in zip(names, reached, strict=True)]
+        curves[" ".join(variant)] = [
+            {"kernel": name, "mean": x} for name, x in zip(names, reached, strict=True)
+        ]
         kept |= {(variant, name) for name in names}
-    keep = np.array([[(variant, kernel.name) in kept for kernel in data.kernels] for variant in data.variants])
+    keep = np.array(
+        [[(variant, kernel.name) in kept for kernel in data.kernels] for variant in data.variants]
+    )
     variant_index = np.array([data.variants.index(problem.variant) for problem in data.problems])
     return data.with_rows(keep[variant_index[data.problem_index], data.kernel_index]), curves
 

@@ -21,4 +21,6 @@ def trusted_parts(data: Dataset) -> dict[Variant, Dataset]:
 def train(data: Dataset, settings: Settings, start: Predictor | None = None) -> Model:
     parts = trusted_parts(data)
     predictor = fit(parts, settings, start)
-    return Model(predictor, {variant: distil(predictor, part, settings.seed) for variant, part in parts.items()})
+    return Model(
+        predictor, {variant: distil(predictor, part, settings.seed) for variant, part in parts.items()}
+    )

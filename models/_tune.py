@@ -1,6 +1,7 @@
 """Searches training settings, judging by validation folds cut from the training data alone."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +12,11 @@ from tilepick.models._scoring import outcomes
 from tilepick.models._splits import held_out_masks
 from tilepick.models._training import trusted_parts
 
-_CHOICES = {"leaves": (31, 63, 127, 255), "focus": (2.0, 4.0, 8.0), "column_fraction": (0.2, 0.35, 0.6)}
+_CHOICES: dict[str, tuple[Any, ...]] = {
+    "leaves": (31, 63, 127, 255),
+    "focus": (2.0, 4.0, 8.0),
+    "column_fraction": (0.2, 0.35, 0.6),
+}
 _MOST_FOLDS = 3
 
 

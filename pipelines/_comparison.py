@@ -45,7 +45,13 @@ class Comparison:
             },
             "time_error": {"all": _summary(self.time_errors), "winners": _summary(self.winner_time_errors)},
             "worst": [
-                {**o.problem.as_dict(), "pick": o.pick, "state": o.state, "best": o.best, "efficiency": o.efficiency}
+                {
+                    **o.problem.as_dict(),
+                    "pick": o.pick,
+                    "state": o.state,
+                    "best": o.best,
+                    "efficiency": o.efficiency,
+                }
                 for o in worst
             ],
         }

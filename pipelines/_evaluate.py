@@ -38,10 +38,14 @@ def evaluate_stored(model: ModelFolder, data: Dataset, with_ck_recipe: bool, say
             recipe = Recipe(Settings(**training["settings"]), training["tuned"], training["max_kernels"])
         if comparison := score_held_out(data, recipe, with_ck_recipe, say):
             return comparison
-        raise InputError("the data has too few problems to hold any out; measure more with `tilepick datagen`")
+        raise InputError(
+            "the data has too few problems to hold any out; measure more with `tilepick datagen`"
+        )
     if with_ck_recipe and unseen.all():
         raise InputError("CK's recipe needs the model's training data; pass a folder that holds it too")
-    others = {_ck_recipe.NAME: _ck_recipe.fit_ck_recipe(data.with_problems(~unseen))} if with_ck_recipe else {}
+    others = (
+        {_ck_recipe.NAME: _ck_recipe.fit_ck_recipe(data.with_problems(~unseen))} if with_ck_recipe else {}
+    )
     comparison = Comparison(data.op, "stored problems that the model has not seen")
     comparison.add(model.path, data.with_problems(unseen), others)
     return comparison
@@ -51,7 +55,8 @@ def unseen_problems(
     model: ModelFolder, variants: Sequence[Variant], shapes: str | None, count: int, seed: int
 ) -> list[Problem]:
     """The unseen problems in `shapes`, or else `count` new ones shared evenly among the variants."""
-    seen, each, problems = trained_groups(model), -(-count // len(variants)), []
+    seen, each = trained_groups(model), -(-count // len(variants))
+    problems: list[Problem] = []
     for variant in variants:
         model.require(variant)
         # Far from the seeds that people pass to datagen.

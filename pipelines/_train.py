@@ -71,7 +71,11 @@ def score_held_out(data: Dataset, recipe: Recipe, with_ck_recipe: bool, say: Say
     if not masks:
         return None
     unit = f"({', '.join(data.op.group_fields)})"
-    basis = f"{len(masks)}-fold cross-validation by {unit}" if len(masks) > 1 else f"a fifth of the {unit} groups, held out"
+    basis = (
+        f"{len(masks)}-fold cross-validation by {unit}"
+        if len(masks) > 1
+        else f"a fifth of the {unit} groups, held out"
+    )
     comparison = Comparison(data.op, basis)
     for number, mask in enumerate(masks, 1):
         say(f"scoring on held-out problems, round {number} of {len(masks)}")
@@ -79,7 +83,9 @@ def score_held_out(data: Dataset, recipe: Recipe, with_ck_recipe: bool, say: Say
     return comparison
 
 
-def score_split(comparison: Comparison, seen: Dataset, unseen: Dataset, recipe: Recipe, with_ck_recipe: bool) -> None:
+def score_split(
+    comparison: Comparison, seen: Dataset, unseen: Dataset, recipe: Recipe, with_ck_recipe: bool
+) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch) / "model"
         save_model(recipe.apply(seen)[0], folder, {})

@@ -55,7 +55,7 @@ def device_from_dict(description: Mapping[str, Any], origin: str) -> Device:
             raise InputError(f"{origin}: {name} must be {expected}, not {value!r}")
     missing = [f.name for f in fields(Device) if f.default is MISSING and f.name not in description]
     if missing:
-        raise InputError(f"{origin}: the device needs {', '.join(missing)}, or a \"base\" preset")
+        raise InputError(f'{origin}: the device needs {", ".join(missing)}, or a "base" preset')
     return Device(**description)
 
 

@@ -41,11 +41,15 @@ class ModelFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         if not (path / MANIFEST).is_file():
-            raise ModelError(f"{path} is not a model folder (it has no {MANIFEST}); `tilepick train` writes one")
+            raise ModelError(
+                f"{path} is not a model folder (it has no {MANIFEST}); `tilepick train` writes one"
+            )
         with self.reading(MANIFEST):
             self.manifest: dict[str, Any] = json.loads((path / MANIFEST).read_bytes())
             if self.manifest["format"] > FORMAT:
-                raise ModelError(f"{path} has format {self.manifest['format']}, newer than {FORMAT}; upgrade tilepick")
+                raise ModelError(
+                    f"{path} has format {self.manifest['format']}, newer than {FORMAT}; upgrade tilepick"
+                )
             if self.manifest["checksum"] != manifest_checksum(self.manifest):
                 raise ValueError("its checksum is wrong")
             self.op: Op = get_op(self.manifest["op"])
@@ -57,7 +61,15 @@ class ModelFolder:
         """Reports whatever goes wrong in making sense of a file as damage to it."""
         try:
             yield
-        except (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError, zlib.error) as error:
+        except (
+            OSError,
+            ValueError,
+            LookupError,
+            TypeError,
+            AttributeError,
+            RecursionError,
+            zlib.error,
+        ) as error:
             raise ModelError(f"{self.path / name} is damaged ({error}); restore it or train again") from error
 
     def read(self, name: str) -> bytes:
@@ -71,4 +83,6 @@ class ModelFolder:
     def require(self, variant: Variant) -> None:
         if variant not in self.variants:
             known = ", ".join(" ".join(variant) for variant in self.variants)
-            raise NoKernelError(f"the model in {self.path} has no {' '.join(variant)} kernels; it has {known}")
+            raise NoKernelError(
+                f"the model in {self.path} has no {' '.join(variant)} kernels; it has {known}"
+            )

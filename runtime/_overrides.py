@@ -38,4 +38,6 @@ def overrides_from_environment() -> Overrides:
             pinned[op.problem(**entry)] = str(name)
         return Overrides(pinned, frozenset(map(str, content.get("deny", []))))
     except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
-        raise InputError(f"cannot use ${OVERRIDES_VARIABLE}, {path} ({error}); see docs/selecting.md") from error
+        raise InputError(
+            f"cannot use ${OVERRIDES_VARIABLE}, {path} ({error}); see docs/selecting.md"
+        ) from error

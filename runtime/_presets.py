@@ -5,6 +5,7 @@ import os
 import re
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 from tilepick._device import Device, device_from_dict
 from tilepick._errors import InputError, unknown
@@ -84,14 +85,13 @@ def preset_for_card(card: str) -> Device | None:
     return next((device for device in _PRESETS if card.startswith(device.card)), None)
 
 
-def identify(vendor: str, card: str, arch: str, compute_units: int, **limits: int) -> Device:
+def identify(vendor: str, card: str, arch: str, compute_units: int, **limits: Any) -> Device:
     """The device that a driver reports. A card with an unusual CU count is a device of its own."""
     same_vendor = [device for device in _PRESETS if device.vendor == vendor]
     same_arch = [device for device in same_vendor if device.arch == arch]
     named = preset_for_card(card)
     like = named or min(same_arch or same_vendor, key=lambda d: abs(d.compute_units - compute_units))
-    reported = asdict(like) | limits | {"card": card, "arch": arch, "compute_units": compute_units}
-    device = Device(**reported)
+    device = replace(like, card=card, arch=arch, compute_units=compute_units, **limits)
     if device.same_chip(like) and (named or not card):
         return device
     share = compute_units / like.compute_units

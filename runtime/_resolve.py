@@ -37,12 +37,17 @@ def resolve_selector(
         target = local_device()
     folder = folder or default_model(op, target, wanted)
     if folder is None:
-        selector = AnalyticalSelector(op, target, complete_variant(op, wanted, _runnable(op, target)), overrides)
+        selector = AnalyticalSelector(
+            op, target, complete_variant(op, wanted, _runnable(op, target)), overrides
+        )
         remedy = "run `tilepick datagen` and `tilepick train` on it"
         _warn(f"no {op.name} model for {target}, so picks are analytical estimates; {remedy}", warned)
         return selector
     if not folder.device.same_chip(target):
-        _warn(f"the model in {folder.path} was trained on {folder.device}, not {target}; train one for it", warned)
+        _warn(
+            f"the model in {folder.path} was trained on {folder.device}, not {target}; train one for it",
+            warned,
+        )
     own = folder.device.same_chip(target) and folder.device.name == target.name
     variant = complete_variant(op, wanted, folder.variants)
     return TreeSelector(folder, variant, "model" if own else "other_device", overrides)

@@ -89,7 +89,9 @@ def select(
     return selector_for(op, variant, device, model).pick(sizes)
 
 
-def selector_for(op: str, variant: Sequence[object], device: DeviceLike | None, model: ModelLike | None) -> Selector:
+def selector_for(
+    op: str, variant: Sequence[object], device: DeviceLike | None, model: ModelLike | None
+) -> Selector:
     state, key = _state, (op, variant, device, model, _environment.get(_MODEL_KEY))
     try:
         return state.selectors[key]

@@ -23,8 +23,11 @@ class Selector:
     """Threads may share one: what it fills in lazily is the same whoever gets there first."""
 
     source: str
+    device: Device  # the one that the ranking was made for
 
-    def __init__(self, op: Op, variant: Variant, entries: Sequence[dict[str, Any]], overrides: Overrides) -> None:
+    def __init__(
+        self, op: Op, variant: Variant, entries: Sequence[dict[str, Any]], overrides: Overrides
+    ) -> None:
         self.op, self.variant, self._entries = op, variant, entries
         self.names = [entry["name"] for entry in entries]
         self.denied = {index for index, name in enumerate(self.names) if name in overrides.denied}
@@ -108,7 +111,7 @@ class TreeSelector(Selector):
     def __init__(self, folder: ModelFolder, variant: Variant, source: str, overrides: Overrides) -> None:
         folder.require(variant)
         name, count = selector_file(variant), len(folder.op.problem.size_fields)
-        self.folder, self.source = folder, source
+        self.folder, self.source, self.device = folder, source, folder.device
         with folder.reading(name):
             stored = json.loads(folder.read(name))
             super().__init__(folder.op, variant, stored["kernels"], overrides)
@@ -152,7 +155,7 @@ class AnalyticalSelector(Selector):
     source = "analytical"
 
     def __init__(self, op: Op, device: Device, variant: Variant, overrides: Overrides) -> None:
-        self._device, self._kernels = device, op.pool(device, variant)
+        self.device, self._kernels = device, op.pool(device, variant)
         if not self._kernels:
             raise NoKernelError(
                 f"tilepick has no {op.name} kernels for {' '.join(variant)} on {device}; "
@@ -162,7 +165,7 @@ class AnalyticalSelector(Selector):
 
     def ranking(self, sizes: Sizes) -> Iterable[int]:
         problem = self.op.make(sizes, self.variant)
-        times = [estimated_us(self.op, self._device, problem, kernel) for kernel in self._kernels]
+        times = [estimated_us(self.op, self.device, problem, kernel) for kernel in self._kernels]
         return sorted(range(len(times)), key=times.__getitem__)
 
     def extrapolates(self, sizes: Sizes) -> bool:

@@ -36,7 +36,9 @@ def numbers(table: Table, name: str) -> pd.Series:
     values = pd.to_numeric(text.str.replace(decimal, ".", regex=False), errors="coerce").astype("float64")
     if (unread := values.isna() | text.str.contains(thousands, regex=False)).any():
         line = unread.idxmax()
-        raise table.error(line, f"{name} is {column[line]!r}, which is not a number like the others; correct it")
+        raise table.error(
+            line, f"{name} is {column[line]!r}, which is not a number like the others; correct it"
+        )
     return values.reindex(column.index)
 
 
@@ -54,7 +56,9 @@ def _decimal_mark(table: Table, name: str, text: pd.Series) -> str:
     unsure = doubtful & (text.str.contains(",", regex=False) | (table.delimiter == ";"))
     if unsure.any():
         line = unsure.idxmax()
-        raise table.error(line, f"{name} is {text[line]!r}, which could be thousands or a fraction; write it plainly")
+        raise table.error(
+            line, f"{name} is {text[line]!r}, which could be thousands or a fraction; write it plainly"
+        )
     return "."
 
 
@@ -69,7 +73,9 @@ def sizes(table: Table, name: str) -> pd.Series:
                 column = column.mask(grouped, text.str.replace(mark, "", regex=False))
         if (unsure := column.astype(str).str.fullmatch(r"[1-9]\d{0,2}[.,]000").fillna(False)).any():
             line = unsure.idxmax()
-            raise table.error(line, f"{name} is {column[line]!r}, which could be thousands or not; write it plainly")
+            raise table.error(
+                line, f"{name} is {column[line]!r}, which could be thousands or not; write it plainly"
+            )
     values = numbers(Table(table.path, column.to_frame(), table.delimiter), name)
     if (bad := ~(values.between(1, LARGEST_SIZE) & (values % 1 == 0))).any():
         line = bad.idxmax()
@@ -87,7 +93,9 @@ def problem_columns(table: Table, op: Op, variant: Variant) -> pd.DataFrame:
     for name in problem.size_fields:
         columns[name] = sizes(table, name) if name in table.frame else defaults[name]
     for name in problem.variant_fields:
-        columns[name] = _canonical(table, op, name).fillna(defaults[name]) if name in table.frame else defaults[name]
+        columns[name] = (
+            _canonical(table, op, name).fillna(defaults[name]) if name in table.frame else defaults[name]
+        )
     return columns
 
 

@@ -104,7 +104,9 @@ def _read_text(path: Path, required: list[str]) -> Table:
     repeats = frame[names.index(required[0])].str.lower() == required[0]
     table = Table(path, frame[~(remarks | repeats)], delimiter)
     if (spare := table.frame.pop(len(names)).dropna()).size:
-        raise table.error(spare.index[0], "it has more values than the header; quote those that hold a delimiter")
+        raise table.error(
+            spare.index[0], "it has more values than the header; quote any that hold a delimiter"
+        )
     table.frame.columns = pd.Index(names)
     return table
 
@@ -119,6 +121,4 @@ def _find_header(file: TextIO, path: Path, required: list[str]) -> tuple[int, st
             names = [column_name(cell) for cell in cells]
             if set(required) <= set(names):
                 return number, delimiter, names
-    raise InputError(
-        f"{path} has no header with the columns {', '.join(required)} in its first {_HEADER_WITHIN_LINES} lines"
-    )
+    raise InputError(f"{path} has no header with the columns {', '.join(required)} near its top")

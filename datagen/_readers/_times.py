@@ -8,10 +8,20 @@ from tilepick._op import Op
 from tilepick.datagen._readers._columns import numbers
 from tilepick.datagen._readers._tables import Table
 
-_MICROSECONDS = {"ns": 1e-3, "us": 1.0, "microseconds": 1.0, "ms": 1e3, "milliseconds": 1e3, "s": 1e6, "seconds": 1e6}
+_MICROSECONDS = {
+    "ns": 1e-3,
+    "us": 1.0,
+    "microseconds": 1.0,
+    "ms": 1e3,
+    "milliseconds": 1e3,
+    "s": 1e6,
+    "seconds": 1e6,
+}
 _STEMS = ("time_", "latency_", "avg_time_", "mean_time_", "duration_", "runtime_", "")
 # Column name: microseconds in one of its units.
-DURATIONS = {stem + unit: scale for stem in _STEMS for unit, scale in _MICROSECONDS.items() if stem + unit != "s"}
+DURATIONS = {
+    stem + unit: scale for stem in _STEMS for unit, scale in _MICROSECONDS.items() if stem + unit != "s"
+}
 # Column name: FLOPs a microsecond in one of its units.
 RATES = {"tflops": 1e6, "measured_tflops": 1e6, "tflop_s": 1e6, "gflops": 1e3}
 

@@ -14,7 +14,7 @@ from tilepick.datagen._readers._tables import Table
 
 
 def trait_text(table: Table, kernels: pd.Series, used: Collection[str]) -> tuple[pd.Series, list[str]]:
-    """Each row's traits as JSON, from the columns that are constant for each kernel; and the other columns."""
+    """Each row's traits as JSON, from the columns that are constant for each kernel; then the others."""
     spare = [name for name in table.frame if name not in used]
     codes, names = pd.factorize(kernels)
     traits: list[dict[str, Trait]] = [{} for _ in names]

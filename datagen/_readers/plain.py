@@ -47,7 +47,9 @@ def read_results(table: Table, op: Op, variant: Variant) -> Results:
     used = {*schema(op).names, *DURATIONS, *RATES, *_VERDICTS}
     rows["traits"], ignored = trait_text(table, kernels, used)
     if "traits" in frame:  # a part of another data folder
-        rows["traits"] = rows["traits"].fillna(frame["traits"].where(frame["traits"].astype(str).str[:1] == "{"))
+        rows["traits"] = rows["traits"].fillna(
+            frame["traits"].where(frame["traits"].astype(str).str[:1] == "{")
+        )
     if "cache" in frame:
         rows["cache"] = frame["cache"].astype(object).where(frame["cache"].isin(CACHE_MODES))
     timeless = (rows["status"] == "ok") & rows["time_us"].isna()
@@ -72,7 +74,9 @@ def _outcomes(frame: pd.DataFrame) -> tuple[pd.Series, pd.Series]:
         if name in frame:
             said = frame[name].dropna().astype(str).str.lower().str.removesuffix(".0")
             failed = said[~said.isin(_PASSED)]
-            status[failed.index] = failed.where(failed.isin(FAILURES), "wrong" if name == "verified" else "unsupported")
+            status[failed.index] = failed.where(
+                failed.isin(FAILURES), "wrong" if name == "verified" else "unsupported"
+            )
             reason[failed.index] = f"{name} is " + failed
     if "reason" in frame:
         reason = reason.mask(reason.notna() & frame["reason"].notna(), frame["reason"].astype(object))

@@ -51,7 +51,7 @@ def problems_in(shapes: str | None, requests: Sequence[Request]) -> list[Problem
 
 
 def in_useful_order(problems: Iterable[Problem]) -> list[Problem]:
-    """Shuffled, so that any first part is a fair sample, and alike on every run, so that resuming extends it."""
+    """Shuffled the same way on every run, so that wherever a sweep stops, it has a fair sample."""
     return sorted(problems, key=lambda problem: hashlib.sha256(str(problem).encode()).digest())
 
 
@@ -68,7 +68,9 @@ def _problems(shapes: str | None, request: Request) -> Iterator[Problem]:
             if count and not (count.isascii() and count.isdigit() and int(count) > 0):
                 raise InputError(f"the count in {item!r} must be a whole number, as in {name}:200")
             problems = module.SETS[name](request)
-            yield from islice(problems, int(count) if count else None if isinstance(problems, list) else _SAMPLED)
+            yield from islice(
+                problems, int(count) if count else None if isinstance(problems, list) else _SAMPLED
+            )
         elif Path(item).is_file():
             yield from read_problems(Path(item), request.op, request.variant)
         else:

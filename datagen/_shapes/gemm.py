@@ -35,7 +35,12 @@ def llm(request: Request) -> list[Problem]:
     sizes = []
     for hidden, qkv, inner, vocabulary, degrees in _LANGUAGE_MODELS.values():
         for tp in degrees:
-            layers = [(qkv // tp, hidden), (hidden, hidden // tp), (2 * inner // tp, hidden), (hidden, inner // tp)]
+            layers = [
+                (qkv // tp, hidden),
+                (hidden, hidden // tp),
+                (2 * inner // tp, hidden),
+                (hidden, inner // tp),
+            ]
             sizes += [(m, n, k) for n, k in layers for m in _TOKENS]
             sizes += [(m, vocabulary // tp, hidden) for m in _TOKENS[:3]]
     return _problems(request, sizes)
@@ -47,7 +52,14 @@ def edge(request: Request) -> list[Problem]:
     sizes += [(prime,) * 3 for prime in (2, 3, 7, 31, 127, 257, 1021, 2053)]
     for odd in (63, 65, 1022, 1028, 2047, 2056):
         sizes += [(odd, 2048, 2048), (512, odd, 2048), (512, 2048, odd), (8, 4096, odd)]
-    sizes += [(128, 1024, 3), (1024, 128, 1), (128, 1024, 133), (1, 1, 65536), (16, 16, 65537), (65537, 16, 16)]
+    sizes += [
+        (128, 1024, 3),
+        (1024, 128, 1),
+        (128, 1024, 133),
+        (1, 1, 65536),
+        (16, 16, 65537),
+        (65537, 16, 16),
+    ]
     return _problems(request, sizes)
 
 

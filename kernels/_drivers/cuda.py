@@ -17,7 +17,9 @@ class CudaDriver:
         try:
             from cuda.bindings import driver
         except ImportError:
-            raise DeviceError('cuda-bindings is missing; run `pip install ".[cuda]"` in the checkout') from None
+            raise DeviceError(
+                'cuda-bindings is missing; run `pip install ".[cuda]"` in the checkout'
+            ) from None
         self._cu: Any = driver
         try:
             self._call("cuInit", 0)
@@ -83,7 +85,9 @@ class CudaDriver:
 
     def launch(self, call: Call) -> None:
         shape = (call.blocks, 1, 1, call.threads, 1, 1)
-        self._call("cuLaunchKernel", call.function, *shape, call.shared_bytes, self._stream, call.arguments, 0)
+        self._call(
+            "cuLaunchKernel", call.function, *shape, call.shared_bytes, self._stream, call.arguments, 0
+        )
 
     def capture(self, calls: Sequence[Call]) -> Handle:
         mode = self._cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL

@@ -19,18 +19,26 @@ Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 OpName = Annotated[str, typer.Option("--op", help="The operation.")]
 Data = Annotated[Path, typer.Option("--data", help="The data folder.")]
 Model = Annotated[Path, typer.Option("--model", help="The model folder.")]
-Backend = Annotated[str | None, typer.Option(help="Whose kernels to run. Default: triton on a GPU, else cpu.")]
-DeviceName = Annotated[str | None, typer.Option("--device", help="A preset such as h100, or a description file.")]
+Backend = Annotated[
+    str | None, typer.Option(help="Whose kernels to run. Default: triton on a GPU, else cpu.")
+]
+DeviceName = Annotated[
+    str | None, typer.Option("--device", help="A preset such as h100, or a description file.")
+]
 StoredDevice = Annotated[str | None, typer.Option("--device", help="Which device, if the data has several.")]
 Dtype = Annotated[str | None, typer.Option(help="fp16, bf16, fp8, bf8 or fp32.")]
 Layout = Annotated[str | None, typer.Option(help="rcr, rrr, crr or ccr.")]
-Dtypes = Annotated[str | None, typer.Option("--dtype", help="One or more of fp16,bf16,fp8,bf8; fp32 on a CPU.")]
+Dtypes = Annotated[
+    str | None, typer.Option("--dtype", help="One or more of fp16,bf16,fp8,bf8; fp32 on a CPU.")
+]
 Layouts = Annotated[str | None, typer.Option("--layout", help="One or more of rcr,rrr,crr,ccr.")]
 Shapes = Annotated[str | None, typer.Option(help="Shape sets, as in classic,wide:200, or a file.")]
 Budget = Annotated[str | None, typer.Option(help="Stop after this long, as in 90s, 5m or 2h.")]
 Jobs = Annotated[int | None, typer.Option(min=1, help="Parallel builds. Default: one a core.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**31 - 1, help="Seeds every random choice.")]
-CkRecipe = Annotated[bool, typer.Option("--ck-recipe", help="Also score CK's LightGBM recipe, which is slow.")]
+CkRecipe = Annotated[
+    bool, typer.Option("--ck-recipe", help="Also score CK's LightGBM recipe, which is slow.")
+]
 
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600}
 
@@ -80,7 +88,9 @@ def one_variant(op: Op, device: Device | None, **given: str | None) -> Variant:
 def variants_among(model: ModelFolder, **given: str | None) -> list[Variant]:
     """The model's variants that match the comma-separated values; all of them when none is given."""
     op, variants = model.op, model.variants
-    for index, (name, text) in enumerate(zip(op.problem.variant_fields, given_variant(op, **given), strict=True)):
+    for index, (name, text) in enumerate(
+        zip(op.problem.variant_fields, given_variant(op, **given), strict=True)
+    ):
         if text:
             wanted = {op.problem.canonical(name, item) for item in text.split(",")}
             variants = [variant for variant in variants if variant[index] in wanted]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -21,11 +21,23 @@ def print_json(result: Any) -> None:
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int = 1) -> None:
     """Plain and never wrapped, so that long kernel names can be copied. Numbers align right."""
-    lines = [[printable(str(cell)) for cell in row] for row in (header, *rows)]
+    lines = [[printable(str(cell)) for cell in row] for row in (header, *rows) if row]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
         cells = enumerate(zip(line, widths, strict=True))
-        print("  ".join(c.ljust(w) if index < text_columns else c.rjust(w) for index, (c, w) in cells).rstrip())
+        print(
+            "  ".join(c.ljust(w) if index < text_columns else c.rjust(w) for index, (c, w) in cells).rstrip()
+        )
+
+
+def print_nested(result: Mapping[str, Any], indent: str = "") -> None:
+    for name, value in result.items():
+        if isinstance(value, Mapping):
+            print(f"{indent}{printable(name)}:")
+            print_nested(value, indent + "  ")
+        else:
+            text = f"{value:.5g}" if isinstance(value, float) else str(value)
+            print(f"{indent}{printable(name)}: {printable(text)}")
 
 
 def printable(text: str) -> str:
@@ -59,13 +71,22 @@ def print_scores(scores: dict[str, Any]) -> None:
         shares["mean_among_measured"] = "mean among measured"
     print_table(
         ["", *shares.values(), "failed", "unmeasured"],
-        ([name, *(f"{s[key]:.2%}" for key in shares), s["failed"], s["unmeasured"]] for name, s in methods.items()),
+        (
+            [name, *(f"{s[key]:.2%}" for key in shares), s["failed"], s["unmeasured"]]
+            for name, s in methods.items()
+        ),
     )
     print("\nMean by slice")
     print_table(
         ["", "problems", *methods, f"P10 of {ours}", f"worst of {ours}"],
         (
-            [label, s["problems"], *(f"{slices[m][label]['mean']:.2%}" for m in methods), f"{s['p10']:.2%}", f"{s['worst']:.2%}"]
+            [
+                label,
+                s["problems"],
+                *(f"{slices[m][label]['mean']:.2%}" for m in methods),
+                f"{s['p10']:.2%}",
+                f"{s['worst']:.2%}",
+            ]
             for label, s in slices[ours].items()
         ),
     )

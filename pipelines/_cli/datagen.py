@@ -22,11 +22,15 @@ def datagen(
     shapes: options.Shapes = None,
     budget: options.Budget = None,
     jobs: options.Jobs = None,
-    max_kernels: Annotated[int | None, typer.Option(min=1, help="Measure only a spread of each pool.")] = None,
+    max_kernels: Annotated[
+        int | None, typer.Option(min=1, help="Measure only a spread of each pool.")
+    ] = None,
     warmup: Annotated[int, typer.Option(min=0, help="Untimed launches before each sample.")] = 1,
     repeat: Annotated[int, typer.Option(min=1, help="The most launches that one sample averages.")] = 10,
     cache: Annotated[str, typer.Option(help="cold, or warm to leave operands in the cache.")] = "cold",
-    guided: Annotated[bool, typer.Option("--guided", help="Let a model choose which pairs to measure.")] = False,
+    guided: Annotated[
+        bool, typer.Option("--guided", help="Let a model choose which pairs to measure.")
+    ] = False,
     seed: options.Seed = 0,
     json: options.Json = False,
 ) -> None:
@@ -41,7 +45,9 @@ def datagen(
     timing = Timing(cache, warmup, repeat)
     with closing(open_family(get_op(op), backend)) as family:
         variants = options.variants_from(family.op, family.device, dtype=dtype, layout=layout)
-        problems = problems_in(shapes, [Request(family.op, variant, family.device, seed) for variant in variants])
+        problems = problems_in(
+            shapes, [Request(family.op, variant, family.device, seed) for variant in variants]
+        )
         say(f"{len(problems)} problems on {family.device.card}, as {family.device}")
         guide = ModelGuide.for_folder(data, family.op, family.device, cache, seed) if guided else None
         chosen = SweepOptions(timing, options.job_count(jobs), max_kernels, deadline, guide)
@@ -50,7 +56,9 @@ def datagen(
     if json:
         print_json(vars(summary))
         return
-    counts = ", ".join(f"{count} {status}" for status, count in summary.statuses.most_common()) or "no new rows"
+    counts = (
+        ", ".join(f"{count} {status}" for status, count in summary.statuses.most_common()) or "no new rows"
+    )
     print(f"Measured {summary.problems} problems in {summary.measure_seconds:.0f} s: {counts}")
     if summary.already_stored:
         print(f"{summary.already_stored} problems were already in {data}")
@@ -80,7 +88,10 @@ def import_(
         return
     for entry in report:
         print(f"{entry.file} ({entry.format}): added {entry.added} rows")
-        for line in [*(f"{count} rows not added: {why}" for why, count in entry.skipped.items()), *entry.notes]:
+        for line in [
+            *(f"{count} rows not added: {why}" for why, count in entry.skipped.items()),
+            *entry.notes,
+        ]:
             print(f"  {line}")
 
 

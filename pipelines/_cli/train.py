@@ -12,7 +12,9 @@ from tilepick._model_folder import ModelFolder
 from tilepick.pipelines._cli import _options as options
 from tilepick.pipelines._cli._output import print_json, print_scores, print_table, progress_bar, say
 
-Cache = Annotated[str | None, typer.Option(help="Use cold- or warm-cache timings. Default: cold if there are any.")]
+Cache = Annotated[
+    str | None, typer.Option(help="Use cold- or warm-cache timings. Default: cold if there are any.")
+]
 
 
 def train(
@@ -22,7 +24,9 @@ def train(
     cache: Cache = None,
     tune: Annotated[bool, typer.Option("--tune", help="Search settings on validation folds.")] = False,
     warm_start: Annotated[Path | None, typer.Option(help="Add trees to this model's.")] = None,
-    max_kernels: Annotated[int | None, typer.Option(min=1, help="Keep the best N kernels of each variant.")] = None,
+    max_kernels: Annotated[
+        int | None, typer.Option(min=1, help="Keep the best N kernels of each variant.")
+    ] = None,
     ck_recipe: options.CkRecipe = False,
     score: Annotated[bool, typer.Option(help="Score on held-out problems first.")] = True,
     seed: options.Seed = 0,
@@ -49,7 +53,7 @@ def train(
     made = notes["provenance"]
     if made["left_out_as_faulty"]:
         print(f"Left out {len(made['left_out_as_faulty'])} faulty kernels; model.json names them")
-    print(f"Wrote {out}: {made['kernels']} kernels, trained on {made['rows']} rows of {made['problems']} problems")
+    print(f"Wrote {out}: {made['kernels']} kernels, from {made['rows']} rows of {made['problems']} problems")
 
 
 def evaluate(
@@ -57,7 +61,9 @@ def evaluate(
     data: Annotated[Path | None, typer.Option(help="Score on the timings in this folder.")] = None,
     live: Annotated[bool, typer.Option("--live", help="Run every candidate on new problems, here.")] = False,
     problems: Annotated[int, typer.Option(min=1, help="How many problems --live samples.")] = 200,
-    keep: Annotated[Path | None, typer.Option(help="A data folder for the timings that --live makes.")] = None,
+    keep: Annotated[
+        Path | None, typer.Option(help="A data folder for the timings that --live makes.")
+    ] = None,
     shapes: options.Shapes = None,
     dtype: options.Dtypes = None,
     layout: options.Layouts = None,
@@ -93,7 +99,9 @@ def evaluate(
             if not family.device.same_chip(folder.device):
                 say(f"warning: the model was trained on {folder.device}, not {family.device}")
             with progress_bar() as progress:
-                scores = evaluate_live(folder, family, unseen, keep or Path(scratch), chosen, progress).to_json()
+                scores = evaluate_live(
+                    folder, family, unseen, keep or Path(scratch), chosen, progress
+                ).to_json()
     print_json(scores) if json else print_scores(scores)
     if live and next(iter(scores["methods"].values()))["failed"]:
         raise typer.Exit(1)

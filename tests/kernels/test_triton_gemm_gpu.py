@@ -51,7 +51,9 @@ def test_offsets_do_not_overflow(family, sizes):
 def test_alpha_beta_and_bias_match_numpy(family, variant):
     problem = Gemm(144, 272, 2064, 2, *variant)
     kernels = [kernel for kernel in one_of_each_kind(family.pool(variant)) if kernel.supports(problem)]
-    build_all([family.launcher.recipe(kernel, family.device, True) for kernel in kernels], family.device, JOBS)
+    build_all(
+        [family.launcher.recipe(kernel, family.device, True) for kernel in kernels], family.device, JOBS
+    )
     for kernel in kernels:
         for bias in BIASES[1:]:
             assert error_over_tolerance(family.driver, kernel, problem, bias) <= 1, (kernel.name, bias)

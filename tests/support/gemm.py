@@ -18,7 +18,9 @@ def error_over_tolerance(driver, kernel, problem, bias_kind=None):
     rng = np.random.default_rng(0)
 
     def draw(shape, dtype):
-        return decode(encode(rng.standard_normal(shape), dtype, driver.device), dtype, driver.device).reshape(shape)
+        return decode(encode(rng.standard_normal(shape), dtype, driver.device), dtype, driver.device).reshape(
+            shape
+        )
 
     a, b = draw((batch, m, k), problem.dtype), draw((batch, k, n), problem.dtype)
     expected, alpha, beta, bias = a @ b, 1.0, 0.0, None

@@ -59,9 +59,12 @@ class InterpreterDriver(HostDriver):
             for code, address in zip(codes, table, strict=True)
         )
         arguments = {
-            name: _argument(kind, values, recipe.multiples.get(name)) for name, kind in recipe.signature.items()
+            name: _argument(kind, values, recipe.multiples.get(name))
+            for name, kind in recipe.signature.items()
         }
-        getattr(import_module(recipe.module), recipe.function)[(call.blocks,)](**arguments, **recipe.constants)
+        getattr(import_module(recipe.module), recipe.function)[(call.blocks,)](
+            **arguments, **recipe.constants
+        )
 
     def replay(self, graph):
         for call in graph:
@@ -82,7 +85,9 @@ def _argument(kind, values, multiple):
         base = _scalar(f"*{descriptor[1]}", struct.unpack_from("Q", next(values))[0])
         shape = [_scalar("i32", next(values)) for _ in block]
         strides = [_scalar("i64", next(values)) for _ in block]
-        return interpreter_semantic.make_tensor_descriptor(base, shape, [*strides[:-1], tl.constexpr(1)], block)
+        return interpreter_semantic.make_tensor_descriptor(
+            base, shape, [*strides[:-1], tl.constexpr(1)], block
+        )
     value = next(values)
     promised = multiple or (16 if kind.startswith("*") else 1)
     assert promised == 1 or value % promised == 0, "the compiler was promised an alignment that does not hold"

@@ -22,7 +22,9 @@ class CpuGemmLauncher:
         """One binary serves with and without a bias."""
         t = kernel.traits
         defines = {name.upper(): t[name] for name in _SIZE_TRAITS} | {t["pipeline"].upper(): 1}
-        return CRecipe(_PACKAGE, "cpu_kernel.c", "gemm", "QQQQqqqqffQqqq", defines | _layout_defines(t["layout"]))
+        return CRecipe(
+            _PACKAGE, "cpu_kernel.c", "gemm", "QQQQqqqqffQqqq", defines | _layout_defines(t["layout"])
+        )
 
     def bind(
         self, program: Program, kernel: Kernel, problem: Gemm, buffers: Buffers, epilogue: Epilogue = PLAIN

@@ -77,7 +77,9 @@ def _problem(kernel: Kernel, a: Array, b: Array) -> Gemm:
     if a.ndim not in (2, 3) or b.ndim != a.ndim or b.shape[:-1] != (*a.shape[:-2], a.shape[-1]):
         raise InputError(f"cannot multiply shapes {a.shape} and {b.shape}; give (m, k) and (k, n)")
     batch = a.shape[0] if a.ndim == 3 else 1
-    problem = Gemm(a.shape[-2], b.shape[-1], a.shape[-1], batch, kernel.traits["dtype"], kernel.traits["layout"])
+    problem = Gemm(
+        a.shape[-2], b.shape[-1], a.shape[-1], batch, kernel.traits["dtype"], kernel.traits["layout"]
+    )
     if refusal := kernel.refusal(problem):
         raise InputError(f"{kernel.name} cannot run {problem}: {refusal}")
     return problem

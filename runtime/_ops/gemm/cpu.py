@@ -38,10 +38,10 @@ def pool(device: Device, dtype: str, layout: str) -> list[Kernel]:
     if device.arch != "avx2":
         tiles += [(6, 4), (8, 3), (12, 2)]
     configs = [
-        CpuGemm(dtype, layout, "packed", rows, vectors * width, depth, rows * down, vectors * width * across, width)
-        for rows, vectors in tiles
+        CpuGemm(dtype, layout, "packed", rows, columns, depth, rows * down, columns * across, width)
+        for rows, columns in ((rows, vectors * width) for rows, vectors in tiles)
         for depth, down, across in ((128, 8, 4), (384, 16, 8))
-    ]  # fmt: skip
+    ]
     if layout == "rcr":
         for rows, columns in ((1, 4), (1, 8), (2, 4), (3, 3), (4, 2), (4, 4), (8, 2)):
             configs.append(CpuGemm(dtype, layout, "dot", rows, columns, 4096, rows * 8, columns, width))

@@ -1,0 +1,59 @@
+# VENV may name an environment that exists already. Without a network, add
+# PIP_FLAGS="--no-index --no-build-isolation".
+PYTHON ?= python3
+VENV ?= .venv
+PIP_FLAGS ?=
+DATA ?= out/data
+MODEL ?= out/model
+ARGS ?=
+
+BIN := $(VENV)/bin
+TILEPICK := $(BIN)/tilepick
+FOLDERS := runtime features kernels models datagen pipelines
+GPU_EXTRA := $(if $(wildcard /dev/nvidiactl),[cuda])
+
+# The editable install links file by file, so its stamp is named for the list of files.
+FILE_LIST := $(shell (cat pyproject.toml; find $(FOLDERS) -type f -not -name '*.pyc' | sort; echo $(VENV)) | cksum | cut -d' ' -f1)
+LINKED := build/linked-$(FILE_LIST)
+INSTALL = $(BIN)/python -m pip install --quiet $(PIP_FLAGS) --config-settings editable_mode=strict -e
+
+.PHONY: demo test lint datagen train evaluate env dev
+
+demo: env
+	$(TILEPICK) doctor
+	$(TILEPICK) datagen --data out/demo-data --budget 110s
+	$(TILEPICK) train --data out/demo-data --out out/demo-model
+	$(TILEPICK) evaluate --model out/demo-model --live --problems 40 --budget 30s
+	$(TILEPICK) select 100 1000 1000 --model out/demo-model --top 5
+
+test: dev
+	$(BIN)/pytest -n auto --maxprocesses 4 $(ARGS)
+
+lint: dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy -p tilepick
+	$(BIN)/lint-imports
+
+datagen: env
+	$(TILEPICK) datagen --data $(DATA) $(ARGS)
+
+train: env
+	$(TILEPICK) train --data $(DATA) --out $(MODEL) $(ARGS)
+
+evaluate: env
+	$(TILEPICK) evaluate --model $(MODEL) --live $(ARGS)
+
+env: $(LINKED)
+dev: $(LINKED)-dev
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(LINKED): $(BIN)/python
+	$(INSTALL) ".$(GPU_EXTRA)"
+	rm -f build/linked-* && touch $@
+
+$(LINKED)-dev: $(BIN)/python
+	$(INSTALL) ".[dev]"
+	rm -f build/linked-* && touch $(LINKED) $@

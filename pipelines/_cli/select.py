@@ -1,0 +1,140 @@
+"""Commands that answer from a model or a name, with no device."""
+
+import csv
+import sys
+from dataclasses import MISSING, fields
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import tilepick
+from tilepick._errors import InputError
+from tilepick._op import Op, get_op
+from tilepick._presets import resolve_device
+from tilepick._problem import Problem
+from tilepick._select import selector_for
+from tilepick.pipelines._cli import _options as options
+from tilepick.pipelines._cli._output import print_json, print_nested, print_table, printable
+
+_SOURCES = {
+    "measured": "the fastest when this very problem was measured",
+    "model": "predicted by the model for this device",
+    "other_device": "from a model trained on another device",
+    "analytical": "an analytical estimate, as there is no model",
+    "pinned": "pinned",
+}
+
+
+def select(
+    sizes: Annotated[list[int], typer.Argument(metavar="M N K", help="The problem's sizes.")],
+    op: options.OpName = "gemm",
+    batch: Annotated[int | None, typer.Option(help="How many such products.")] = None,
+    dtype: options.Dtype = None,
+    layout: options.Layout = None,
+    model: Annotated[Path | None, typer.Option(help="A model folder. Default: the device's.")] = None,
+    device: options.DeviceName = None,
+    top: Annotated[int | None, typer.Option(min=1, help="Explain the pick beside the next best.")] = None,
+    deny: Annotated[
+        list[str] | None, typer.Option(help="A kernel that must not be picked; repeatable.")
+    ] = None,
+    json: options.Json = False,
+) -> None:
+    """Name the fastest kernel for a problem, and say why."""
+    operation = get_op(op)
+    for name in deny or []:
+        tilepick.deny(name)
+    selector = selector_for(
+        op, tuple(options.given_variant(operation, dtype=dtype, layout=layout)), device, model
+    )
+    variant = dict(zip(operation.problem.variant_fields, selector.variant, strict=True))
+    problem = _problem(operation, sizes, batch=batch, **variant)
+    pick = selector.pick(problem.sizes)
+    result: dict[str, Any] = {
+        "kernel": pick.name,
+        "source": pick.source,
+        "extrapolated": pick.extrapolated,
+        "problem": problem.as_dict(),
+        "traits": pick.traits,
+    }
+    if top:
+        from tilepick.pipelines._explain import explain
+
+        result["top"] = explain(selector, problem, pick, top)
+    if json:
+        print_json(result)
+        return
+    print(printable(pick.name))
+    beyond = (
+        "; outside the sizes it was trained on" if pick.extrapolated and pick.source != "analytical" else ""
+    )
+    print(f"{problem}: {_SOURCES[pick.source]}{beyond}")
+    if top:
+        print_table(
+            ["kernel", "limit", "predicted µs", "TFLOPS", "blocks", "waves", "useful work"],
+            (
+                [
+                    e["kernel"],
+                    e["limit"],
+                    f"{e['time_us']:.1f}",
+                    f"{e['tflops']:.3g}",
+                    e["blocks"],
+                    f"{e['waves']:.2f}",
+                    f"{e['useful']:.0%}",
+                ]
+                for e in result["top"]
+            ),
+            text_columns=2,
+        )
+
+
+def _problem(op: Op, sizes: list[int], **named: object) -> Problem:
+    kind: Any = op.problem
+    required = [field.name for field in fields(kind) if field.default is MISSING]
+    if len(sizes) != len(required):
+        raise InputError(f"{op.name} takes {len(required)} sizes: {' '.join(required)}")
+    given = {name: value for name, value in named.items() if value is not None}
+    for name in given.keys() - ({field.name for field in fields(kind)} - set(required)):
+        raise InputError(f"--{name.replace('_', '-')} does not apply to {op.name}; leave it out")
+    return kind(*sizes, **given)
+
+
+def traits(name: Annotated[str, typer.Argument(help="A kernel's name.")], json: options.Json = False) -> None:
+    """Print the traits and validity rules that a kernel's name states."""
+    from tilepick.features._names import parse_name
+
+    kernel = parse_name(name)
+    if kernel is None:
+        raise InputError(f"{name[:200]!r} follows no naming grammar that tilepick knows; see docs/kernels.md")
+    result = {**kernel.traits, "rules": dict(kernel.rules)}
+    print_json(result) if json else print_nested(result)
+
+
+def shapes(
+    source: Annotated[
+        str, typer.Argument(metavar="SET|FILE", help="Shape sets, as in llm,wide:50, or a file.")
+    ],
+    op: options.OpName = "gemm",
+    dtype: options.Dtypes = None,
+    layout: options.Layouts = None,
+    device: Annotated[
+        str, typer.Option(help="Samplers keep to sizes that this device runs quickly.")
+    ] = "h100",
+    seed: options.Seed = 0,
+    json: options.Json = False,
+) -> None:
+    """Print the distinct problems in a shape set or a file, as CSV."""
+    from tilepick.datagen._shapes import Request, problems_in
+
+    operation, target = get_op(op), resolve_device(device)
+    variants = options.variants_from(operation, target, dtype=dtype, layout=layout)
+    rows = [p.as_dict() for p in problems_in(source, [Request(operation, v, target, seed) for v in variants])]
+    if json:
+        print_json(rows)
+        return
+    writer = csv.DictWriter(sys.stdout, list(rows[0]), lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(rows)
+
+
+COMMANDS = {"select": select, "traits": traits, "shapes": shapes}

@@ -1,0 +1,44 @@
+"""Says why a kernel was picked."""
+
+from typing import Any
+
+from tilepick._estimate import estimate, estimated_us, working_traits
+from tilepick._kernel import Kernel
+from tilepick._problem import Problem
+from tilepick._selector import Selector, TreeSelector
+
+_LIMITS = {
+    "compute_us": "arithmetic",
+    "load_us": "cache traffic",
+    "latency_us": "latency",
+    "memory_us": "memory",
+}
+
+
+def explain(selector: Selector, problem: Problem, pick: Kernel, count: int) -> list[dict[str, Any]]:
+    """The pick, then its closest rivals, each with its predicted time and how it falls on the device."""
+    op, device = selector.op, selector.device
+    kernels = [selector.kernel(index) for index in selector.candidates(problem.sizes)]
+    if isinstance(selector, TreeSelector):
+        from tilepick.models import load_ranker
+
+        ranked = load_ranker(selector.folder.path).rank(problem, kernels)
+        times = {entry.kernel.name: entry.time_us for entry in ranked}
+    else:
+        times = {kernel.name: estimated_us(op, device, problem, kernel) for kernel in kernels}
+    rows = []
+    for kernel in sorted(kernels, key=lambda kernel: (kernel.name != pick.name, times[kernel.name]))[:count]:
+        limits = estimate(op, device, problem, working_traits(op, kernel))
+        work = limits.work
+        rows.append(
+            {
+                "kernel": kernel.name,
+                "time_us": times[kernel.name],
+                "tflops": op.flops(problem) / times[kernel.name] / 1e6,
+                "blocks": work.blocks,
+                "waves": work.blocks / (device.compute_units * limits.resident),
+                "useful": op.flops(problem) / (work.blocks * work.steps * work.step_flops),
+                "limit": _LIMITS[max(_LIMITS, key=limits._asdict().__getitem__)],
+            }
+        )
+    return rows
