@@ -44,7 +44,7 @@ class Program:
         self, index: int, address: int, shape: tuple[int, ...], strides: tuple[int, ...]
     ) -> tuple[Any, ...]:
         """The arguments that stand for the kernel's `index`th tensor descriptor."""
-        return _descriptor(self.driver, address, shape, strides, self._tensor_maps[index])
+        return _descriptor(self.driver.tensor_map, address, shape, strides, self._tensor_maps[index])
 
 
 def _frozen(value: Any) -> Any:
@@ -53,6 +53,6 @@ def _frozen(value: Any) -> Any:
 
 @lru_cache(maxsize=4096)
 def _descriptor(
-    driver: Any, address: int, shape: tuple[int, ...], strides: tuple[int, ...], layout: Any
+    encode: Any, address: int, shape: tuple[int, ...], strides: tuple[int, ...], layout: Any
 ) -> tuple[Any, ...]:
-    return (driver.tensor_map(address, shape, strides, dict(layout)), *shape, *strides)
+    return (encode(address, shape, strides, dict(layout)), *shape, *strides)
