@@ -1,7 +1,7 @@
 """The ranker's inputs: one row of numbers for each kernel on each problem."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -67,6 +67,7 @@ class KernelTable:
 
     working: dict[str, Array]  # what estimates read, with assumptions filled in
     encoded: Array  # one column for each of the encoder's trait columns; NaN where a trait is missing
+    signatures: Array
 
 
 @dataclass(frozen=True)
@@ -80,6 +81,7 @@ class Encoder:
     device: Device
     trait_columns: Sequence[tuple[str, str | None]]
     variant_columns: Sequence[tuple[str, str]]
+    signatures: Mapping[str, Sequence[float]] = field(default_factory=dict)  # by kernel name
 
     @classmethod
     def fitted(
@@ -106,9 +108,12 @@ class Encoder:
     def table(self, kernels: Sequence[Kernel]) -> KernelTable:
         working = [working_traits(self.op, kernel) for kernel in kernels]
         encoded = [[_encode(kernel, *column) for column in self.trait_columns] for kernel in kernels]
+        blank = [np.nan] * len(next(iter(self.signatures.values()), ()))
+        learned = [self.signatures.get(kernel.name, blank) for kernel in kernels]
         return KernelTable(
             {name: np.array([traits[name] for traits in working], float) for name in assumed_traits(self.op)},
             np.array(encoded, np.float32).reshape(len(kernels), len(self.trait_columns)),
+            np.array(learned, np.float32).reshape(len(kernels), len(blank)),
         )
 
     def problem_columns(self, variant: Variant, sizes: Array) -> dict[str, Number]:
@@ -132,7 +137,7 @@ class Encoder:
         columns |= machine_features(self.op, self.device, p, traits) | self.op.tile_features(p, traits)
         for (name, value), encoded in zip(self.trait_columns, table.encoded[kernels].T, strict=True):
             columns[f"kernel {name}" if value is None else f"kernel {name}={value}"] = encoded
-        return columns
+        return columns | {f"signature {i}": values for i, values in enumerate(table.signatures[kernels].T)}
 
 
 def stack(columns: dict[str, Number], rows: int) -> Array:

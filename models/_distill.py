@@ -32,7 +32,7 @@ def distil(predictor: Predictor, data: Dataset, seed: int) -> dict[str, Any]:
     order, count = _best_first(predictor, data, rng)
     kernels = [data.kernels[index] for index in order]
     shortlist = kernels[:count]
-    sizes = problems_like(data, min(_PROBLEMS, 200 * len(data.problems)), rng)
+    sizes = problems_like(data, min(_PROBLEMS, 50 * len(data.problems)), rng)
     efficiency = _relative(predictor.scores(variant, sizes, shortlist))
     formulas = _formulas(data, shortlist)
     inputs = np.column_stack([evaluate_formula(data.op, text, sizes) for text in formulas])
@@ -59,7 +59,7 @@ def _relative(scores: Array) -> Array:
 
 def _best_first(predictor: Predictor, data: Dataset, rng: np.random.Generator) -> tuple[list[int], int]:
     """All kernels, and how many of the first are worth choosing among."""
-    count = int(np.clip(_SURVEY_PAIRS // len(data.kernels), 50, 50 * len(data.problems)))
+    count = int(np.clip(_SURVEY_PAIRS // len(data.kernels), 50, 20 * len(data.problems)))
     sizes = problems_like(data, count, rng)
     efficiency = _relative(predictor.scores(data.variants[0], sizes, data.kernels))
     shortlist = greedy_subset(efficiency, _SHORTLIST)

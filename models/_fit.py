@@ -1,13 +1,14 @@
 """Fits the LightGBM models."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from tilepick._problem import Variant
 from tilepick.features._matrix import Array, Encoder, stack
+from tilepick.features._signatures import lookalikes, signatures
 from tilepick.models._dataset import Dataset
 from tilepick.models._predictor import CHUNK_ROWS, Predictor
 
@@ -35,20 +36,38 @@ def fit(data: Mapping[Variant, Dataset], settings: Settings, start: Predictor | 
     """Adds trees to `start` if there is one, keeping its columns."""
     import lightgbm
 
-    first = next(iter(data.values()))
-    kernels = [kernel for part in data.values() for kernel in part.kernels]
-    encoder = start.encoder if start else Encoder.fitted(first.op, first.device, kernels, list(data))
+    encoder = start.encoder if start else _encoder(data)
     features, target, weight = _training_rows(encoder, data, settings)
     parameters = lightgbm_parameters(
         settings.seed,
-        num_leaves=settings.leaves,
+        num_leaves=int(np.clip(len(target) // 150, 8, settings.leaves)),
         learning_rate=settings.learning_rate,
         min_data_in_leaf=settings.rows_a_leaf,
         feature_fraction=settings.column_fraction,
     )
     rows = lightgbm.Dataset(features, target, weight=weight, params=parameters)
-    score = lightgbm.train(parameters, rows, settings.trees, init_model=start.score if start else None)
+    trees = int(np.clip(len(target) // 10, 100, settings.trees))
+    score = lightgbm.train(parameters, rows, trees, init_model=start.score if start else None)
     return Predictor(encoder, score, _fit_scale(encoder, data, settings))
+
+
+def _encoder(data: Mapping[Variant, Dataset]) -> Encoder:
+    parts = list(data.values())
+    kernels = list({kernel.name: kernel for part in parts for kernel in part.kernels}.values())
+    encoder = Encoder.fitted(parts[0].op, parts[0].device, kernels, list(data))
+    if not (alike := lookalikes(kernels)):
+        return encoder
+    places = {kernel.name: place for place, kernel in enumerate(kernels)}
+    learned = signatures(
+        np.concatenate(
+            [np.array([places[k.name] for k in part.kernels])[part.kernel_index] for part in parts]
+        ),
+        np.concatenate([part.efficiency for part in parts]),
+        np.concatenate([part.sizes[part.problem_index] for part in parts]),
+    )
+    return replace(
+        encoder, signatures={name: learned[places[name]].round(4).tolist() for name in sorted(alike)}
+    )
 
 
 def _training_rows(
@@ -85,11 +104,11 @@ def _fit_scale(encoder: Encoder, data: Mapping[Variant, Dataset], settings: Sett
     parameters = lightgbm_parameters(
         settings.seed,
         num_leaves=16,
-        learning_rate=0.05,
+        learning_rate=0.08,
         min_data_in_leaf=2,
         min_data_in_bin=1,
         extra_trees=True,
     )
     return lightgbm.train(
-        parameters, lightgbm.Dataset(np.concatenate(blocks), np.concatenate(targets), params=parameters), 400
+        parameters, lightgbm.Dataset(np.concatenate(blocks), np.concatenate(targets), params=parameters), 200
     )

@@ -55,6 +55,7 @@ class Predictor:
         return {
             "trait_columns": self.encoder.trait_columns,
             "variant_columns": self.encoder.variant_columns,
+            "signatures": self.encoder.signatures,
             "score": self.score.model_to_string(),
             "scale": self.scale.model_to_string(),
         }

@@ -83,7 +83,8 @@ def load_predictor(folder: ModelFolder) -> Predictor:
 
     with folder.reading(RANKER_FILE):
         stored = json.loads(folder.read(RANKER_FILE))
-        encoder = Encoder(folder.op, folder.device, stored["trait_columns"], stored["variant_columns"])
+        columns = (stored[name] for name in ("trait_columns", "variant_columns", "signatures"))
+        encoder = Encoder(folder.op, folder.device, *columns)
         return Predictor(encoder, Booster(model_str=stored["score"]), Booster(model_str=stored["scale"]))
 
 

@@ -1,0 +1,118 @@
+"""Writes a selector as a C header that picks what Python picks."""
+
+import ast
+import re
+import textwrap
+from collections.abc import Iterable, Sequence
+from dataclasses import fields
+from importlib import resources
+from string import Template
+from typing import Any
+
+from tilepick._errors import InputError
+from tilepick._formula import parse
+from tilepick._problem import LARGEST_SIZE
+from tilepick._selector import TreeSelector
+
+_SYMBOLS = {
+    **{ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/"},
+    **{ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="},
+}
+
+
+def c_header(selector: TreeSelector, prefix: str = "tilepick") -> str:
+    """Pins and denials in force are built in. Every identifier starts with `prefix`."""
+    if not re.fullmatch(r"[A-Za-z][A-Za-z0-9_]{0,39}", prefix):
+        raise InputError(f"the prefix {prefix!r} is not a C identifier; use letters, digits and underscores")
+    op, names = selector.op, selector.op.problem.size_fields
+
+    def in_c(text: str) -> str:
+        return _expression(parse(text, names), names, prefix)
+
+    rankings: dict[tuple[int, ...], int] = {}
+    flat: list[int] = []
+
+    def stored(ranking: Sequence[int]) -> int:
+        if tuple(ranking) not in rankings:
+            rankings[tuple(ranking)] = len(flat)
+            flat.extend([*ranking, -1])
+        return rankings[tuple(ranking)]
+
+    known = selector.measured | {sizes: [selector.pinned_index(sizes)] for sizes in selector.pinned}
+    measured = [_braced([*sizes, stored(known[sizes])]) for sizes in sorted(known)]
+    leaves = [stored(leaf) for leaf in selector.leaves]
+    tests = [tuple(rule.test for rule in selector.kernel(i).rules) for i in range(len(selector.names))]
+    cases = {rules: case for case, rules in enumerate(dict.fromkeys(tests))}
+    problem: Any = op.problem
+    defaults = {field.name: field.default for field in fields(problem)}
+    nodes = [_braced([float(t), int(f), int(low), int(high)]) for f, t, low, high in selector.nodes]
+    template = resources.files("tilepick.models").joinpath("header_template.h").read_text(encoding="utf-8")
+    return Template(template).substitute(
+        title=re.sub(
+            r"[^\w ]", "-", f"{op.name} {' '.join(selector.variant)} on {selector.device.name}", flags=re.A
+        ),
+        prefix=prefix,
+        guard=f"{prefix.upper()}_SELECT_H",
+        names=",\n".join(f"    {_string(name)}" for name in selector.names),
+        rule_sets=_wrapped(-1 if i in selector.denied else cases[rules] for i, rules in enumerate(tests)),
+        # C has no empty arrays, so a tree that is one leaf gets a node that is never visited.
+        nodes=_wrapped(nodes or [_braced([0] * 4)]),
+        root=0 if nodes else -1,
+        rankings=_wrapped(flat),
+        leaves=_wrapped(leaves),
+        measured=_wrapped(measured),
+        formulas=_cases(map(in_c, selector.formulas)),
+        rules=_cases(" && ".join(f"{in_c(test)} != 0" for test in rules) or "1" for rules in cases),
+        size_count=len(names),
+        measured_count=len(measured),
+        kernel_count=len(selector.names),
+        largest_size=LARGEST_SIZE,
+        all_parameters=", ".join(f"int64_t {name}" for name in names),
+        all_sizes=", ".join(names),
+        parameters=", ".join(f"int64_t {name}" for name in op.export_fields),
+        arguments=", ".join(name if name in op.export_fields else str(defaults[name]) for name in names),
+    )
+
+
+def _expression(node: ast.expr, names: Sequence[str], prefix: str) -> str:
+    """Doubles throughout: they are exact on any size that can be allocated, and cannot overflow."""
+    if isinstance(node, ast.Name):
+        return f"s[{names.index(node.id)}]"
+    if isinstance(node, ast.Constant):
+        return repr(float(str(node.value)))
+    if isinstance(node, ast.Compare):
+        left, right = (_expression(side, names, prefix) for side in (node.left, node.comparators[0]))
+        return f"(double)({left} {_SYMBOLS[type(node.ops[0])]} {right})"
+    assert isinstance(node, ast.BinOp)
+    left, right = (_expression(side, names, prefix) for side in (node.left, node.right))
+    if isinstance(node.op, ast.FloorDiv):
+        return f"{prefix}_floor_({left} / {right})"
+    if isinstance(node.op, ast.Mod):
+        return f"{prefix}_mod_({left}, {right})"
+    return f"({left} {_SYMBOLS[type(node.op)]} {right})"
+
+
+def _string(text: str) -> str:
+    """Anything but plain characters is escaped, so no name can end the literal or form a trigraph."""
+    escaped = re.sub(rb"[^\w .,:=+-]", lambda match: b"\\%03o" % match[0][0], text.encode())
+    return f'"{escaped.decode()}"'
+
+
+def _braced(values: Iterable[float]) -> str:
+    return "{" + ",".join(map(repr, values)) + "}"
+
+
+def _wrapped(values: Iterable[object]) -> str:
+    text = ", ".join(map(str, values))
+    return textwrap.fill(
+        text,
+        110,
+        initial_indent="    ",
+        subsequent_indent="    ",
+        break_on_hyphens=False,
+        break_long_words=False,
+    )
+
+
+def _cases(expressions: Iterable[str]) -> str:
+    return "\n".join(f"    case {case}: return {expression};" for case, expression in enumerate(expressions))
