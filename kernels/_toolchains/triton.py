@@ -14,7 +14,9 @@ from typing import Any
 from tilepick._device import Device
 from tilepick._errors import DeviceError
 from tilepick.kernels._binary import Binary
+from tilepick.kernels._encoding import has_fnuz
 from tilepick.kernels._toolchains.cubin import cubin_resources
+from tilepick.kernels._toolchains.hsaco import hsaco_resources
 
 _SCALAR_CODES = {"i32": "i", "i64": "q", "fp32": "f"}
 # Triton appends a global and a profiling scratch pointer to every kernel's arguments.
@@ -22,6 +24,8 @@ _SCRATCH_POINTERS = 2
 
 
 def triton_dtype(dtype: str, device: Device) -> str:
+    if has_fnuz(device):
+        return {"fp8": "fp8e4b8", "bf8": "fp8e5b16"}.get(dtype, dtype)
     return {"fp8": "fp8e4nv", "bf8": "fp8e5"}.get(dtype, dtype)
 
 
@@ -30,7 +34,9 @@ def triton_version() -> str:
     try:
         return f"triton {metadata.version('triton')}"
     except metadata.PackageNotFoundError:
-        raise DeviceError('Triton is not installed; run `pip install ".[cuda]"` in the checkout') from None
+        raise DeviceError(
+            'Triton is not installed; run `pip install ".[cuda]"` in the checkout, or ".[hip]" for AMD'
+        ) from None
 
 
 @dataclass(frozen=True)
@@ -60,6 +66,7 @@ class TritonRecipe:
         if getattr(facts, "global_scratch_size", 0):
             raise ValueError("the kernel needs Triton's global scratch memory, which is not provided")
         image = compiled.kernel
+        used = hsaco_resources(compiled.asm["amdgcn"]) if device.vendor == "amd" else cubin_resources(image)
         return Binary(
             image,
             entry=facts.name,
@@ -67,7 +74,7 @@ class TritonRecipe:
             threads=facts.num_warps * device.warp_size,
             shared_bytes=facts.shared,
             hidden_parameters=_SCRATCH_POINTERS,
-            resources=cubin_resources(image) | {"shared_bytes": facts.shared},
+            resources=used | {"shared_bytes": facts.shared},
             tensor_maps=list(getattr(facts, "tensordesc_meta", None) or []),
         )
 
@@ -84,7 +91,10 @@ class TritonRecipe:
         }
         signature = {name: self.signature.get(name, "constexpr") for name in function.arg_names}
         source = triton.compiler.ASTSource(function, signature, dict(self.constants), attributes)
-        target = GPUTarget("cuda", int(device.arch.removeprefix("sm_")), device.warp_size)
+        if device.vendor == "amd":
+            target = GPUTarget("hip", device.arch, device.warp_size)
+        else:
+            target = GPUTarget("cuda", int(device.arch.removeprefix("sm_")), device.warp_size)
         knobs = triton.knobs
         # Triton's own cache would keep megabytes of intermediate code for each kernel.
         with tempfile.TemporaryDirectory() as folder, knobs.cache.scope(), knobs.compilation.scope():
