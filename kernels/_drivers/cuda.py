@@ -27,7 +27,7 @@ class CudaDriver:
             raise DeviceError(f"no NVIDIA GPU is usable ({error}); check `nvidia-smi`") from None
         self._handle = self._call("cuDeviceGet", ordinal)
         self._call("cuCtxSetCurrent", self._call("cuDevicePrimaryCtxRetain", self._handle))
-        self._stream = self._call("cuStreamCreate", driver.CUstream_flags.CU_STREAM_NON_BLOCKING.value)
+        self.stream = self._call("cuStreamCreate", driver.CUstream_flags.CU_STREAM_NON_BLOCKING.value)
         self._modules: list[Handle] = []
         self._events: list[Handle] = []
         version = self._call("cuDriverGetVersion")
@@ -60,20 +60,20 @@ class CudaDriver:
         self._call("cuMemFree", address)
 
     def upload(self, address: int, content: bytes) -> None:
-        self._call("cuMemcpyHtoDAsync", address, content, len(content), self._stream)
+        self._call("cuMemcpyHtoDAsync", address, content, len(content), self.stream)
         self.synchronize()
 
     def download(self, address: int, size: int) -> bytes:
         content = bytearray(size)
-        self._call("cuMemcpyDtoHAsync", content, address, size, self._stream)
+        self._call("cuMemcpyDtoHAsync", content, address, size, self.stream)
         self.synchronize()
         return bytes(content)
 
     def copy(self, destination: int, source: int, size: int) -> None:
-        self._call("cuMemcpyDtoDAsync", destination, source, size, self._stream)
+        self._call("cuMemcpyDtoDAsync", destination, source, size, self.stream)
 
     def fill(self, address: int, byte: int, size: int) -> None:
-        self._call("cuMemsetD8Async", address, byte, size, self._stream)
+        self._call("cuMemsetD8Async", address, byte, size, self.stream)
 
     def load(self, binary: Binary) -> Handle:
         module = self._call("cuModuleLoadData", binary.image)
@@ -85,26 +85,24 @@ class CudaDriver:
 
     def launch(self, call: Call) -> None:
         shape = (call.blocks, 1, 1, call.threads, 1, 1)
-        self._call(
-            "cuLaunchKernel", call.function, *shape, call.shared_bytes, self._stream, call.arguments, 0
-        )
+        self._call("cuLaunchKernel", call.function, *shape, call.shared_bytes, self.stream, call.arguments, 0)
 
     def capture(self, calls: Sequence[Call]) -> Handle:
         mode = self._cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
-        self._call("cuStreamBeginCapture", self._stream, mode)
+        self._call("cuStreamBeginCapture", self.stream, mode)
         try:
             for call in calls:
                 self.launch(call)
         finally:
-            graph = self._call("cuStreamEndCapture", self._stream)
+            graph = self._call("cuStreamEndCapture", self.stream)
         executable = self._call("cuGraphInstantiate", graph, 0)
         self._call("cuGraphDestroy", graph)
         # Otherwise the first replay would pay for the upload.
-        self._call("cuGraphUpload", executable, self._stream)
+        self._call("cuGraphUpload", executable, self.stream)
         return executable
 
     def replay(self, graph: Handle) -> None:
-        self._call("cuGraphLaunch", graph, self._stream)
+        self._call("cuGraphLaunch", graph, self.stream)
 
     def discard(self, graph: Handle) -> None:
         self._call("cuGraphExecDestroy", graph)
@@ -114,13 +112,13 @@ class CudaDriver:
         return self._events[-1]
 
     def record(self, event: Handle) -> None:
-        self._call("cuEventRecord", event, self._stream)
+        self._call("cuEventRecord", event, self.stream)
 
     def elapsed_us(self, start: Handle, end: Handle) -> float:
         return self._call("cuEventElapsedTime", start, end) * 1e3
 
     def synchronize(self) -> None:
-        self._call("cuStreamSynchronize", self._stream)
+        self._call("cuStreamSynchronize", self.stream)
 
     def tensor_map(self, address: int, shape: Sequence[int], strides: Sequence[int], layout: Any) -> bytes:
         cu, item = self._cu, layout["elem_size"]
@@ -147,5 +145,5 @@ class CudaDriver:
             self._cu.cuEventDestroy(event)
         for module in self._modules:
             self._cu.cuModuleUnload(module)
-        self._cu.cuStreamDestroy(self._stream)
+        self._cu.cuStreamDestroy(self.stream)
         self._cu.cuDevicePrimaryCtxRelease(self._handle)
