@@ -50,13 +50,22 @@ def import_files(
 
 
 def _new_rows(results: Results, folder: Path, device: Device) -> tuple[pd.DataFrame, Counter[str]]:
-    key = ["kernel", *results.op.problem.size_fields, *results.op.problem.variant_fields]
-    rows, skipped = _merge_repeats(results.rows.reset_index(drop=True), key), results.skipped.copy()
+    key = ["kernel", *results.op.problem.size_fields, *results.op.problem.variant_fields, "warm"]
+    rows, skipped = (
+        _merge_repeats(_mark_warm(results.rows.reset_index(drop=True)), key),
+        results.skipped.copy(),
+    )
     skipped["merged with a repeat of the same pair"] = len(results.rows) - len(rows)
     if parts := [part for part in list_parts(folder) if part.device.name == device.name]:
-        stored = pd.MultiIndex.from_frame(rows[key]).isin(pd.MultiIndex.from_frame(read_parts(parts, key)))
+        known = _mark_warm(read_parts(parts, [*key[:-1], "cache"]))
+        stored = pd.MultiIndex.from_frame(rows[key]).isin(pd.MultiIndex.from_frame(known[key]))
         rows, skipped["already stored"] = rows[~stored], int(stored.sum())
     return rows, skipped
+
+
+def _mark_warm(rows: pd.DataFrame) -> pd.DataFrame:
+    """A pair's warm and cold times are two measurements, not repeats of one."""
+    return rows.assign(warm=rows["cache"] == "warm" if "cache" in rows else False)
 
 
 def _merge_repeats(rows: pd.DataFrame, key: list[str]) -> pd.DataFrame:

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tilepick._errors import InputError
+from tilepick._errors import InputError, unknown
 from tilepick._kernel import Kernel
 from tilepick.datagen._store import Part, list_parts, read_parts
 from tilepick.features._names import describe
-from tilepick.kernels._family import FAILURES
+from tilepick.kernels._family import CACHE_MODES, FAILURES
 from tilepick.models._dataset import Dataset
 
 _PROVENANCE = ("cache", "run", "toolchain", "driver", "source")
@@ -19,6 +19,8 @@ _PROVENANCE = ("cache", "run", "toolchain", "driver", "source")
 
 def load_dataset(folder: Path, device: str | None = None, cache: str | None = None) -> Dataset:
     """One device's rows. Timings from a warm cache are used when asked for, or when there are no others."""
+    if cache not in (None, *CACHE_MODES):
+        raise unknown("cache mode", cache, CACHE_MODES)
     parts = _parts_of_device(folder, device)
     op = parts[0].op
     fields = [*op.problem.size_fields, *op.problem.variant_fields]
@@ -69,6 +71,6 @@ def _kernels(frame: pd.DataFrame) -> list[Kernel]:
     for name, text in frame[["kernel", "traits"]].dropna().drop_duplicates().itertuples(index=False):
         try:
             stated.setdefault(name, {}).update(json.loads(text))
-        except (ValueError, TypeError):
+        except (ValueError, TypeError, RecursionError):
             raise InputError(f"the stored traits of {name} are not a JSON object: {text[:80]}") from None
     return [describe(name, stated.get(name)) for name in frame["kernel"].cat.categories]

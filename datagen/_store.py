@@ -96,7 +96,7 @@ def _open_part(path: Path) -> Part:
                 f"{path} has format {header['format']}, newer than {FORMAT}; upgrade tilepick"
             )
         return Part(path, get_op(header["op"]), device_from_dict(header["device"], str(path)))
-    except (KeyError, TypeError, json.JSONDecodeError):
+    except (KeyError, TypeError, AttributeError, json.JSONDecodeError):
         raise InputError(
             f"{path} was not written by tilepick; move it out and `tilepick import` it"
         ) from None

@@ -1,8 +1,11 @@
 """Opens a table, CSV or parquet, as people save it, and gives its columns one spelling."""
 
 import csv
+import io
 import re
+import unicodedata
 import warnings
+from collections.abc import Iterator
 from dataclasses import MISSING, dataclass, fields
 from pathlib import Path
 from typing import Any, TextIO
@@ -16,6 +19,11 @@ from tilepick.datagen._readers._text import LONGEST_LINE, open_text
 
 _DELIMITERS = (",", ";", "\t", "|")
 _HEADER_WITHIN_LINES = 50
+_MOST_COLUMNS = 1000
+# Comments and code fences. A spreadsheet's #DIV/0! is a value that went wrong, and must not hide its row.
+_REMARK = re.compile(r"\s*(?:```|#(?!N/A\b|[A-Z/0]+[!?]))")
+_COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
+_SUMMARY = r"(?i)(?:(?:grand )?totals?|sum|average|mean|geomean):?"
 _SYNONYMS = {"b": "batch", "batch_size": "batch", "batch_count": "batch", "kernel_name": "kernel"}
 
 
@@ -62,10 +70,21 @@ def read_table(path: Path, op: Op) -> Table:
     if frame.columns.has_duplicates:
         twice = frame.columns[frame.columns.duplicated()][0]
         raise InputError(f"{path} has two columns that both mean {twice}; remove one")
-    table.frame = frame.dropna(how="all")
+    table.frame = _without_summaries(frame.dropna(how="all"))
     if table.frame.empty:
         raise InputError(f"{path} has a header but no rows")
     return table
+
+
+def _without_summaries(frame: pd.DataFrame) -> pd.DataFrame:
+    """Totals below the data would pass for one more kernel on one more problem."""
+    while len(frame) > 1 and frame.iloc[-1].astype(str).str.fullmatch(_SUMMARY).any():
+        labelled = frame.iloc[-1].astype(str).str.fullmatch(_SUMMARY, na=False)
+        # A word that other rows share, such as a reduction named "sum", is data.
+        if any(frame.iloc[:-1][name].eq(frame.iloc[-1][name]).any() for name in frame.columns[labelled]):
+            break
+        frame = frame.iloc[:-1]
+    return frame
 
 
 def _read_parquet(path: Path) -> Table:
@@ -74,7 +93,18 @@ def _read_parquet(path: Path) -> Table:
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"{path} is a damaged parquet file ({error}); write it again") from error
     frame = frame.reset_index(drop=not any(frame.index.names)).rename(columns=column_name)
+    frame = frame.apply(_tidied)
     return Table(path, frame.set_axis(frame.index + 1))
+
+
+def _tidied(column: pd.Series) -> pd.Series:
+    """Text without surrounding spaces, and NaN where nothing is left."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        column = column.astype(object)
+    if pd.api.types.infer_dtype(column) != "string":
+        return column
+    column = column.str.strip()
+    return column.where(column != "")
 
 
 def _read_text(path: Path, required: list[str]) -> Table:
@@ -85,7 +115,7 @@ def _read_text(path: Path, required: list[str]) -> Table:
                 warnings.simplefilter("error", pd.errors.ParserWarning)
                 # One spare column takes in a delimiter at the end of a row.
                 frame = pd.read_csv(
-                    file,
+                    io.StringIO("".join(_body(file, path, line + 1))),
                     sep=delimiter,
                     names=range(len(names) + 1),
                     index_col=False,
@@ -97,18 +127,28 @@ def _read_text(path: Path, required: list[str]) -> Table:
         except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
             cause = re.sub(r"(?<=line )\d+", lambda number: str(int(number[0]) + line), str(error).strip())
             raise InputError(f"{path}: rows do not match the header ({cause}); check the quotes") from error
-    frame = frame.apply(lambda column: column.str.strip()).set_axis(frame.index + line + 1)
-    frame = frame.where(frame != "")
-    # Comments, and the header repeated where files were joined, are not rows.
-    remarks = frame[0].str.startswith("#", na=False)
-    repeats = frame[names.index(required[0])].str.lower() == required[0]
-    table = Table(path, frame[~(remarks | repeats)], delimiter)
+    frame = frame.apply(_tidied).set_axis(frame.index + line + 1)
+    # The header comes again where files were joined.
+    repeats = frame[names.index(required[0])].astype(str).str.lower() == required[0]
+    table = Table(path, frame[~repeats], delimiter)
     if (spare := table.frame.pop(len(names)).dropna()).size:
         raise table.error(
             spare.index[0], "it has more values than the header; quote any that hold a delimiter"
         )
     table.frame.columns = pd.Index(names)
     return table
+
+
+def _body(file: TextIO, path: Path, first_line: int) -> Iterator[str]:
+    """The lines below the header. A remark becomes an empty line, so that the others keep their numbers."""
+    for number, line in enumerate(iter(lambda: file.readline(LONGEST_LINE), ""), first_line):
+        if len(line) == LONGEST_LINE:
+            raise InputError(f"{path}, line {number}: over {LONGEST_LINE} characters long; is this a table?")
+        if "\0" in line:
+            raise InputError(f"{path}, line {number}: it holds a NUL byte; the file may be damaged")
+        if not line.isascii() or "\x1b" in line:
+            line = unicodedata.normalize("NFC", _COLOUR_CODE.sub("", line)).lstrip("\ufeff")
+        yield "\n" if _REMARK.match(line) else line
 
 
 def _find_header(file: TextIO, path: Path, required: list[str]) -> tuple[int, str, list[str]]:
@@ -120,5 +160,7 @@ def _find_header(file: TextIO, path: Path, required: list[str]) -> tuple[int, st
             cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
             names = [column_name(cell) for cell in cells]
             if set(required) <= set(names):
+                if len(names) > _MOST_COLUMNS:
+                    raise InputError(f"{path} has over {_MOST_COLUMNS} columns; remove those not needed")
                 return number, delimiter, names
     raise InputError(f"{path} has no header with the columns {', '.join(required)} near its top")

@@ -17,7 +17,7 @@ from tilepick.datagen._store import schema
 from tilepick.features._names import describe
 from tilepick.kernels._family import CACHE_MODES, FAILURES
 
-_PASSED = ("ok", "pass", "passed", "success", "true", "1")
+_PASSED = ("ok", "pass", "passed", "success", "valid", "correct", "true", "yes", "y", "1")
 _VERDICTS = ("is_valid", "valid", "verified")
 
 
@@ -39,6 +39,7 @@ def read_results(table: Table, op: Op, variant: Variant) -> Results:
         raise InputError(f"{table.path} has no kernel column; add one with each kernel's name")
     if frame["kernel"].isna().any():
         raise table.error(frame["kernel"].isna().idxmax(), "the kernel has no name")
+    _require_one_device(table)
     kernels = frame["kernel"].astype(str)
     _take_variant_from_names(table, op, kernels)
     rows = problem_columns(table, op, variant).assign(kernel=kernels)
@@ -46,16 +47,23 @@ def read_results(table: Table, op: Op, variant: Variant) -> Results:
     rows["time_us"] = times_us(table, flops_of(op, rows)).where(rows["status"] == "ok")
     used = {*schema(op).names, *DURATIONS, *RATES, *_VERDICTS}
     rows["traits"], ignored = trait_text(table, kernels, used)
-    if "traits" in frame:  # a part of another data folder
-        rows["traits"] = rows["traits"].fillna(
-            frame["traits"].where(frame["traits"].astype(str).str[:1] == "{")
-        )
     if "cache" in frame:
         rows["cache"] = frame["cache"].astype(object).where(frame["cache"].isin(CACHE_MODES))
     timeless = (rows["status"] == "ok") & rows["time_us"].isna()
     skipped = Counter({"no positive, finite time": int(timeless.sum())})
     notes = [f"ignored {', '.join(ignored)}: not constant for each kernel"] if ignored else []
+    for status, count in rows["status"][rows["status"] != "ok"].value_counts().items():
+        notes.append(f"{count} rows are marked as failures: {status}")
     return Results(op, rows[~timeless], +skipped, notes)
+
+
+def _require_one_device(table: Table) -> None:
+    """Times from two devices would pass for repeats of one measurement."""
+    if "device" in table.frame and len(devices := table.frame["device"].dropna().drop_duplicates()) > 1:
+        raise table.error(
+            devices.index[1],
+            f"device is {devices.iloc[1]!r}, after {devices.iloc[0]!r}; import each from a file of its own",
+        )
 
 
 def _take_variant_from_names(table: Table, op: Op, kernels: pd.Series) -> None:

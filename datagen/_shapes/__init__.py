@@ -2,6 +2,7 @@
 
 import hashlib
 import random
+import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from importlib import import_module
@@ -15,7 +16,7 @@ from tilepick._op import Op
 from tilepick._problem import Problem, Variant
 from tilepick.datagen._readers import read_problems
 
-_SAMPLED = 1000
+_SAMPLED, _MOST_SAMPLED = 1000, 1_000_000
 # The default sets leave out problems that take longer than this even at the device's peak.
 _DEFAULT_LIMIT_US = 2500
 
@@ -65,8 +66,8 @@ def _problems(shapes: str | None, request: Request) -> Iterator[Problem]:
     for item in [shapes] if Path(shapes).is_file() else shapes.split(","):
         name, _, count = item.strip().partition(":")
         if name in module.SETS:
-            if count and not (count.isascii() and count.isdigit() and int(count) > 0):
-                raise InputError(f"the count in {item!r} must be a whole number, as in {name}:200")
+            if count and not (re.fullmatch("[0-9]{1,7}", count) and 0 < int(count) <= _MOST_SAMPLED):
+                raise InputError(f"the count in {item!r} must be from 1 to {_MOST_SAMPLED}, as in {name}:200")
             problems = module.SETS[name](request)
             yield from islice(
                 problems, int(count) if count else None if isinstance(problems, list) else _SAMPLED

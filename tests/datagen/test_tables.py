@@ -1,0 +1,180 @@
+"""Tables as people save them give the values of a clean file, or a message with the line and the cause."""
+
+import json
+
+import pandas as pd
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tilepick import Gemm, InputError
+from tilepick._op import get_op
+from tilepick.datagen._readers import read_problems, reader_for
+
+GEMM, VARIANT = get_op("gemm"), ("fp16", "rcr")
+CLEAN = "kernel,m,n,k,dtype,time_us\nsmäll,1,4096,11008,fp16,31.25\nlarge,2048,8192,512,bf16,1250.5\n"
+ROWS = [["smäll", 1, 4096, 11008, "fp16", 31.25], ["large", 2048, 8192, 512, "bf16", 1250.5]]
+HEADER, BODY = CLEAN.split("\n", 1)
+EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
+
+SAVED = {
+    "clean": CLEAN,
+    "semicolons": CLEAN.replace(",", ";"),
+    "tabs": CLEAN.replace(",", "\t"),
+    "decimal commas": EUROPEAN,
+    "thousands points": EUROPEAN.replace("4096", "4.096").replace("1250", "1.250"),
+    "thousands commas": CLEAN.replace("11008", '"11,008"').replace("1250.5", '"1,250.5"'),
+    "thousands spaces": EUROPEAN.replace("11008", "11\u202f008").replace("1250", "1 250"),
+    "BOM": CLEAN.encode("utf-8-sig"),
+    "UTF-16": CLEAN.encode("utf-16"),
+    "UTF-16 without a mark": CLEAN.encode("utf-16-be"),
+    "Windows 1252": CLEAN.encode("cp1252"),
+    "decomposed accent": CLEAN.replace("ä", "a\u0308"),
+    "CRLF": CLEAN.replace("\n", "\r\n"),
+    "CR": CLEAN.replace("\n", "\r"),
+    "header spelling": "Kernel Name, M , N , K ,DType,Time (µs)\n" + BODY,
+    "column order": "\n".join(",".join(line.split(",")[::-1]) for line in CLEAN.splitlines()),
+    "spaces": CLEAN.replace(",", " , "),
+    "empty rows": CLEAN.replace("\n", "\n\n,,,,,\n   \n"),
+    "title": "GEMM timings, March\n\n" + CLEAN,
+    "sep line": "sep=;\n" + EUROPEAN,
+    "trailing delimiter": CLEAN.replace("\n", ",\n"),
+    "whole numbers with a point": CLEAN.replace("4096", "4096.0"),
+    "exponent": CLEAN.replace("31.25", "3.125E+01"),
+    "dtype names": CLEAN.replace("fp16", "f16_r").replace("bf16", "torch.bfloat16"),
+    "milliseconds": CLEAN.replace("time_us", "time_ms")
+    .replace("31.25", ".03125")
+    .replace("1250.5", "1.2505"),
+    "comment": CLEAN + '# one, two, three, four, five, six, seven, eight, "nine\n',
+    "code fence": f"```csv\n{CLEAN}```\n",
+    "colour codes": CLEAN.replace("large", "\x1b[32mlarge\x1b[0m"),
+    "total row": CLEAN + "Total,2049,12288,11520,,1281.75\nAverage,1024.5,6144,5760,,640.9\n",
+    "joined files": CLEAN.replace("large", f"\ufeff{HEADER}\nlarge"),
+}
+
+
+@pytest.fixture
+def save(tmp_path):
+    def write(content):
+        path = tmp_path / "table.csv"
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    return write
+
+
+def read(path):
+    return reader_for(path).read(path, GEMM, VARIANT)
+
+
+def values(path):
+    return read(path).rows[HEADER.split(",")].round(6).to_numpy().tolist()
+
+
+@pytest.mark.parametrize("form", SAVED)
+def test_a_table_reads_the_same_however_it_was_saved(save, form):
+    path = save(SAVED[form])
+    assert values(path) == ROWS
+    assert read_problems(path, GEMM, VARIANT) == [Gemm(1, 4096, 11008), Gemm(2048, 8192, 512, dtype="bf16")]
+
+
+def test_parquet_with_categories_padding_and_an_index(tmp_path):
+    frame = pd.DataFrame(ROWS, columns=HEADER.upper().split(","))
+    frame = frame.assign(KERNEL=(frame["KERNEL"] + " ").astype("category"), N=["4,096", "8,192"])
+    frame.astype({"N": "category"}).set_index("M").to_parquet(tmp_path / "table")
+    assert values(tmp_path / "table") == ROWS
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (CLEAN.replace("2048", "0"), "line 3: m is '0'"),
+        (CLEAN.replace("2048", "-4"), "line 3: m is '-4'"),
+        (CLEAN.replace("2048", "20.5"), "line 3: m is '20.5'"),
+        (CLEAN.replace("2048", "1e30"), "line 3: m is '1e30'"),
+        (CLEAN.replace("2048", ""), "line 3: m is empty"),
+        ("title\n" + CLEAN.replace("large,2048", "\n# note\nlarge,x"), "line 6: m is 'x'"),
+        (CLEAN.replace("2048", "2.000"), "line 3: m .* could be thousands"),
+        (
+            EUROPEAN.replace("31,25", "31,250").replace("1250,5", "1,250"),
+            "line 2: .* thousands or a fraction",
+        ),
+        (CLEAN.replace("31.25", "31,25"), "line 2: it has more values"),
+        (CLEAN.replace("31.25", "about 31"), "line 2: time_us is 'about 31'"),
+        (CLEAN.replace("bf16", "int3"), "line 3: unknown dtype 'int3'"),
+        (CLEAN.replace("large", ""), "line 3: the kernel has no name"),
+        (CLEAN.replace("large", '"large'), "check the quotes"),
+        (CLEAN.replace("time_us", "time"), "no time column"),
+        (CLEAN.replace("kernel", "name"), "no kernel column"),
+        (CLEAN.replace("dtype", "M"), "two columns that both mean m"),
+        ("m,n,k,kernel,us\n1,2,3,a,1\n#REF!,2,3,a,1\n", "line 3: m is '#REF!'"),
+        ("kernel,m,n,k,us,tile_m\na,1,2,3,1,64 rows\n", "line 2: tile_m is '64 rows'"),
+        ("kernel,m,n,k,us,device\na,1,2,3,1,h100\na,1,2,3,2,a100\n", "line 3: device is 'a100'"),
+        ('kernel,m,n,k,us,traits\na,1,2,3,1,"{""tile_m"": [1]}"\n', "line 2: traits must be"),
+        ("kernel,m,n,k,us,traits\na,1,2,3,1," + "[" * 100_000, "line 2: traits must be"),
+        (CLEAN + "x" * 2**20, "line 4: over 1048576 characters"),
+        (CLEAN + "\n" * 5000 + "\0\0", "line 5004: it holds a NUL"),
+        (HEADER + ",x" * 1000 + "\n", "over 1000 columns"),
+        (HEADER, "a header but no rows"),
+        ("", "no header"),
+        (b"\x89PNG\0\x01\x02\x03", "not a text file"),
+        (b"PAR1 and then nothing", "damaged parquet"),
+    ],
+    ids=lambda value: str(value)[-30:],
+)
+def test_a_doubtful_table_is_refused_with_its_cause(save, content, message):
+    path = save(content)
+    with pytest.raises(InputError, match=message) as error:
+        read(path)
+    assert str(path) in str(error.value)
+
+
+@pytest.mark.parametrize("column", ["time_us", "tflops"])
+def test_impossible_times_never_become_labels(save, column):
+    cells = ["nan", "inf", "-inf", "-3", "0", "", "n/a", "2.5"]
+    results = read(save(f"kernel,m,n,k,{column}\n" + "".join(f"k{cell},8,8,8,{cell}\n" for cell in cells)))
+    assert results.rows["kernel"].tolist() == ["k2.5"]
+    assert results.skipped == {"no positive, finite time": 7}
+
+
+def test_a_rounded_time_gives_way_to_a_finer_rate(save):
+    table = (
+        "kernel,m,n,k,batch,avg_time_ms,tflops\na,1000,1000,1000,2,0.0,812.25\nb,1000,1000,1000,2,0.01,400.5"
+    )
+    assert read(save(table)).rows["time_us"].tolist() == pytest.approx([4000 / 812.25, 4000 / 400.5])
+
+
+def test_columns_constant_for_each_kernel_are_its_traits(save):
+    table = "kernel,m,n,k,us,TileM,fused,mode,watts\n"
+    table += "a,1,8,8,1,64.0,TRUE,sum,300\nvendor,1,8,8,3,,,,305\na,2,8,8,2,64,true,sum,310\n"
+    results = read(save(table))
+    first, vendor, _ = results.rows["traits"]
+    assert (json.loads(first), vendor) == ({"tile_m": 64, "fused": True, "mode": "sum"}, None)
+    assert results.notes == ["ignored watts: not constant for each kernel"]
+
+
+def test_failures_keep_a_reason_and_lose_their_time(save):
+    table = "kernel,m,n,k,us,status,verified\na,8,8,8,1,OK,yes\nb,8,8,8,1,ok,False\nc,8,8,8,1,timeout,\n"
+    results = read(save(table))
+    assert results.rows["status"].tolist() == ["ok", "wrong", "timeout"]
+    assert results.rows["time_us"].notna().tolist() == [True, False, False]
+    assert results.rows["reason"].tolist()[1:] == ["verified is false", "status is timeout"]
+    assert "1 rows are marked as failures: wrong" in results.notes
+
+
+def test_a_name_that_states_its_variant_beats_the_default(save):
+    rows = read(save("kernel,m,n,k,us\ncpu_gemm_fp32_rrr_axpy_1x32x32_b8x32_v8,8,8,8,1\nother,8,8,8,1")).rows
+    assert rows[["dtype", "layout"]].to_numpy().tolist() == [["fp32", "rrr"], ["fp16", "rcr"]]
+
+
+@settings(max_examples=60, derandomize=True, deadline=None, database=None)
+@given(st.integers(0, len(CLEAN)), st.integers(0, 6), st.text(',;\t"\n .-#e019é', max_size=5))
+def test_a_damaged_table_is_read_sanely_or_refused(tmp_path_factory, start, length, insert):
+    path = tmp_path_factory.getbasetemp() / "damaged.csv"
+    path.write_text(CLEAN[:start] + insert + CLEAN[start + length :], encoding="utf-8")
+    try:
+        rows = read(path).rows
+    except InputError as error:
+        assert str(path) in str(error)
+    else:
+        assert (rows[["m", "n", "k", "time_us"]] > 0).all(axis=None)

@@ -1,0 +1,38 @@
+"""Runs the command line in this process."""
+
+import io
+import json
+from contextlib import redirect_stderr, redirect_stdout
+from typing import NamedTuple
+
+from tilepick.pipelines._cli import main
+
+
+class Outcome(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+
+def run(*arguments):
+    out, err = io.StringIO(), io.StringIO()
+    with redirect_stdout(out), redirect_stderr(err):
+        code = main([str(argument) for argument in arguments])
+    return Outcome(code, out.getvalue(), err.getvalue())
+
+
+def result(*arguments):
+    """What a command that succeeds prints with --json."""
+    outcome = run(*arguments, "--json")
+    assert outcome.code == 0, outcome.err
+    return json.loads(outcome.out)
+
+
+def refusal(*arguments):
+    """The one line with which a command refuses bad input."""
+    outcome = run(*arguments)
+    assert (outcome.code, outcome.out) == (2, ""), outcome
+    line = outcome.err.splitlines()[-1]
+    assert line.startswith("tilepick: ")
+    assert "Traceback" not in outcome.err
+    return line
