@@ -9,7 +9,7 @@ from tilepick._estimate import working_traits
 from tilepick._formula import Formula
 from tilepick._kernel import Kernel
 from tilepick._model_folder import kernel_to_json
-from tilepick.features._matrix import Array, problem_features, wave_fill
+from tilepick.features._matrix import Array, problem_features
 from tilepick.models._dataset import Dataset
 from tilepick.models._predictor import Predictor
 from tilepick.models._subset import greedy_subset
@@ -78,7 +78,7 @@ def _formulas(data: Dataset, kernels: Sequence[Kernel]) -> list[str]:
         work = op.work(p, traits)
         formulas += [
             work.blocks,
-            wave_fill(work.blocks, units),
+            (work.blocks - 1) % units,
             *(Formula(rule.test) for rule in kernel.rules),
         ]
     return list(dict.fromkeys(str(formula) for formula in formulas if isinstance(formula, Formula)))

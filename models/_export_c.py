@@ -38,12 +38,12 @@ def c_header(selector: TreeSelector, prefix: str = "tilepick") -> str:
 
     known = selector.measured | {sizes: [selector.pinned_index(sizes)] for sizes in selector.pinned}
     measured = [_braced([*sizes, stored(known[sizes])]) for sizes in sorted(known)]
-    leaves = [stored(leaf) for leaf in selector.leaves]
+    leaves = [stored(leaf) for leaf in selector.tree.leaves]
     tests = [tuple(rule.test for rule in selector.kernel(i).rules) for i in range(len(selector.names))]
     cases = {rules: case for case, rules in enumerate(dict.fromkeys(tests))}
     problem: Any = op.problem
     defaults = {field.name: field.default for field in fields(problem)}
-    nodes = [_braced([float(t), int(f), int(low), int(high)]) for f, t, low, high in selector.nodes]
+    nodes = [_braced([float(t), int(f), int(low), int(high)]) for f, t, low, high in selector.tree.nodes]
     template = resources.files("tilepick.models").joinpath("header_template.h").read_text(encoding="utf-8")
     return Template(template).substitute(
         title=re.sub(
@@ -59,7 +59,7 @@ def c_header(selector: TreeSelector, prefix: str = "tilepick") -> str:
         rankings=_wrapped(flat),
         leaves=_wrapped(leaves),
         measured=_wrapped(measured),
-        formulas=_cases(map(in_c, selector.formulas)),
+        formulas=_cases(map(in_c, selector.tree.formulas)),
         rules=_cases(" && ".join(f"{in_c(test)} != 0" for test in rules) or "1" for rules in cases),
         size_count=len(names),
         measured_count=len(measured),

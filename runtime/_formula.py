@@ -56,13 +56,25 @@ def parse(text: str, names: tuple[str, ...]) -> ast.expr:
 
 
 @lru_cache(maxsize=8192)
+def checked(text: str, names: tuple[str, ...]) -> str:
+    """A formula's text, fit to become part of Python source."""
+    return ast.unparse(parse(text, names))
+
+
+def compiled(source: str, names: tuple[str, ...], scope: dict[str, Any]) -> Callable[..., Any]:
+    """A function of `names` from an expression that is built of `checked` formulas, numbers and `scope`."""
+    scope["__builtins__"] = {}
+    return eval(f"lambda {', '.join(names)}: {source}", scope)
+
+
+@lru_cache(maxsize=8192)
 def function(text: str, names: tuple[str, ...]) -> Callable[..., Number]:
     """A formula as a function of `names`, in order.
 
     >>> function("k % 8 == 0", ("m", "k"))(3, 16)
     True
     """
-    return eval(f"lambda {', '.join(names)}: {ast.unparse(parse(text, names))}", {"__builtins__": {}})
+    return compiled(checked(text, names), names, {})
 
 
 def _operator(symbol: str, reflected: bool = False) -> Callable[[Formula, Number], Formula]:

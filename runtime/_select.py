@@ -15,7 +15,6 @@ from tilepick._problem import LARGEST_SIZE, Problem, Sizes, checked_size
 from tilepick._resolve import resolve_selector
 from tilepick._selector import Selector
 
-_MOST_PICKS = 1 << 15
 _MOST_SELECTORS = 64
 
 # os.environ.get takes longer than the whole of a cached pick, so read the dict behind it where there is one.
@@ -28,7 +27,6 @@ class _State:
 
     def __init__(self, overrides: Overrides, warned: set[str]) -> None:
         self.overrides, self.warned = overrides, warned
-        self.picks: dict[Any, Pick] = {}
         self.selectors: dict[Any, Selector] = {}
 
 
@@ -58,35 +56,35 @@ def select_kernel(
     >>> select_kernel(4096, 4096, 4096, device="h100").traits["pipeline"]
     'tma'
     """
-    state = _state
-    key = (m, n, k, batch, dtype, layout, device, model, _environment.get(_MODEL_KEY))
-    # 64.0 and True equal ints as keys, but are not sizes.
+    sizes, variant = (m, n, k, batch), (dtype, layout)
+    # `select`, unrolled for the usual case: this halves the time of a repeated pick.
     if type(m) is type(n) is type(k) is type(batch) is int:
         try:
-            pick = state.picks.get(key)
-        except TypeError:
+            selector = _state.selectors["gemm", variant, device, model, _environment.get(_MODEL_KEY)]
+        except (KeyError, TypeError):
             pass
         else:
-            return pick or _remember(state, key, select("gemm", key[:4], key[4:6], device, model))
-    return select("gemm", key[:4], key[4:6], device, model)
-
-
-def _remember(state: _State, key: Any, pick: Pick) -> Pick:
-    if len(state.picks) >= _MOST_PICKS:
-        state.picks.clear()
-    state.picks[key] = pick
-    return pick
+            if pick := selector.picks.get(sizes):
+                return pick
+            if m > 0 < n and k > 0 < batch and m + n + k + batch <= LARGEST_SIZE:
+                return selector.pick(sizes)
+    return select("gemm", sizes, variant, device, model)
 
 
 def select(
     op: str, sizes: Sizes, variant: tuple[object, ...], device: DeviceLike | None, model: ModelLike | None
 ) -> Pick:
-    """What each op's public function does for a problem that it has not cached."""
+    """What each op's public function does."""
     for size in sizes:
+        # Before the cache is asked: 64.0 and True equal ints as keys, but are not sizes.
         if type(size) is not int or not 0 < size <= LARGEST_SIZE:
             sizes = tuple(map(checked_size, get_op(op).problem.size_fields, sizes))
             break
-    return selector_for(op, variant, device, model).pick(sizes)
+    try:
+        selector = _state.selectors[op, variant, device, model, _environment.get(_MODEL_KEY)]
+    except (KeyError, TypeError):
+        selector = selector_for(op, variant, device, model)
+    return selector.picks.get(sizes) or selector.pick(sizes)
 
 
 def selector_for(

@@ -4,25 +4,32 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import chain
-from operator import le
 from typing import Any
 
 from tilepick._device import Device
 from tilepick._errors import NoKernelError
 from tilepick._estimate import estimated_us
-from tilepick._formula import function
+from tilepick._formula import checked, compiled
 from tilepick._kernel import Kernel, Pick
 from tilepick._model_folder import ModelFolder, kernel_from_json, kernel_to_json, selector_file
 from tilepick._op import Op
 from tilepick._overrides import Overrides
 from tilepick._problem import Sizes, Variant
+from tilepick._tree import Tree
+
+_MOST_PICKS = 1 << 13
+# From sizes to one kernel as a pick, or to None where it is denied or cannot run.
+Offer = Callable[..., Pick | None]
 
 
 class Selector:
     """Threads may share one: what it fills in lazily is the same whoever gets there first."""
 
     source: str
+    # Functions from sizes to kernels' indices, likeliest winner first. Between them they list every kernel.
+    _rankings: tuple[Callable[..., Iterable[int]], ...]
     device: Device  # the one that the ranking was made for
 
     def __init__(
@@ -37,33 +44,40 @@ class Selector:
             if problem.op == op.name and problem.variant == variant
         }
         self.measured: dict[Sizes, Sequence[int]] = {}
-        self._tests: dict[int, list[Callable[..., bool]]] = {}
-        self._picks: dict[tuple[int, str, bool], Pick] = {}
+        self.picks: dict[Sizes, Pick] = {}  # recent answers
+        self._offers: list[Offer | None] = [None] * len(entries)
 
-    def ranking(self, sizes: Sizes) -> Iterable[int]:
-        """Every kernel's index, likeliest winner first, whether or not it can run the problem."""
-        raise NotImplementedError
-
-    def extrapolates(self, sizes: Sizes) -> bool:
+    def trained_range(self) -> str:
+        """An expression in the sizes that is true where the ranking has seen the like."""
         raise NotImplementedError
 
     def kernel(self, index: int) -> Kernel:
         return kernel_from_json(self._entries[index])
 
     def pick(self, sizes: Sizes) -> Pick:
+        """`sizes` must be plain ints within the limits. The answer is left in `picks`."""
+        if len(self.picks) >= _MOST_PICKS:
+            self.picks.clear()
         if sizes in self.pinned:
-            return self._pick(self.pinned_index(sizes), "pinned", self.extrapolates(sizes))
+            pick = self._offer(self.pinned_index(sizes))(*sizes)
+            assert pick
+            return self.picks.setdefault(sizes, replace(pick, source="pinned"))
         for index in self.measured.get(sizes, ()):
-            if self.allows(index, sizes):
-                return self._pick(index, "measured" if self.source == "model" else self.source, False)
-        for index in self.ranking(sizes):
-            if self.allows(index, sizes):
-                return self._pick(index, self.source, self.extrapolates(sizes))
+            if pick := self._offer(index)(*sizes):
+                source = "measured" if self.source == "model" else self.source
+                return self.picks.setdefault(sizes, replace(pick, source=source, extrapolated=False))
+        for ranking in self._rankings:
+            for index in ranking(*sizes):
+                if pick := (self._offers[index] or self._offer(index))(*sizes):
+                    self.picks[sizes] = pick
+                    return pick
         raise NoKernelError(self._why_none(sizes))
 
     def candidates(self, sizes: Sizes) -> Iterator[int]:
         """The kernels that `pick` would choose if each earlier one were denied."""
-        ranked = dict.fromkeys(chain(self.measured.get(sizes, ()), self.ranking(sizes)))
+        ranked = dict.fromkeys(
+            chain(self.measured.get(sizes, ()), *(ranking(*sizes) for ranking in self._rankings))
+        )
         return (index for index in ranked if self.allows(index, sizes))
 
     def pinned_index(self, sizes: Sizes) -> int:
@@ -76,21 +90,19 @@ class Selector:
         return index
 
     def allows(self, index: int, sizes: Sizes) -> bool:
-        tests = self._tests.get(index)
-        if tests is None:
-            fields = self.op.problem.size_fields
-            tests = self._tests[index] = [function(rule.test, fields) for rule in self.kernel(index).rules]
-        for test in tests:  # all() over a generator would take twice as long
-            if not test(*sizes):
-                return False
-        return index not in self.denied
+        return self._offer(index)(*sizes) is not None
 
-    def _pick(self, index: int, source: str, extrapolated: bool) -> Pick:
-        key = index, source, extrapolated
-        if key not in self._picks:
-            kernel = self.kernel(index)
-            self._picks[key] = Pick(kernel.name, kernel.traits, kernel.rules, source, extrapolated)
-        return self._picks[key]
+    def _offer(self, index: int) -> Offer:
+        if offer := self._offers[index]:
+            return offer
+        kernel, names = self.kernel(index), self.op.problem.size_fields
+        tests = [f"({checked(rule.test, names)})" for rule in kernel.rules]
+        allowed = " and ".join([str(index not in self.denied), *tests])
+        inside = Pick(kernel.name, kernel.traits, kernel.rules, self.source)
+        scope = {"inside": inside, "outside": replace(inside, extrapolated=True)}
+        source = f"(inside if {self.trained_range()} else outside) if {allowed} else None"
+        offer = self._offers[index] = compiled(source, names, scope)
+        return offer
 
     def _why_none(self, sizes: Sizes) -> str:
         problem = self.op.make(sizes, self.variant)
@@ -110,45 +122,23 @@ class TreeSelector(Selector):
 
     def __init__(self, folder: ModelFolder, variant: Variant, source: str, overrides: Overrides) -> None:
         folder.require(variant)
-        name, count = selector_file(variant), len(folder.op.problem.size_fields)
+        name, names = selector_file(variant), folder.op.problem.size_fields
+        count = len(names)
         self.folder, self.source, self.device = folder, source, folder.device
         with folder.reading(name):
             stored = json.loads(folder.read(name))
             super().__init__(folder.op, variant, stored["kernels"], overrides)
             self.measured = {tuple(row[:count]): row[count:] for row in stored["measured"]}
-            self.formulas: list[str] = stored["formulas"]
-            # A node is [formula, threshold, child if at most that, child if above]; child ~i is leaf i.
-            self.nodes: list[Any] = stored["nodes"]
-            self.leaves: list[list[int]] = stored["leaves"]
             self.by_mean_efficiency: list[int] = stored["by_mean_efficiency"]
-            self._lowest, self._highest = stored["lowest"], stored["highest"]
-            self._most_flops = stored["most_flops"]
-        self._root = 0 if self.nodes else ~0
-        self._everything = range(len(self.names))
-        self._functions = [self._compiling(index) for index in range(len(self.formulas))]
-        self._flops = function(str(self.op.flops(self.op.symbolic(variant))), self.op.problem.size_fields)
-
-    def _compiling(self, index: int) -> Callable[..., float]:
-        """Stands in for a formula until it is first needed, which keeps the first pick quick."""
-
-        def compile_and_call(*sizes: int) -> float:
-            with self.folder.reading(selector_file(self.variant)):
-                self._functions[index] = function(self.formulas[index], self.op.problem.size_fields)
-            return self._functions[index](*sizes)
-
-        return compile_and_call
-
-    def ranking(self, sizes: Sizes) -> Iterable[int]:
-        node, nodes, functions = self._root, self.nodes, self._functions
-        while node >= 0:
-            formula, threshold, low, high = nodes[node]
-            node = low if functions[formula](*sizes) <= threshold else high
+            self.tree = Tree(names, stored["formulas"], stored["nodes"], stored["leaves"])
+            limits = zip(stored["lowest"], names, stored["highest"], strict=True)
+            self._range = [f"{int(low)} <= {size} <= {int(high)}" for low, size, high in limits]
+            self._range.append(f"{self.op.flops(self.op.symbolic(variant))} <= {int(stored['most_flops'])}")
         # Kernels are stored best first, so their own order is the ranking of last resort.
-        return chain(self.leaves[~node], self._everything)
+        self._rankings = self.tree.leaf, lambda *sizes: range(len(self.names))
 
-    def extrapolates(self, sizes: Sizes) -> bool:
-        within = all(map(le, self._lowest, sizes)) and all(map(le, sizes, self._highest))
-        return not within or self._flops(*sizes) > self._most_flops
+    def trained_range(self) -> str:
+        return " and ".join(self._range)
 
 
 class AnalyticalSelector(Selector):
@@ -162,11 +152,12 @@ class AnalyticalSelector(Selector):
                 f"it runs {', '.join(device.peak_tflops)}, or pass another device or a model"
             )
         super().__init__(op, variant, [kernel_to_json(kernel) for kernel in self._kernels], overrides)
+        self._rankings = (self._by_estimate,)
 
-    def ranking(self, sizes: Sizes) -> Iterable[int]:
+    def _by_estimate(self, *sizes: int) -> Iterable[int]:
         problem = self.op.make(sizes, self.variant)
         times = [estimated_us(self.op, self.device, problem, kernel) for kernel in self._kernels]
         return sorted(range(len(times)), key=times.__getitem__)
 
-    def extrapolates(self, sizes: Sizes) -> bool:
-        return True
+    def trained_range(self) -> str:
+        return "False"

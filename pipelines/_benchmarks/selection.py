@@ -1,4 +1,4 @@
-"""How close the picks are on held-out problems, beside CK's recipe, from all the data and from little of it."""
+"""How close the picks are on held-out problems, beside CK's recipe, from all the data and from little."""
 
 from typing import Any
 

@@ -6,6 +6,7 @@ so no model is kept or scored.
 
 import resource
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -25,7 +26,7 @@ _SHIFT = 256
 
 def run(inputs: Inputs) -> dict[str, Any]:
     data = load_dataset(inputs.data_folder(), inputs.device)
-    jobs = {
+    jobs: dict[str, Callable[[], object]] = {
         "tilepick_s": lambda: train(_enlarged(data, _ROWS), Settings()),
         "ck_recipe_s": lambda: fit_ck_recipe(_enlarged(data, _ROWS)),
         "tilepick_tenfold_s": lambda: train(_enlarged(data, 10 * _ROWS), Settings()),
