@@ -32,8 +32,7 @@ class ModelGuide:
         self._rows: list[Row] = []
         self._timings: dict[Variant, dict[str, int]] = {}
         self._predictor: Predictor | None = None
-        self._fitted_rows = 0
-        self._fitted_variants: set[Variant] = set()
+        self._inherited, self._refit_at = len(known), 0.0
         self._learn(known)
 
     @classmethod
@@ -71,7 +70,9 @@ class ModelGuide:
             counts[row.kernel.name] = counts.get(row.kernel.name, 0) + 1
 
     def _current_predictor(self) -> Predictor:
-        if self._predictor is None or len(self._rows) > _REFIT_GROWTH * self._fitted_rows:
+        gathered = len(self._rows) - self._inherited
+        if self._predictor is None or gathered > self._refit_at:
             data = Dataset.from_rows(self._op, self._device, self._rows)
-            self._predictor, self._fitted_rows = fit(dict(data.by_variant()), _QUICK), len(self._rows)
+            self._predictor = fit(dict(data.by_variant()), _QUICK)
+            self._refit_at = _REFIT_GROWTH * max(gathered, self._inherited / 50)
         return self._predictor
