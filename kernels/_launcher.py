@@ -41,6 +41,7 @@ class Tolerance(NamedTuple):
 
     bound: float
     typical: float
+    probes: int = 16  # how many of the reference's outputs are checked against numpy; at least 2
 
 
 class Oracle(Protocol):

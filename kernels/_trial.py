@@ -24,7 +24,6 @@ Bind = Callable[[Buffers], Call]
 _POISON = 0xFF  # all ones is NaN in every float format
 _GUARD_ELEMENTS = 1024
 _ALIGNMENT = 1024
-_REFERENCE_PROBES = 16
 _REFERENCE_BOUND = 1e-4
 # Beyond this, fetching a kernel's code is too small a part of its time to warm up for.
 _WARMUP_BELOW_US = 300
@@ -110,7 +109,7 @@ class Trial:
         bench, first, elements = self._bench, self._slots[0], self._output.elements
         bench.driver.fill(bench.reference.address, _POISON, elements * 4)
         bench.driver.launch(bind(first._replace(output=bench.reference.address)))
-        positions = np.random.default_rng(self._timing.seed).integers(elements, size=_REFERENCE_PROBES)
+        positions = np.random.default_rng(self._timing.seed).integers(elements, size=self.tolerance.probes)
         positions[:2] = 0, elements - 1
 
         def read(index: int, where: Array) -> Array:

@@ -12,11 +12,13 @@ from tilepick._errors import (
     TilepickWarning,
 )
 from tilepick._kernel import Kernel, Pick
+from tilepick._ops.fmha.problem import Attention
 from tilepick._ops.gemm.problem import Gemm
-from tilepick._select import deny, pin, reset, select_kernel
+from tilepick._select import deny, pin, reset, select_attention_kernel, select_kernel
 
 __version__ = "0.1.0"
 __all__ = [
+    "Attention",
     "DeviceError",
     "Gemm",
     "InputError",
@@ -29,5 +31,6 @@ __all__ = [
     "deny",
     "pin",
     "reset",
+    "select_attention_kernel",
     "select_kernel",
 ]

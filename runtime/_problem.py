@@ -1,6 +1,7 @@
 """What every op's problem has in common: whole-number sizes, and a variant that names the rest."""
 
 import operator
+from collections.abc import Mapping
 from typing import Any, ClassVar
 
 from tilepick._errors import InputError
@@ -21,8 +22,13 @@ class Problem:
     op: ClassVar[str]
     size_fields: ClassVar[tuple[str, ...]]
     variant_fields: ClassVar[tuple[str, ...]]
+    # Sizes that take another size's value when they are not stated.
+    size_fallbacks: ClassVar[Mapping[str, str]] = {}
 
     def __post_init__(self) -> None:
+        for name, other in self.size_fallbacks.items():
+            if getattr(self, name) is None:
+                object.__setattr__(self, name, getattr(self, other))
         for name in self.size_fields:
             object.__setattr__(self, name, checked_size(name, getattr(self, name)))
         for name in self.variant_fields:

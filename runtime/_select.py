@@ -71,6 +71,51 @@ def select_kernel(
     return select("gemm", sizes, variant, device, model)
 
 
+def select_attention_kernel(
+    batch: int,
+    heads: int,
+    seqlen_q: int,
+    seqlen_k: int,
+    head_dim: int,
+    *,
+    kv_heads: int | None = None,
+    v_dim: int | None = None,
+    causal: bool | str | None = None,
+    dtype: str | None = None,
+    layout: str | None = None,
+    device: DeviceLike | None = None,
+    model: ModelLike | None = None,
+) -> Pick:
+    """The fastest kernel that can compute forward attention.
+
+    `kv_heads` defaults to `heads`, and `v_dim` to `head_dim`. `causal` is False, "top_left" (PyTorch's
+    `is_causal`) or "bottom_right" (FlashAttention's `causal`, and the meaning of True). `causal`, `dtype` and
+    `layout` default to False, fp16 and bshd, or to the model's own where it has just one. `device` and
+    `model` are as for `select_kernel`.
+
+    Raises NoKernelError when no kernel in the pool can run the problem.
+
+    >>> select_attention_kernel(1, 32, 1, 65536, 128, kv_heads=8, device="h100").traits["split_blocks"] > 0
+    True
+    """
+    kv = heads if kv_heads is None else kv_heads
+    v = head_dim if v_dim is None else v_dim
+    sizes, variant = (batch, heads, seqlen_q, seqlen_k, head_dim, kv, v), (dtype, causal, layout)
+    whole = type(batch) is type(heads) is type(seqlen_q) is type(seqlen_k) is int
+    if whole and type(head_dim) is type(kv) is type(v) is int:
+        try:
+            selector = _state.selectors["fmha", variant, device, model, _environment.get(_MODEL_KEY)]
+        except (KeyError, TypeError):
+            pass
+        else:
+            if pick := selector.picks.get(sizes):
+                return pick
+            if min(sizes) > 0 and sum(sizes) <= LARGEST_SIZE and not heads % kv:
+                return selector.pick(sizes)
+    op = get_op("fmha")
+    return select("fmha", op.make(sizes, op.default_variant).sizes, variant, device, model)
+
+
 def select(
     op: str, sizes: Sizes, variant: tuple[object, ...], device: DeviceLike | None, model: ModelLike | None
 ) -> Pick:

@@ -91,7 +91,8 @@ def problem_columns(table: Table, op: Op, variant: Variant) -> pd.DataFrame:
     defaults |= dict(zip(problem.variant_fields, variant, strict=True))
     columns = pd.DataFrame(index=table.frame.index)
     for name in problem.size_fields:
-        columns[name] = sizes(table, name) if name in table.frame else defaults[name]
+        source = name if name in table.frame else problem.size_fallbacks.get(name, name)
+        columns[name] = sizes(table, source) if source in table.frame else defaults[name]
     for name in problem.variant_fields:
         columns[name] = (
             _canonical(table, op, name).fillna(defaults[name]) if name in table.frame else defaults[name]

@@ -1,0 +1,28 @@
+"""Names of tilepick's own attention kernels."""
+
+import re
+
+from tilepick._kernel import Kernel
+from tilepick._ops.fmha.cpu import CpuAttention
+from tilepick._ops.fmha.triton import TritonAttention
+from tilepick.features._names._matching import SIZE, match_traits
+
+_TILE = rf"(?P<tile_m>{SIZE})x(?P<tile_n>{SIZE})"
+_TRITON = re.compile(
+    rf"triton_fmha_(?P<dtype>fp16|bf16)_(?P<pipeline>ptr|tma)_{_TILE}_d(?P<tile_d>{SIZE})x(?P<tile_v>{SIZE})"
+    rf"_w(?P<num_warps>{SIZE})_s(?P<num_stages>{SIZE})_sb(?P<split_blocks>0|{SIZE})_al(?P<align>{SIZE})"
+    rf"(?:_r(?P<max_registers>{SIZE}))?(?P<pack_heads>_pack)?(?P<peel>_peel)?(?P<visit_masked>_noskip)?",
+    re.ASCII,
+)
+_CPU = re.compile(
+    rf"cpu_fmha_(?P<dtype>fp32)_{_TILE}_v(?P<vector_width>{SIZE})(?P<pack_heads>_pack)?", re.ASCII
+)
+
+
+def parse(name: str) -> Kernel | None:
+    for pattern, config in ((_TRITON, TritonAttention), (_CPU, CpuAttention)):
+        if match := pattern.fullmatch(name):
+            traits = match_traits(match)
+            traits.update({flag: 1 for flag, value in traits.items() if value is True})
+            return config(**traits).kernel()
+    return None

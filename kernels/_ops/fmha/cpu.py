@@ -1,0 +1,44 @@
+"""Builds and launches the C attention kernel."""
+
+from tilepick._device import Device
+from tilepick._kernel import Kernel
+from tilepick._ops.fmha.cpu import LARGEST_HEAD
+from tilepick._ops.fmha.problem import Attention
+from tilepick.kernels._drivers import Call
+from tilepick.kernels._launcher import Buffers, Launcher
+from tilepick.kernels._ops.fmha.operands import measuring_scale
+from tilepick.kernels._program import Program
+from tilepick.kernels._toolchains.c import CRecipe
+
+_PACKAGE = "tilepick.kernels._ops.fmha"
+_PARAMETERS = "QQQQqqqqqqqqqf"
+
+
+class CpuAttentionLauncher:
+    def recipe(self, kernel: Kernel, device: Device) -> CRecipe:
+        traits = ("tile_m", "tile_n", "vector_width", "pack_heads")
+        defines = {name.upper(): kernel.traits[name] for name in traits} | {"LARGEST_HEAD": LARGEST_HEAD}
+        return CRecipe(_PACKAGE, "cpu_kernel.c", "attention", _PARAMETERS, defines)
+
+    def bind(
+        self,
+        program: Program,
+        kernel: Kernel,
+        problem: Attention,
+        buffers: Buffers,
+        scale: float | None = None,
+    ) -> Call:
+        return _bind(program, problem, buffers, scale or measuring_scale(problem))
+
+    def reference_recipe(self, problem: Attention, device: Device) -> CRecipe:
+        return CRecipe(_PACKAGE, "cpu_reference.c", "reference", _PARAMETERS)
+
+    def bind_reference(self, program: Program, problem: Attention, buffers: Buffers) -> Call:
+        return _bind(program, problem, buffers, measuring_scale(problem))
+
+
+def _bind(program: Program, p: Attention, buffers: Buffers, scale: float) -> Call:
+    return program.bind(1, *buffers.inputs, buffers.output, *p.sizes, p.layout == "bhsd", p.diagonal, scale)
+
+
+LAUNCHER: Launcher = CpuAttentionLauncher()

@@ -1,0 +1,249 @@
+"""Flash attention in Triton. Each configuration is this one kernel with other constants."""
+
+import triton
+import triton.language as tl
+
+# The running maximum starts finite, so that a row with no visible key subtracts no infinity from another.
+LOWEST = tl.constexpr(-1e30)
+HIDDEN = tl.constexpr(float("-inf"))
+
+
+@triton.jit
+def attention(
+    q: tl.tensor,
+    k: tl.tensor,
+    k_tail: tl.tensor,
+    v: tl.tensor,
+    o: tl.tensor,
+    partials: tl.tensor,
+    arrivals: tl.tensor,
+    batch: tl.tensor,
+    heads: tl.tensor,
+    seqlen_q: tl.tensor,
+    seqlen_k: tl.tensor,
+    head_dim: tl.tensor,
+    group: tl.tensor,
+    v_dim: tl.tensor,
+    q_batch: tl.tensor,
+    q_head: tl.tensor,
+    q_row: tl.tensor,
+    k_batch: tl.tensor,
+    k_head: tl.tensor,
+    k_row: tl.tensor,
+    v_batch: tl.tensor,
+    v_head: tl.tensor,
+    v_row: tl.tensor,
+    o_batch: tl.tensor,
+    o_head: tl.tensor,
+    o_row: tl.tensor,
+    diagonal: tl.tensor,
+    scale: tl.tensor,
+    splits: tl.tensor,
+    band: tl.tensor,
+    TILE_M: tl.constexpr,
+    TILE_N: tl.constexpr,
+    TILE_D: tl.constexpr,
+    TAIL_D: tl.constexpr,
+    TILE_V: tl.constexpr,
+    TMA: tl.constexpr,
+    PACK: tl.constexpr,
+    PEEL: tl.constexpr,
+    SKIP: tl.constexpr,
+    MERGE: tl.constexpr,
+) -> None:
+    """Query i sees keys up to i + `diagonal`. `scale` is positive and includes log2(e).
+
+    Tensor sides are powers of two, so a head of 192 is TILE_D = 128 and then TAIL_D = 64, read through
+    `k_tail`. With TMA, `k`, `k_tail` and `v` are tensor descriptors. MERGE is 0 without split-KV.
+    """
+    packed = group if PACK else 1
+    streams_a_sequence, tiles_a_stream = heads // packed, tl.cdiv(seqlen_q * packed, TILE_M)
+    streams = batch * streams_a_sequence
+    tile = tl.program_id(0)
+    if MERGE:
+        split, tile = tile // (streams * tiles_a_stream), tile % (streams * tiles_a_stream)
+    stream, top = _place(tile, streams, tiles_a_stream, band, TILE_M)
+    sequence, first_head = stream // streams_a_sequence, stream % streams_a_sequence * packed
+    kv_head = first_head // group
+
+    rows = top + tl.arange(0, TILE_M)
+    query, head = rows // packed, first_head + rows % packed
+    inside = (query < seqlen_q)[:, None]
+    q += sequence * q_batch + (head * q_head + query.to(tl.int64) * q_row)[:, None]
+    depths = tl.arange(0, TILE_D)[None, :]
+    queries = tl.load(q + depths, mask=inside & (depths < head_dim), other=0.0)
+    query_tails = queries
+    if TAIL_D:
+        tail = TILE_D + tl.arange(0, TAIL_D)[None, :]
+        query_tails = tl.load(q + tail, mask=inside & (tail < head_dim), other=0.0)
+
+    # Every row sees all of each step before `clear`, and no row sees any of a step from `end` on.
+    last_query = tl.minimum((top + TILE_M - 1) // packed, seqlen_q - 1)
+    clear = _seen(top // packed, diagonal, seqlen_k) // TILE_N
+    end = tl.cdiv(_seen(last_query, diagonal, seqlen_k) if SKIP else seqlen_k, TILE_N)
+    first = 0
+    if MERGE:
+        first, end = split * end // splits, (split + 1) * end // splits
+        clear = tl.minimum(tl.maximum(clear, first), end)
+
+    if not TMA:
+        k += sequence * k_batch + kv_head * k_head
+        v += sequence * v_batch + kv_head * v_head
+        k_tail = k
+    operands = (queries, query_tails, (k, k_row, head_dim), (k_tail, k_row, head_dim), (v, v_row, v_dim))
+    context = (sequence, kv_head, seqlen_k, _seen(query, diagonal, seqlen_k), clear, scale)
+    state = (
+        tl.zeros((TILE_M, TILE_V), tl.float32),
+        tl.full((TILE_M,), LOWEST, tl.float32),
+        tl.zeros((TILE_M,), tl.float32),
+    )
+    if PEEL:
+        state = _attend(state, operands, context, first, clear, TILE_N, TAIL_D, TMA, "never")
+        state = _attend(state, operands, context, clear, end, TILE_N, TAIL_D, TMA, "always")
+    else:
+        state = _attend(state, operands, context, first, end, TILE_N, TAIL_D, TMA, "when needed")
+
+    columns = tl.arange(0, TILE_V)[None, :]
+    o += sequence * o_batch + (head * o_head + query.to(tl.int64) * o_row)[:, None]
+    if MERGE:
+        partials += tile * splits * (TILE_M * (TILE_V + 2))
+        _put_partial(state, partials, split, query < seqlen_q)
+        # Every warp's stores must be done before one thread announces them.
+        tl.debug_barrier()
+        if tl.atomic_add(arrivals + tile, 1, sem="acq_rel") == splits - 1:
+            tl.store(arrivals + tile, 0)
+            merged = _merge(partials, splits, query < seqlen_q, TILE_V, MERGE)
+            _store(merged, o + columns, inside & (columns < v_dim))
+    else:
+        _store(state, o + columns, inside & (columns < v_dim))
+
+
+@triton.jit
+def _place(
+    tile: tl.tensor, streams: tl.tensor, tiles_a_stream: tl.tensor, band: tl.tensor, TILE_M: tl.constexpr
+) -> tl.tuple:
+    """A tile's stream (a head, or a packed group, of one sequence) and its first row.
+
+    The K and V of `band` streams fit the cache together. Within a band the last rows go first: under a
+    causal mask they take longest, and short blocks at the end leave the fewest units idle.
+    """
+    first, within = tile // (band * tiles_a_stream) * band, tile % (band * tiles_a_stream)
+    width = tl.minimum(streams - first, band)
+    return first + within % width, (tiles_a_stream - 1 - within // width) * TILE_M
+
+
+@triton.jit
+def _seen(query: tl.tensor, diagonal: tl.tensor, seqlen_k: tl.tensor) -> tl.tensor:
+    """How many keys a query sees."""
+    return tl.minimum(tl.maximum(query + diagonal + 1, 0), seqlen_k)
+
+
+@triton.jit
+def _attend(
+    state: tl.tuple,
+    operands: tl.tuple,
+    context: tl.tuple,
+    first: tl.tensor,
+    end: tl.tensor,
+    TILE_N: tl.constexpr,
+    TAIL_D: tl.constexpr,
+    TMA: tl.constexpr,
+    MASK: tl.constexpr,
+) -> tl.tuple:
+    """The online softmax over a range of steps: weighted values, the largest score, the sum of weights."""
+    total, peak, weight = state
+    queries, query_tails, k, k_tail, v = operands
+    sequence, kv_head, seqlen_k, seen, clear, scale = context
+    TILE_D: tl.constexpr = queries.shape[1]
+    TILE_V: tl.constexpr = total.shape[1]
+    RAGGED: tl.constexpr = MASK != "never"
+    for step in range(first, end):
+        at = (sequence, kv_head, step * TILE_N, seqlen_k)
+        scores = tl.dot(queries, tl.trans(_load(k, at, 0, TILE_N, TILE_D, TMA, RAGGED)))
+        if TAIL_D:
+            tails = _load(k_tail, at, TILE_D, TILE_N, TAIL_D, TMA, RAGGED)
+            scores = tl.dot(query_tails, tl.trans(tails), scores)
+        if MASK == "always" or (MASK == "when needed" and step >= clear):
+            scores = tl.where(tl.arange(0, TILE_N)[None, :] < (seen - step * TILE_N)[:, None], scores, HIDDEN)
+        new_peak = tl.maximum(peak, tl.max(scores, 1) * scale)
+        weights = tl.exp2(scores * scale - new_peak[:, None])
+        shrink = tl.exp2(peak - new_peak)
+        weight, peak = weight * shrink + tl.sum(weights, 1), new_peak
+        values = _load(v, at, 0, TILE_N, TILE_V, TMA, RAGGED)
+        total = tl.dot(weights.to(values.dtype), values, total * shrink[:, None])
+    return total, peak, weight
+
+
+@triton.jit
+def _load(
+    operand: tl.tuple,
+    at: tl.tuple,
+    LEFT: tl.constexpr,
+    TILE_N: tl.constexpr,
+    WIDTH: tl.constexpr,
+    TMA: tl.constexpr,
+    RAGGED: tl.constexpr,
+) -> tl.tensor:
+    """TILE_N rows of K or V from column LEFT on, with zeros beyond its edges."""
+    source, stride, size = operand
+    sequence, kv_head, start, seqlen_k = at
+    if TMA:
+        values = source.load([sequence, kv_head, start, LEFT]).reshape(TILE_N, WIDTH)
+    else:
+        rows, columns = tl.arange(0, TILE_N)[:, None], LEFT + tl.arange(0, WIDTH)[None, :]
+        inside = columns < size
+        if RAGGED:
+            inside = inside & (rows < seqlen_k - start)
+        # The tile's address is 64-bit; offsets within it are 32-bit.
+        source += tl.cast(start, tl.int64) * stride
+        values = tl.load(source + (rows * stride + columns), mask=inside, other=0.0)
+    return values
+
+
+@triton.jit
+def _slots(partials: tl.tensor, split: tl.tensor, TILE_M: tl.constexpr, TILE_V: tl.constexpr) -> tl.tuple:
+    """Where one split keeps each part of its state."""
+    partials += split * (TILE_M * (TILE_V + 2))
+    rows = tl.arange(0, TILE_M)
+    totals = partials + (rows[:, None] * TILE_V + tl.arange(0, TILE_V)[None, :])
+    return totals, partials + TILE_M * TILE_V + rows, partials + TILE_M * (TILE_V + 1) + rows
+
+
+@triton.jit
+def _put_partial(state: tl.tuple, partials: tl.tensor, split: tl.tensor, inside: tl.tensor) -> None:
+    total, peak, weight = state
+    totals, peaks, weights = _slots(partials, split, total.shape[0], total.shape[1])
+    tl.store(totals, total, mask=inside[:, None])
+    tl.store(peaks, peak, mask=inside)
+    tl.store(weights, weight, mask=inside)
+
+
+@triton.jit
+def _merge(
+    partials: tl.tensor, splits: tl.tensor, inside: tl.tensor, TILE_V: tl.constexpr, MERGE: tl.constexpr
+) -> tl.tuple:
+    """The state of all splits together, added in a fixed order. The loads of MERGE splits overlap."""
+    TILE_M: tl.constexpr = inside.shape[0]
+    total = tl.zeros((TILE_M, TILE_V), tl.float32)
+    # Columns share the layout of the totals. As vectors, each would pass through shared memory.
+    peak, weight = tl.full((TILE_M, 1), LOWEST, tl.float32), tl.zeros((TILE_M, 1), tl.float32)
+    for first in tl.range(0, splits, MERGE, num_stages=1):
+        for offset in tl.static_range(MERGE):
+            totals, peaks, weights = _slots(partials, first + offset, TILE_M, TILE_V)
+            present = inside[:, None] & (first + offset < splits)
+            its_total = tl.load(totals, mask=present, other=0.0, cache_modifier=".cg")
+            its_peak = tl.load(peaks[:, None], mask=present, other=LOWEST, cache_modifier=".cg")
+            its_weight = tl.load(weights[:, None], mask=present, other=0.0, cache_modifier=".cg")
+            new_peak = tl.maximum(peak, its_peak)
+            shrink, its_shrink = tl.exp2(peak - new_peak), tl.exp2(its_peak - new_peak)
+            total = total * shrink + its_total * its_shrink
+            weight, peak = weight * shrink + its_weight * its_shrink, new_peak
+    return total, peak.reshape(TILE_M), weight.reshape(TILE_M)
+
+
+@triton.jit
+def _store(state: tl.tuple, addresses: tl.tensor, inside: tl.tensor) -> None:
+    """A row that saw no key has a weight of zero, and gets zeros."""
+    total, _, weight = state
+    result = total * (1 / tl.where(weight > 0, weight, 1.0))[:, None]
+    tl.store(addresses, result.to(addresses.dtype.element_ty), mask=inside)
