@@ -58,7 +58,11 @@ def _compile(index: int, recipe: Recipe, device: Device, path: Path) -> tuple[in
     try:
         binary = recipe.compile(device)
     except Exception as error:  # compilers raise many kinds, and each is an outcome to record
-        return index, f"{type(error).__name__}: {error}"[-_LONGEST_REASON:]
+        # Triton wraps an error once for each enclosing call; only the innermost says what is wrong.
+        cause: BaseException = error
+        while cause.__cause__:
+            cause = cause.__cause__
+        return index, f"{type(cause).__name__}: {cause}"[-_LONGEST_REASON:]
     header = asdict(binary)
     image = header.pop("image")
     write_atomically(path, zlib.compress(json.dumps(header).encode() + b"\n" + image))

@@ -6,6 +6,7 @@ from functools import cache
 from pathlib import Path
 
 from tilepick._device import Device
+from tilepick._kfd import amd_gpu
 from tilepick._presets import identify, preset_for_card
 
 # Run in a child process, for cards that /proc does not identify. The numbers are CUdevice_attribute values.
@@ -27,7 +28,7 @@ def local_device() -> Device:
 
 @cache
 def host_gpu() -> Device | None:
-    return _nvidia_gpu(Path("/"))
+    return _nvidia_gpu(Path("/")) or amd_gpu(Path("/"))
 
 
 def _nvidia_gpu(root: Path) -> Device | None:

@@ -27,8 +27,8 @@ def _nvidia(
 def _amd(
     name: str, card: str, arch: str, units: int, gbs: float, rates: dict[str, float], cache_mb: int, kb: int
 ) -> Device:
-    wave = 64 if arch.startswith("gfx9") else 32
-    return Device(name, "amd", arch, units, gbs, rates, cache_mb << 20, wave, kb << 10, 128 << 10, card=card)
+    wave, registers = (64, 128 << 10) if arch.startswith("gfx9") else (32, 192 << 10)
+    return Device(name, "amd", arch, units, gbs, rates, cache_mb << 20, wave, kb << 10, registers, card=card)
 
 
 _PRESETS = (
@@ -45,6 +45,9 @@ _PRESETS = (
     _amd("mi325x", "AMD Instinct MI325X", "gfx942", 304, 6000, _rates(1307, 163, True), 256, 64),
     _amd("mi350x", "AMD Instinct MI350X", "gfx950", 256, 8000, _rates(2307, 144, True), 256, 160),
     _amd("mi355x", "AMD Instinct MI355X", "gfx950", 256, 8000, _rates(2517, 157, True), 256, 160),
+    # On RDNA the units are work-group processors, as HIP counts them: each is two of the datasheet's CUs.
+    _amd("8060s", "AMD Radeon 8060S", "gfx1151", 20, 256, _rates(59, 30), 32, 64),
+    _amd("rx9070xt", "AMD Radeon RX 9070 XT", "gfx1201", 32, 640, _rates(195, 49, True), 64, 64),
 )
 PRESETS = {device.name: device for device in _PRESETS}
 
@@ -83,6 +86,28 @@ def _from_file(path: Path) -> Device:
 
 def preset_for_card(card: str) -> Device | None:
     return next((device for device in _PRESETS if card.startswith(device.card)), None)
+
+
+def preset_for_arch(arch: str) -> Device:
+    """The usual card of an architecture."""
+    usual = {device.arch: device for device in reversed(_PRESETS)}
+    # Other tools spell targets as sm_90a and gfx942:xnack-.
+    bare = re.sub(r":.*|(?<=sm_\d\d)a", "", arch.strip().lower())
+    if bare not in usual:
+        raise unknown("architecture", arch, [*sorted(usual), "or give --device a description file"])
+    return usual[bare]
+
+
+def identify_amd(card: str, arch: str, compute_units: int, cache_bytes: int, **limits: int) -> Device:
+    """As `identify`, from what ROCm reports. A limit of zero is one that it does not know."""
+    named = preset_for_card(card)
+    # A name that matches no preset says little: many cards call themselves "AMD Radeon Graphics".
+    known = card if named and named.arch == arch else ""
+    device = identify("amd", known, arch, compute_units, **{name: x for name, x in limits.items() if x})
+    # HIP and older kernel drivers stop at L2, and cold timing must also empty the Infinity Cache behind it.
+    largest = max(cache_bytes, device.cache_bytes)
+    usual = PRESETS.get(device.name)
+    return replace(device, cache_bytes=largest, card=card or (usual.card if usual else f"AMD {arch}"))
 
 
 def identify(vendor: str, card: str, arch: str, compute_units: int, **limits: Any) -> Device:

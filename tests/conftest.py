@@ -29,3 +29,14 @@ def interpreted(tmp_path_factory):
     context, home = multiprocessing.get_context("spawn"), str(tmp_path_factory.mktemp("interpreted"))
     with ProcessPoolExecutor(1, context, enter_interpreter, (home,)) as pool:
         yield lambda function, *arguments: pool.submit(function, *arguments).result()
+
+
+@pytest.fixture(scope="session")
+def on_hip_double(tmp_path_factory, private_home):
+    """Calls a function in a process whose HIP library is the test double."""
+    from support import rocm
+
+    folder = tmp_path_factory.mktemp("rocm")
+    rocm.build_double(folder)
+    with rocm.process_with(folder) as call:
+        yield call

@@ -2,7 +2,9 @@
 
 import re
 
+from tilepick._amd_tuning import split_tuning
 from tilepick._kernel import Kernel
+from tilepick._op import get_op
 from tilepick._ops.gemm.cpu import CpuGemm
 from tilepick._ops.gemm.triton import TritonGemm
 from tilepick.features._names._matching import SIZE, match_traits
@@ -24,7 +26,10 @@ _CPU = re.compile(
 
 
 def parse(name: str) -> Kernel | None:
-    for pattern, config in ((_TRITON, TritonGemm), (_CPU, CpuGemm)):
-        if match := pattern.fullmatch(name):
-            return config(**match_traits(match)).kernel()
+    stem, tuning = split_tuning(name)
+    if match := _TRITON.fullmatch(stem):
+        kernel = TritonGemm(**match_traits(match)).kernel()
+        return tuning.apply(kernel, get_op("gemm")) if tuning else kernel
+    if match := _CPU.fullmatch(name):
+        return CpuGemm(**match_traits(match)).kernel()
     return None

@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 from functools import cache
 
+from tilepick._errors import DeviceError
 from tilepick._formula import cdiv
+from tilepick._host import host_gpu
 from tilepick._op import Op
 from tilepick.kernels._cache import build_one
 from tilepick.kernels._driver_family import DriverFamily, launcher_for
 from tilepick.kernels._drivers import Call, Driver
 from tilepick.kernels._drivers.cuda import CudaDriver
+from tilepick.kernels._drivers.hip import HipDriver
 from tilepick.kernels._launcher import Tensor
 from tilepick.kernels._program import Program
 from tilepick.kernels._toolchains.triton import TritonRecipe, triton_version
@@ -18,7 +21,16 @@ _BLOCK = 4096
 
 
 def open_driver() -> Driver:
-    return CudaDriver()
+    if gpu := host_gpu():
+        return HipDriver() if gpu.vendor == "amd" else CudaDriver()
+    # A runtime may reach a GPU that has no device files, as under WSL; if not, each says what it lacks.
+    reasons = []
+    for driver in (CudaDriver, HipDriver):
+        try:
+            return driver()
+        except DeviceError as error:
+            reasons.append(str(error))
+    raise DeviceError("For NVIDIA: {}. For AMD: {}".format(*reasons))
 
 
 def open_family(op: Op) -> DriverFamily:

@@ -1,16 +1,34 @@
 """The command that says what this machine has and lacks."""
 
+from typing import Annotated
+
 import typer
 
+from tilepick._errors import InputError
 from tilepick.pipelines._cli import _options as options
-from tilepick.pipelines._cli._output import print_json, print_table
+from tilepick.pipelines._cli._output import print_json, print_table, say
 
 
-def doctor(json: options.Json = False) -> None:
+def doctor(
+    selftest: Annotated[
+        bool, typer.Option("--selftest", help="Also build, launch, verify and time a few kernels.")
+    ] = False,
+    backend: options.Backend = None,
+    jobs: options.Jobs = None,
+    json: options.Json = False,
+) -> None:
     """Say what was found and what to install. Exit 1 if nothing can be measured here."""
     from tilepick.pipelines._doctor import examine
 
+    if backend and not selftest:
+        raise InputError("--backend chooses the kernels of the selftest; add --selftest")
     findings = examine()
+    if selftest:
+        from tilepick.pipelines._selftest import selftest as run_selftest
+
+        for finding in run_selftest(backend, options.job_count(jobs)):
+            say(f"{finding.subject}: {'passed' if finding.ok else 'failed'}")
+            findings.append(finding)
     if json:
         print_json([finding._asdict() for finding in findings])
     else:

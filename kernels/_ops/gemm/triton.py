@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from tilepick._amd_tuning import amd_options
 from tilepick._device import Device
 from tilepick._dtypes import ITEM_BYTES
 from tilepick._formula import cdiv
@@ -58,7 +59,7 @@ class TritonGemmLauncher:
             "PRECISE_EVERY": min(tile_k, 128) if ITEM_BYTES[t["dtype"]] == 1 else 0,
             "BIAS": bias,
         }
-        options = {"num_warps": t["num_warps"], "num_stages": t["num_stages"]}
+        options = {"num_warps": t["num_warps"], "num_stages": t["num_stages"], **amd_options(t)}
         return TritonRecipe(f"{__package__}.triton_kernel", "gemm", signature, constants, multiples, options)
 
     def bind(

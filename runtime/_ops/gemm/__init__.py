@@ -66,12 +66,13 @@ class GemmOp(Op):
 
     def pool(self, device: Device, variant: Variant) -> list[Kernel]:
         # Imported here because a pick from a trained model never needs the pools.
-        from tilepick._ops.gemm import cpu, triton_pool
+        from tilepick._ops.gemm import amd_pool, cpu, triton_pool
 
         dtype, layout = variant
         if dtype not in device.peak_tflops or layout[2] != "r":
             return []
-        return (cpu.pool if device.vendor == "cpu" else triton_pool.pool)(device, dtype, layout)
+        pools = {"cpu": cpu.pool, "amd": amd_pool.pool}
+        return pools.get(device.vendor, triton_pool.pool)(device, dtype, layout)
 
     def select(self, problem: Gemm, device: Device | None, model: Path | None) -> Pick:
         return select_kernel(**problem.as_dict(), device=device, model=model)

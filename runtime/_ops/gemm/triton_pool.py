@@ -22,6 +22,15 @@ class Tile(NamedTuple):
     persistent: bool = False
 
 
+class Tiles(NamedTuple):
+    """The tiles for each degree of alignment."""
+
+    aligned: tuple[Tile, ...]
+    ragged_output: tuple[Tile, ...]
+    narrow_loads: tuple[Tile, ...]
+    tma: tuple[Tile, ...] = ()
+
+
 # Short tiles stream the weights, so they are deep and come with split-K. Large ones feed the matrix units.
 _POINTER = (
     Tile(16, 16, 128, 2, 3),
@@ -120,13 +129,17 @@ _ANY_SIZE = Tile(64, 64, 64, 4, 2, persistent=True)
 
 
 def pool(device: Device, dtype: str, layout: str) -> list[Kernel]:
+    table = Tiles(_POINTER, _RAGGED_OUTPUT, _NARROW_LOADS, _TMA if device.arch == "sm_90" else ())
+    return [config.kernel() for config in configurations(table, dtype, layout) if _plausible(config, device)]
+
+
+def configurations(table: Tiles, dtype: str, layout: str) -> list[TritonGemm]:
     if ITEM_BYTES[dtype] > 2 or dtype == "int8":
         return []
-    configs = dict.fromkeys(_configs(device, dtype, layout))
-    return [config.kernel() for config in configs if _plausible(config, device)]
+    return list(dict.fromkeys(_configs(table, dtype, layout)))
 
 
-def _configs(device: Device, dtype: str, layout: str) -> Iterator[TritonGemm]:
+def _configs(table: Tiles, dtype: str, layout: str) -> Iterator[TritonGemm]:
     item = ITEM_BYTES[dtype]
 
     def expand(tiles: tuple[Tile, ...], pipeline: str, alignment: dict[str, int]) -> Iterator[TritonGemm]:
@@ -139,17 +152,16 @@ def _configs(device: Device, dtype: str, layout: str) -> Iterator[TritonGemm]:
     a, b, c = contiguous_sizes(layout)
     inputs = dict.fromkeys((a, b), 16 // item)
     aligned = {c: 16 // ITEM_BYTES[output_dtype(dtype)]} | inputs
-    yield from expand(_POINTER, "ptr", aligned)
-    if device.arch == "sm_90":
-        yield from expand(_TMA, "tma", aligned)
+    yield from expand(table.aligned, "ptr", aligned)
+    yield from expand(table.tma, "tma", aligned)
     if c not in inputs:
-        yield from expand(_RAGGED_OUTPUT, "ptr", inputs)
+        yield from expand(table.ragged_output, "ptr", inputs)
     if a != b:
         for size in inputs:
-            yield from expand(_NARROW_LOADS, "ptr", {size: inputs[size]})
+            yield from expand(table.narrow_loads, "ptr", {size: inputs[size]})
     # Four bytes is the narrowest asynchronous copy.
-    yield from expand(_NARROW_LOADS, "ptr", dict.fromkeys(inputs, 4 // item))
-    yield from expand(_NARROW_LOADS, "ptr", {})
+    yield from expand(table.narrow_loads, "ptr", dict.fromkeys(inputs, 4 // item))
+    yield from expand(table.narrow_loads, "ptr", {})
     yield from (replace(config, index_bits=64) for config in expand((_ANY_SIZE,), "ptr", {}))
 
 

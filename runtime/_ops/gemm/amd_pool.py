@@ -1,0 +1,99 @@
+"""Which configurations of the Triton GEMM are worth building for an AMD device."""
+
+from tilepick._amd_tuning import AmdTuning, is_cdna
+from tilepick._device import Device
+from tilepick._dtypes import ITEM_BYTES
+from tilepick._kernel import Kernel
+from tilepick._op import get_op
+from tilepick._ops.gemm.triton import TritonGemm
+from tilepick._ops.gemm.triton_pool import Tile, Tiles, configurations
+
+# Operands pass through registers on their way to LDS, so pipelines are shallower than on NVIDIA.
+_TILES = Tiles(
+    aligned=(
+        Tile(16, 16, 128, 1, 2),
+        Tile(16, 16, 512, 2, 2, (1, 2, 4, 8, 16)),
+        Tile(16, 32, 256, 2, 2, (1, 2, 4, 8, 16, 32)),
+        Tile(16, 32, 512, 2, 2, (1, 2, 4, 8)),
+        Tile(16, 64, 256, 4, 2, (1, 2, 4, 8, 16)),
+        Tile(16, 64, 512, 4, 2, (1, 2, 4)),
+        Tile(16, 128, 256, 4, 2, (1, 2, 4)),
+        Tile(32, 16, 512, 2, 2, (1, 4)),
+        Tile(32, 32, 128, 4, 2),
+        Tile(32, 32, 256, 4, 2, (1, 2, 4, 8, 16)),
+        Tile(32, 32, 512, 4, 2, (1, 2, 4)),
+        Tile(32, 64, 256, 4, 2, (1, 2, 4, 8)),
+        Tile(32, 128, 128, 4, 2, (1, 4)),
+        Tile(64, 16, 256, 4, 2, (1, 4)),
+        Tile(64, 32, 256, 4, 2, (1, 2, 4, 8)),
+        Tile(64, 64, 64, 4, 2),
+        Tile(64, 64, 128, 4, 2),
+        Tile(64, 64, 128, 4, 3),
+        Tile(64, 64, 256, 4, 2, (1, 2, 4, 8)),
+        Tile(64, 128, 64, 4, 2),
+        Tile(64, 128, 128, 4, 2, (1, 2, 4)),
+        Tile(64, 128, 256, 8, 2),
+        Tile(128, 64, 64, 4, 2),
+        Tile(128, 64, 128, 4, 2),
+        Tile(128, 128, 64, 4, 2),
+        Tile(128, 128, 64, 8, 2),
+        Tile(128, 128, 128, 4, 2),
+        Tile(128, 128, 128, 8, 2, (1, 2, 4)),
+        Tile(128, 128, 128, 8, 3),
+        Tile(128, 128, 256, 8, 2),
+        Tile(128, 256, 64, 8, 2),
+        Tile(128, 256, 128, 8, 2),
+        Tile(128, 256, 256, 8, 2),
+        Tile(256, 128, 64, 8, 2),
+        Tile(256, 128, 128, 8, 2),
+        Tile(256, 256, 64, 8, 2),
+        Tile(256, 256, 128, 8, 2),
+    ),
+    ragged_output=(
+        Tile(16, 16, 512, 2, 2, (1, 8)),
+        Tile(16, 64, 256, 4, 2, (1, 2)),
+        Tile(32, 32, 256, 4, 2, (1, 4)),
+        Tile(64, 64, 128, 4, 2),
+        Tile(128, 128, 128, 8, 2),
+    ),
+    narrow_loads=(
+        Tile(16, 16, 256, 4, 2, (1, 8)),
+        Tile(16, 64, 128, 4, 2, (1, 4)),
+        Tile(32, 32, 128, 4, 2, (1, 4)),
+        Tile(64, 64, 64, 4, 2, (1, 4)),
+        Tile(128, 128, 64, 8, 2),
+    ),
+)
+_PLAIN = AmdTuning(kpack=2)
+# Only the tiles that are bound by their matrix units repay a search over these.
+_SEARCHED = (_PLAIN, AmdTuning(), AmdTuning(32, kpack=2), AmdTuning(kpack=2, waves_per_eu=2))
+# An RDNA SIMD has the registers for six waves of any kernel, so only a higher count constrains them.
+_SEARCHED_RDNA = (AmdTuning(), AmdTuning(waves_per_eu=8))
+
+
+def pool(device: Device, dtype: str, layout: str) -> list[Kernel]:
+    configs = configurations(_TILES, dtype, layout)
+    widest = max(config.align_m * config.align_n * config.align_k for config in configs) if configs else 0
+    return [
+        tuning.apply(config.kernel(), get_op("gemm"))
+        for config in configs
+        if _fits(config, device)
+        for tuning in _tunings(config, device, config.align_m * config.align_n * config.align_k == widest)
+    ]
+
+
+def _tunings(config: TritonGemm, device: Device, aligned: bool) -> list[AmdTuning]:
+    if not aligned or config.split_k > 1 or min(config.tile_m, config.tile_n) < 64:
+        return [_PLAIN.on(device)]
+    searched = _SEARCHED if is_cdna(device.arch) else _SEARCHED_RDNA
+    return list(dict.fromkeys(tuning.on(device) for tuning in searched))
+
+
+def _fits(config: TritonGemm, device: Device) -> bool:
+    # The last stage of the pipeline is in registers.
+    step_bytes = (config.tile_m + config.tile_n) * config.tile_k * ITEM_BYTES[config.dtype]
+    accumulators = config.tile_m * config.tile_n // (config.num_warps * device.warp_size)
+    # An RDNA thread has half the registers, and spills heavily if it must also stage a deep step in them.
+    staged = step_bytes // (4 * config.num_warps * device.warp_size)
+    in_registers = accumulators <= 128 if is_cdna(device.arch) else accumulators + staged <= 112
+    return in_registers and step_bytes * (config.num_stages - 1) <= device.shared_bytes

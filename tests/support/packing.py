@@ -1,0 +1,33 @@
+"""Compares the arguments that we pack with those that a binary declares."""
+
+import ctypes
+import struct
+from types import SimpleNamespace
+
+from tilepick.kernels._launcher import Buffers
+from tilepick.kernels._program import Program
+
+BUFFERS = Buffers((0x1000, 0x2000, 0x3000), 0x4000, 0x5000, 0x6000)
+
+
+def packed_sizes(binary):
+    return [struct.calcsize(code) for code in binary.parameters] + [8] * binary.hidden_parameters
+
+
+def as_the_kernel_sees(launcher, kernel, problem, binary, device, sizes, inputs=2):
+    """Each argument as an unsigned number, read through the table of pointers as a driver reads it."""
+    driver = SimpleNamespace(device=device, load=lambda _: None, tensor_map=None)
+    program = Program(driver, binary)
+    program.descriptor = lambda _, address, shape, strides: (struct.pack("Q", address), *shape, *strides)
+    call = launcher.bind(program, kernel, problem, BUFFERS._replace(inputs=BUFFERS.inputs[:inputs]))
+    table = (ctypes.c_uint64 * len(sizes)).from_address(call.arguments)
+    return [
+        int.from_bytes(ctypes.string_at(at, size), "little") for at, size in zip(table, sizes, strict=True)
+    ]
+
+
+def gemm_arguments_after_the_tensors(problem):
+    m, n, k, batch = problem.sizes
+    (one,) = struct.unpack("I", struct.pack("f", 1.0))
+    workspace, strides = [BUFFERS.scratch, BUFFERS.counters], [k, k, n, m * k, n * k, m * n]
+    return [*workspace, m, n, k, batch, *strides, one, 0, 0, 0, 0, 0, 0, 0]
