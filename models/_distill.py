@@ -16,9 +16,9 @@ from tilepick.models._subset import greedy_subset
 from tilepick.models._synthetic import problems_like
 from tilepick.models._validity import evaluate_formula, valid_pairs
 
-_SHORTLIST = 48
-_SURVEY_PAIRS = 200_000
-_PROBLEMS = 30_000
+_SHORTLIST = 96
+_SURVEY_PAIRS = 1_000_000
+_PROBLEMS = 100_000
 _LEAVES = 4000
 _LEAF_RANKING = 6
 _MEASURED_RANKING = 5
@@ -32,11 +32,11 @@ def distil(predictor: Predictor, data: Dataset, seed: int) -> dict[str, Any]:
     order, count = _best_first(predictor, data, rng)
     kernels = [data.kernels[index] for index in order]
     shortlist = kernels[:count]
-    sizes = problems_like(data, min(_PROBLEMS, 50 * len(data.problems)), rng)
-    efficiency = _relative(predictor.scores(variant, sizes, shortlist))
+    sizes = problems_like(data, min(_PROBLEMS, 80 * len(data.problems)), rng)
+    efficiency = _relative(predictor.scores(variant, sizes, shortlist, leaders_only=True))
     formulas = _formulas(data, shortlist)
     inputs = np.column_stack([evaluate_formula(data.op, text, sizes) for text in formulas])
-    tree = DecisionTreeRegressor(max_leaf_nodes=_LEAVES, min_samples_leaf=3, random_state=seed)
+    tree = DecisionTreeRegressor(max_leaf_nodes=_LEAVES, min_samples_leaf=3, max_depth=40, random_state=seed)
     tree.fit(inputs, efficiency**4)
     flops = data.op.flops(data.op.view(data.sizes.T.astype(float), variant))
     return {
@@ -61,7 +61,7 @@ def _best_first(predictor: Predictor, data: Dataset, rng: np.random.Generator) -
     """All kernels, and how many of the first are worth choosing among."""
     count = int(np.clip(_SURVEY_PAIRS // len(data.kernels), 50, 20 * len(data.problems)))
     sizes = problems_like(data, count, rng)
-    efficiency = _relative(predictor.scores(data.variants[0], sizes, data.kernels))
+    efficiency = _relative(predictor.scores(data.variants[0], sizes, data.kernels, leaders_only=True))
     shortlist = greedy_subset(efficiency, _SHORTLIST)
     where_valid = efficiency.sum(axis=0) / (valid_pairs(data.op, data.kernels, sizes).sum(axis=0) + 1)
     order = list(dict.fromkeys([*shortlist, *np.argsort(-where_valid, kind="stable").tolist()]))

@@ -18,9 +18,9 @@ _FAILED_EFFICIENCY = 0.05
 
 @dataclass(frozen=True)
 class Settings:
-    trees: int = 600
+    trees: int = 400
     leaves: int = 127
-    learning_rate: float = 0.06
+    learning_rate: float = 0.08
     rows_a_leaf: int = 10
     column_fraction: float = 0.5
     focus: float = 3.0  # a row weighs its efficiency to this power: only near-winners decide a pick

@@ -18,6 +18,8 @@ if TYPE_CHECKING:
     from lightgbm import Booster
 
 CHUNK_ROWS = 100_000
+# After each share of the trees, kernels more than this far behind the leader are not looked at again.
+_CASCADE = ((0.06, 0.2), (0.25, 0.08), (1.0, np.inf))
 
 
 @dataclass(frozen=True)
@@ -31,15 +33,33 @@ class Predictor:
     score: Booster  # log(best time / time) of a kernel on a problem
     scale: Booster  # log(best time / roofline time) of a problem
 
-    def scores(self, variant: Variant, sizes: Array, kernels: Sequence[Kernel]) -> Array:
-        """A score for each problem (row) and kernel (column); −inf where the kernel cannot run."""
+    def scores(
+        self, variant: Variant, sizes: Array, kernels: Sequence[Kernel], leaders_only: bool = False
+    ) -> Array:
+        """A score for each problem (row) and kernel (column); −inf where the kernel cannot run.
+
+        With `leaders_only`, a kernel that the first trees put far behind keeps its rough score.
+        """
         valid = valid_pairs(self.encoder.op, kernels, sizes)
-        problems, columns = np.nonzero(valid)
         table, scores = self.encoder.table(kernels), np.full(valid.shape, -np.inf, np.float32)
-        for start in range(0, len(problems), CHUNK_ROWS):
-            at = problems[start : start + CHUNK_ROWS], columns[start : start + CHUNK_ROWS]
-            features = self.encoder.pair_columns(variant, sizes[at[0]], table, at[1])
-            scores[at] = self.score.predict(stack(features, len(at[0])))
+        step, trees = max(1, CHUNK_ROWS // len(kernels)), self.score.num_trees()
+        for first in range(0, len(sizes), step):
+            block = scores[first : first + step]
+            problems, columns = np.nonzero(valid[first : first + step])
+            block[problems, columns], done = 0, 0
+            features = stack(
+                self.encoder.pair_columns(variant, sizes[first + problems], table, columns), len(columns)
+            )
+            for share, margin in _CASCADE if leaders_only else _CASCADE[-1:]:
+                if (count := round(share * trees) - done) and len(columns):
+                    block[problems, columns] += self.score.predict(features, done, count)
+                    close = block[problems, columns] >= block.max(axis=1)[problems] - margin
+                    problems, columns, features, done = (
+                        problems[close],
+                        columns[close],
+                        features[close],
+                        done + count,
+                    )
         return scores
 
     def best_us(self, variant: Variant, sizes: Array) -> Array:

@@ -38,6 +38,8 @@ def build_app() -> typer.Typer:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    # LightGBM's threads spin while they wait, which makes training ten times slower on a busy machine.
+    os.environ.setdefault("GOMP_SPINCOUNT", "2000")
     given = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
     try:
         with warnings.catch_warnings():
