@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from tilepick._device import Device
 from tilepick._errors import InputError, unknown
 from tilepick._kernel import Kernel
 from tilepick.datagen._store import Part, list_parts, read_parts
@@ -21,7 +22,7 @@ def load_dataset(folder: Path, device: str | None = None, cache: str | None = No
     """One device's rows. Timings from a warm cache are used when asked for, or when there are no others."""
     if cache not in (None, *CACHE_MODES):
         raise unknown("cache mode", cache, CACHE_MODES)
-    parts = _parts_of_device(folder, device)
+    parts = parts_of_device(folder, device)
     op = parts[0].op
     fields = [*op.problem.size_fields, *op.problem.variant_fields]
     frame = read_parts(parts, [*fields, "kernel", "status", "time_us", "traits", *_PROVENANCE])
@@ -45,7 +46,7 @@ def load_dataset(folder: Path, device: str | None = None, cache: str | None = No
         op,
         parts[-1].device,
         problems=[op.problem(**row) for row in frame.drop_duplicates("problem")[fields].to_dict("records")],
-        kernels=_kernels(frame),
+        kernels=_kernels(frame, parts[-1].device),
         problem_index=frame["problem"].to_numpy(np.int32),
         kernel_index=frame["kernel"].cat.codes.to_numpy(np.int32),
         time_us=times.to_numpy(np.float64),
@@ -54,7 +55,7 @@ def load_dataset(folder: Path, device: str | None = None, cache: str | None = No
     )
 
 
-def _parts_of_device(folder: Path, device: str | None) -> list[Part]:
+def parts_of_device(folder: Path, device: str | None) -> list[Part]:
     parts = list_parts(folder)
     if not parts:
         raise InputError(f"{folder} holds no data; fill it with `tilepick datagen` or `tilepick import`")
@@ -66,11 +67,11 @@ def _parts_of_device(folder: Path, device: str | None) -> list[Part]:
     return [part for part in parts if device in (None, part.device.name)]
 
 
-def _kernels(frame: pd.DataFrame) -> list[Kernel]:
+def _kernels(frame: pd.DataFrame, device: Device) -> list[Kernel]:
     stated: dict[str, dict[str, Any]] = {}
     for name, text in frame[["kernel", "traits"]].dropna().drop_duplicates().itertuples(index=False):
         try:
             stated.setdefault(name, {}).update(json.loads(text))
         except (ValueError, TypeError, RecursionError):
             raise InputError(f"the stored traits of {name} are not a JSON object: {text[:80]}") from None
-    return [describe(name, stated.get(name)) for name in frame["kernel"].cat.categories]
+    return [describe(name, stated.get(name), device) for name in frame["kernel"].cat.categories]

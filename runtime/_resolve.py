@@ -50,7 +50,10 @@ def resolve_selector(
         )
     own = folder.device.same_chip(target) and folder.device.name == target.name
     variant = complete_variant(op, wanted, folder.variants)
-    return TreeSelector(folder, variant, "model" if own else "other_device", overrides)
+    tree = TreeSelector(folder, variant, "model" if own else "other_device", overrides)
+    if target.shared_bytes < folder.device.shared_bytes:
+        tree.deny_larger_than(target.shared_bytes)
+    return tree
 
 
 def _runnable(op: Op, device: Device) -> list[tuple[str, ...]]:

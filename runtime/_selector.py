@@ -54,6 +54,11 @@ class Selector:
     def kernel(self, index: int) -> Kernel:
         return kernel_from_json(self._entries[index])
 
+    def deny_larger_than(self, shared_bytes: int) -> None:
+        """Rules out the kernels that need more shared memory. For use before the first pick."""
+        needs = (entry["traits"].get("shared_bytes") for entry in self._entries)
+        self.denied |= {i for i, need in enumerate(needs) if isinstance(need, int) and need > shared_bytes}
+
     def pick(self, sizes: Sizes) -> Pick:
         """`sizes` must be plain ints within the limits. The answer is left in `picks`."""
         if len(self.picks) >= _MOST_PICKS:

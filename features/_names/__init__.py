@@ -3,7 +3,8 @@
 from collections.abc import Callable, Mapping
 from functools import cache
 
-from tilepick._kernel import Kernel, Trait
+from tilepick._device import Device
+from tilepick._kernel import Kernel, Rule, Trait
 from tilepick._plugins import modules
 
 
@@ -17,7 +18,13 @@ def parse_name(name: str) -> Kernel | None:
     return next((kernel for parse in _parsers() if (kernel := parse(name))), None)
 
 
-def describe(name: str, stated: Mapping[str, Trait] | None = None) -> Kernel:
-    """A kernel with the traits in its name, and any others that were stated beside it."""
+def describe(name: str, stated: Mapping[str, Trait] | None = None, device: Device | None = None) -> Kernel:
+    """A kernel with the traits in its name, and any others that were stated beside it.
+
+    If the name shows that it needs more shared memory than `device` has, it gets a rule that never holds.
+    """
     parsed = parse_name(name) or Kernel(name)
-    return Kernel(name, {**(stated or {}), **parsed.traits}, parsed.rules)
+    rules, needed = parsed.rules, parsed.traits.get("shared_bytes", 0)
+    if device and needed > device.shared_bytes:
+        rules = (Rule(f"{needed} <= {device.shared_bytes}", "its tiles must fit in shared memory"), *rules)
+    return Kernel(name, {**(stated or {}), **parsed.traits}, rules)
