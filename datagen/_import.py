@@ -32,6 +32,7 @@ def import_files(
     readers = [reader_for(path) for path in files]
     contents = [reader.read(path, op, variant) for reader, path in zip(readers, files, strict=True)]
     for path, results in zip(files, contents, strict=True):
+        _drop_other_architectures(results, device)
         if results.rows.empty:
             raise InputError(f"{path} has no usable row ({', '.join(results.skipped) or 'it is empty'})")
         if results.op is not contents[0].op:
@@ -47,6 +48,14 @@ def import_files(
         )
         report.append(Imported(str(path), reader.name, len(rows), dict(+skipped), results.notes))
     return report
+
+
+def _drop_other_architectures(results: Results, device: Device) -> None:
+    if "arch" in results.rows:
+        arch = results.rows["arch"].fillna(device.arch)
+        for other, count in arch[arch != device.arch].value_counts().items():
+            results.skipped[f"measured on {other}, and --device {device.name} is {device.arch}"] = int(count)
+        results.rows = results.rows[arch == device.arch]
 
 
 def _new_rows(results: Results, folder: Path, device: Device) -> tuple[pd.DataFrame, Counter[str]]:

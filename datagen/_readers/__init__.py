@@ -20,7 +20,7 @@ class Results:
     """What a file holds.
 
     `rows` has `kernel`, each field of the op's problem, `status`, `reason` and `time_us` (NaN for a failure),
-    and may have `traits` (JSON text) and `cache`.
+    and may have `traits` (JSON text), `cache` and `arch`.
     """
 
     op: Op
