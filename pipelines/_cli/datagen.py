@@ -9,28 +9,45 @@ import typer
 
 from tilepick._op import get_op
 from tilepick._presets import resolve_device
+from tilepick.pipelines._cli import _ck as ck
 from tilepick.pipelines._cli import _options as options
 from tilepick.pipelines._cli._output import print_json, progress_bar, say
 
 
 def datagen(
-    data: options.Data,
+    data: Annotated[Path, typer.Option("--data", "--output_dir", help="The data folder.")],
     op: options.OpName = "gemm",
     backend: options.Backend = None,
     dtype: options.Dtypes = None,
     layout: options.Layouts = None,
     shapes: options.Shapes = None,
     budget: options.Budget = None,
-    jobs: options.Jobs = None,
-    max_kernels: Annotated[
-        int | None, typer.Option(min=1, help="Measure only a spread of each pool.")
+    jobs: Annotated[
+        int | None,
+        typer.Option("--jobs", "--num_build_jobs", min=1, help="Parallel builds. Default: one a core."),
     ] = None,
-    warmup: Annotated[int, typer.Option(min=0, help="Untimed launches before each sample.")] = 1,
-    repeat: Annotated[int, typer.Option(min=1, help="The most launches that one sample averages.")] = 10,
+    max_kernels: Annotated[
+        int | None,
+        typer.Option("--max-kernels", "--max_kernels", min=1, help="Measure only a spread of each pool."),
+    ] = None,
+    warmup: Annotated[
+        int | None, typer.Option(min=0, help="Untimed launches before each sample. Default: 1; for CK, 10.")
+    ] = None,
+    repeat: Annotated[
+        int | None,
+        typer.Option(min=1, help="The most launches that one sample averages. Default: 10; for CK, 50."),
+    ] = None,
     cache: Annotated[str, typer.Option(help="cold, or warm to leave operands in the cache.")] = "cold",
     guided: Annotated[
         bool, typer.Option("--guided", help="Let a model choose which pairs to measure.")
     ] = False,
+    build_dir: ck.BuildDir = None,
+    device: ck.Device = None,
+    skip_build: ck.SkipBuild = False,
+    build_timeout: ck.BuildTimeout = None,
+    timeout: ck.Timeout = None,
+    verify: ck.Verify = None,
+    benchmark_jobs: ck.BenchmarkJobs = None,
     seed: options.Seed = 0,
     json: options.Json = False,
 ) -> None:
@@ -42,8 +59,26 @@ def datagen(
     from tilepick.kernels._backends import open_family
     from tilepick.kernels._family import Timing
 
-    timing = Timing(cache, warmup, repeat)
-    with closing(open_family(get_op(op), backend)) as family:
+    with_ck = ck.is_chosen(
+        backend, build_dir, device, skip_build, build_timeout, timeout, verify, benchmark_jobs
+    )
+    usual = Timing(cache, ck.WARMUP, ck.REPEAT) if with_ck else Timing(cache)
+    timing = Timing(cache, usual.warmup if warmup is None else warmup, repeat or usual.repeat)
+    if with_ck:
+        family = ck.open_ck(
+            get_op(op),
+            build_dir,
+            device,
+            skip_build=skip_build,
+            build_seconds=build_timeout,
+            run_seconds=timeout,
+            verify=verify,
+            benchmark_jobs=benchmark_jobs,
+            deadline=deadline,
+        )
+    else:
+        family = open_family(get_op(op), backend)
+    with closing(family):
         variants = options.variants_from(family.op, family.device, dtype=dtype, layout=layout)
         problems = problems_in(
             shapes, [Request(family.op, variant, family.device, seed) for variant in variants]

@@ -1,5 +1,6 @@
 """The command that writes a model for use outside Python."""
 
+import json
 from pathlib import Path
 from typing import Annotated
 
@@ -17,13 +18,17 @@ from tilepick._selector import TreeSelector
 from tilepick.pipelines._cli import _options as options
 from tilepick.pipelines._cli._output import say
 
-_FORMATS = ("c", "csv")
+_CK_FORMATS = ("ck-results", "ck-build-results")
+_FORMATS = ("c", "csv", *_CK_FORMATS)
 
 
 def export(
-    format_: Annotated[str, typer.Option("--format", help="c for a header, csv for a table.")],
+    format_: Annotated[
+        str, typer.Option("--format", help="c for a header, csv for a table; ck-results or ck-build-results.")
+    ],
     out: Annotated[Path, typer.Option(help="The file to write.")],
     model: Annotated[Path | None, typer.Option(help="A model folder. Default: that of --device.")] = None,
+    data: Annotated[Path | None, typer.Option(help="The data folder, for a CK format.")] = None,
     device: options.DeviceName = None,
     op: options.OpName = "gemm",
     dtype: options.Dtypes = None,
@@ -32,9 +37,17 @@ def export(
     prefix: Annotated[str, typer.Option(help="Starts every identifier in a header.")] = "tilepick",
     deny: Annotated[list[str] | None, typer.Option(help="A kernel to leave out; repeatable.")] = None,
 ) -> None:
-    """Write a C header for one dtype and layout, or a table of the picks for --shapes."""
+    """Write a C header for one dtype and layout, or a table of the picks for --shapes, or CK's JSON files."""
     if format_ not in _FORMATS:
         raise unknown("format", format_, _FORMATS)
+    if (format_ in _CK_FORMATS) != (data is not None):
+        raise InputError(f"{' and '.join(_CK_FORMATS)} are written from --data, and the others from a model")
+    if data:
+        from tilepick.datagen._ck_export import benchmark_results, build_results, stored_rows
+
+        convert = benchmark_results if format_ == "ck-results" else build_results
+        _write(out, json.dumps(convert(stored_rows(data, device, dtype, layout)), indent=2) + "\n")
+        return
     folder = _model(model, device, op)
     operation = folder.op
     for name in deny or []:
@@ -54,6 +67,10 @@ def export(
         problems = problems_in(shapes, [Request(operation, variant, folder.device) for variant in variants])
         target = resolve_device(device or folder.device)
         text = csv_table(problems, lambda problem: operation.select(problem, target, folder.path))
+    _write(out, text)
+
+
+def _write(out: Path, text: str) -> None:
     write_atomically(out, text.encode())
     say(f"wrote {out}")
 

@@ -8,7 +8,9 @@ from typing import Annotated
 import typer
 
 from tilepick._errors import InputError
+from tilepick._host import host_gpu
 from tilepick._model_folder import ModelFolder
+from tilepick.pipelines._cli import _ck as ck
 from tilepick.pipelines._cli import _options as options
 from tilepick.pipelines._cli._output import print_json, print_scores, print_table, progress_bar, say
 
@@ -70,8 +72,15 @@ def evaluate(
     backend: options.Backend = None,
     budget: options.Budget = None,
     jobs: options.Jobs = None,
-    device: options.StoredDevice = None,
+    device: Annotated[
+        str | None, typer.Option(help="Which device, if the data has several; or the one that runs CK.")
+    ] = None,
     ck_recipe: options.CkRecipe = False,
+    build_dir: ck.BuildDir = None,
+    skip_build: ck.SkipBuild = False,
+    build_timeout: ck.BuildTimeout = None,
+    timeout: ck.Timeout = None,
+    verify: ck.Verify = None,
     seed: options.Seed = 0,
     json: options.Json = False,
 ) -> None:
@@ -85,6 +94,7 @@ def evaluate(
     from tilepick.datagen._sweep import SweepOptions
     from tilepick.kernels._backends import open_family
     from tilepick.kernels._family import Timing
+    from tilepick.models._ranker import load_pool
     from tilepick.pipelines._evaluate import evaluate_live, evaluate_stored, unseen_problems
 
     cache = "warm" if folder.manifest.get("provenance", {}).get("cache") == ["warm"] else None
@@ -93,9 +103,28 @@ def evaluate(
     else:
         variants = options.variants_among(folder, dtype=dtype, layout=layout)
         unseen = unseen_problems(folder, variants, shapes, problems, seed)
-        chosen = SweepOptions(Timing(cache or "cold"), options.job_count(jobs), deadline=deadline)
-        backend = backend or ("cpu" if folder.device.vendor == "cpu" else "triton")
-        with closing(open_family(folder.op, backend)) as family, tempfile.TemporaryDirectory() as scratch:
+        pool = [kernel for variant in variants for kernel in load_pool(folder, variant)]
+        if backend is None and all(kernel.traits.get("family") == "ck_tile" for kernel in pool):
+            backend = "ck"
+        if ck.is_chosen(backend, build_dir, skip_build, build_timeout, timeout, verify):
+            timing = Timing(cache or "cold", ck.WARMUP, ck.REPEAT)
+            family = ck.open_ck(
+                folder.op,
+                build_dir,
+                device or host_gpu() or folder.device,
+                skip_build=skip_build,
+                build_seconds=build_timeout,
+                run_seconds=timeout,
+                verify=verify,
+                deadline=deadline,
+                # Building CK's whole list takes hours.
+                only=[kernel.name for kernel in pool],
+            )
+        else:
+            timing = Timing(cache or "cold")
+            family = open_family(folder.op, backend or ("cpu" if folder.device.vendor == "cpu" else "triton"))
+        chosen = SweepOptions(timing, options.job_count(jobs), deadline=deadline)
+        with closing(family), tempfile.TemporaryDirectory() as scratch:
             if not family.device.same_chip(folder.device):
                 say(f"warning: the model was trained on {folder.device}, not {family.device}")
             with progress_bar() as progress:
