@@ -9,8 +9,8 @@ ARGS ?=
 
 BIN := $(VENV)/bin
 TILEPICK := $(BIN)/tilepick
-GPU_EXTRA := $(if $(wildcard /dev/nvidiactl),[cuda],$(if $(wildcard /dev/kfd),[hip]))
 FOLDERS := runtime features kernels models datagen integrations pipelines
+GPU_EXTRA := $(if $(wildcard /dev/nvidiactl),[cuda],$(if $(wildcard /dev/kfd),[hip]))
 
 # The editable install links file by file, so its stamp is named for the list of files.
 FILE_LIST := $(shell (cat pyproject.toml; find $(FOLDERS) -type f -not -name '*.pyc' | sort; echo $(VENV)) | cksum | cut -d' ' -f1)

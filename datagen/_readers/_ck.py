@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from tilepick._op import Op, get_op
+from tilepick._op import Op
 from tilepick._problem import Variant
 from tilepick.datagen._readers._columns import sizes
 from tilepick.datagen._readers._tables import Table, is_parquet
@@ -33,9 +33,9 @@ def _letters(text: str) -> str:
     return re.sub(r"[\W_]", "", text.lower())
 
 
-def gemm_variant(op: Op, variant: Variant) -> Variant:
-    """The variant to assume in a file that is plainly GEMM's, whatever op was asked for."""
-    return variant if op.name == "gemm" else get_op("gemm").default_variant
+def assumed_variant(held: Op, asked: Op, variant: Variant) -> Variant:
+    """The variant to assume in a file whose format shows its op, whichever op was asked for."""
+    return variant if asked is held else held.default_variant
 
 
 def name_split_k(table: Table) -> None:

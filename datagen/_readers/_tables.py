@@ -25,6 +25,7 @@ _REMARK = re.compile(r"\s*(?:```|#(?!N/A\b|[A-Z/0]+[!?]))")
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
 _SUMMARY = r"(?i)(?:(?:grand )?totals?|sum|average|mean|geomean):?"
 _SYNONYMS = {"b": "batch", "batch_size": "batch", "batch_count": "batch", "kernel_name": "kernel"}
+_SYNONYMS |= {"nhead_q": "heads", "nhead_k": "kv_heads", "hdim_q": "head_dim", "hdim_v": "v_dim"}
 
 
 @dataclass

@@ -5,7 +5,7 @@ from pathlib import Path
 from tilepick._op import Op, get_op
 from tilepick._problem import Variant
 from tilepick.datagen._readers import Reader, Results
-from tilepick.datagen._readers._ck import gemm_variant, has_header, name_split_k
+from tilepick.datagen._readers._ck import assumed_variant, has_header, name_split_k
 from tilepick.datagen._readers._columns import numbers
 from tilepick.datagen._readers._tables import read_table
 from tilepick.datagen._readers.plain import read_results
@@ -33,7 +33,7 @@ class CkDriverCsv:
                 reason=blank.map({True: "its output is all zero"}),
             )
         table.frame = table.frame.drop(columns=_NOT_TRAITS, errors="ignore")
-        return read_results(table, gemm, gemm_variant(op, variant))
+        return read_results(table, gemm, assumed_variant(gemm, op, variant))
 
 
 READER: Reader = CkDriverCsv()

@@ -12,7 +12,7 @@ from tilepick._errors import InputError
 from tilepick._op import Op, get_op
 from tilepick._problem import Variant
 from tilepick.datagen._readers import Reader, Results
-from tilepick.datagen._readers._ck import gemm_variant, head
+from tilepick.datagen._readers._ck import assumed_variant, head
 from tilepick.datagen._readers._tables import Table
 from tilepick.datagen._readers._text import open_text
 from tilepick.datagen._readers.plain import read_results
@@ -37,7 +37,7 @@ class CkGeneratorJson:
         gemm, content = get_op("gemm"), _load(path)
         whole = content if isinstance(content, dict) else {"results": content}
         try:
-            defaults = zip(gemm.problem.variant_fields, gemm_variant(op, variant), strict=True)
+            defaults = zip(gemm.problem.variant_fields, assumed_variant(gemm, op, variant), strict=True)
             stated = {name: (whole.get("metadata") or {}).get(name) or value for name, value in defaults}
             frame = pd.DataFrame(list(_rows(whole["results"])), columns=_COLUMNS)
         except (KeyError, TypeError, AttributeError) as error:
@@ -63,8 +63,8 @@ def _rows(results: Any) -> Iterator[tuple[Any, ...]]:
     for entry in results:
         for run in entry["benchmarks"]:
             name = run.get("kernel_name") or entry["kernel_config"]["name"]
-            values = (name, run["m"], run["n"], run["k"], run.get("batch", 1))
-            values += (run.get("avg_time_ms"), run.get("tflops"))
+            values = [name, run["m"], run["n"], run["k"], run.get("batch", 1)]
+            values += [run.get("avg_time_ms"), run.get("tflops")]
             if any(isinstance(value, bool | list | dict) for value in values):
                 raise TypeError(f"a size or time of {str(name)[:200]} is not a number")
             yield *values, *_outcome(run)

@@ -14,7 +14,7 @@ from tilepick._op import Op, get_op
 from tilepick._ops.gemm.problem import Gemm
 from tilepick._problem import Variant
 from tilepick.datagen._readers import Reader, Results
-from tilepick.datagen._readers._ck import gemm_variant, head
+from tilepick.datagen._readers._ck import assumed_variant, head
 from tilepick.datagen._readers._text import open_text
 from tilepick.features._names._split_k import with_split_k
 from tilepick.kernels._backends._ck import output
@@ -39,7 +39,7 @@ class CkLog:
         return _SIGNATURE.search(head(path, 4 * _CHUNK)) is not None
 
     def read(self, path: Path, op: Op, variant: Variant) -> Results:
-        log = _Log(gemm_variant(op, variant))
+        log = _Log(assumed_variant(get_op("gemm"), op, variant))
         with open_text(path) as file:
             log.scan(file)
         return log.results()
@@ -111,14 +111,11 @@ class _Log:
     def _adopt(self, stated: Any) -> bool:
         """Makes a block's problem the current one. The heading fills in what the block leaves out."""
         try:
-            given = self._defaults | self._heading | stated
+            given = {"batch_count": 1} | self._defaults | self._heading | stated
             letters = "".join(given.get(f"layout_{tensor}", "")[:1] for tensor in "abc")
-            problem = Gemm(
-                *(int(str(given[size])) for size in "mnk"),
-                int(str(given.get("batch_count", 1))),
-                given.get("dtype_a", given["dtype"]),
-                letters + given["layout"][len(letters) :],
-            )
+            m, n, k, batch = (int(str(given[size])) for size in ("m", "n", "k", "batch_count"))
+            layout = letters + given["layout"][len(letters) :]
+            problem = Gemm(m, n, k, batch, given.get("dtype_a", given["dtype"]), layout)
             self._split_k = int(str(given.get("split_k", 1)))
         except (InputError, KeyError, TypeError, ValueError):
             return False

@@ -11,7 +11,7 @@ from tilepick._op import Op, get_op
 from tilepick._ops.gemm.problem import Gemm
 from tilepick._problem import Variant
 from tilepick.datagen._readers import Reader, Results
-from tilepick.datagen._readers._ck import gemm_variant, name_split_k
+from tilepick.datagen._readers._ck import assumed_variant, name_split_k
 from tilepick.datagen._readers._columns import numbers, problem_columns
 from tilepick.datagen._readers._tables import Table, is_parquet, read_table
 from tilepick.datagen._readers.plain import read_results
@@ -32,7 +32,8 @@ class CkParquet:
             return False
 
     def read(self, path: Path, op: Op, variant: Variant) -> Results:
-        gemm, variant = get_op("gemm"), gemm_variant(op, variant)
+        gemm = get_op("gemm")
+        variant = assumed_variant(gemm, op, variant)
         table = read_table(path, gemm)
         name_split_k(table)
         recovered = _recover_times(table, gemm, variant) if "latency_ms" in table.frame else 0

@@ -99,9 +99,9 @@ def _names() -> list[str]:
 def _write_log(path: Path, problems: int, seed: int) -> None:
     rng, names, rule = np.random.default_rng(seed), _names(), "=" * 40
     with path.open("w") as log:
-        for number in range(1, problems + 1):
-            m, n, k = number, *(768 * rng.integers(1, 12, 2)).tolist()
-            log.write(f"{rule}\nShape {number}: M={m} N={n} K={k} dtype=fp8 layout=rcr\n{rule}\n")
+        for m in range(1, problems + 1):
+            n, k = (768 * rng.integers(1, 12, 2)).tolist()
+            log.write(f"{rule}\nShape {m}: M={m} N={n} K={k} dtype=fp8 layout=rcr\n{rule}\n")
             stated, (compute, memory) = _PROBLEM.format(m=m, n=n, k=k), unit_times_us(Gemm(m, n, k, 1, "fp8"))
             for name, us in zip(names, rng.uniform(5, 200, len(names)).tolist(), strict=True):
                 log.write(_BLOCK.format(name, stated, us / 1e3, compute / us, memory / us))
