@@ -12,36 +12,27 @@ from tilepick._model_folder import kernel_to_json
 from tilepick.features._matrix import Array, problem_features
 from tilepick.models._dataset import Dataset
 from tilepick.models._predictor import Predictor
+from tilepick.models._student import Student
 from tilepick.models._subset import greedy_subset
 from tilepick.models._synthetic import problems_like
-from tilepick.models._validity import evaluate_formula, valid_pairs
+from tilepick.models._validity import valid_pairs
 
 _SHORTLIST = 96
 _SURVEY_PAIRS = 1_000_000
-_PROBLEMS = 100_000
-_LEAVES = 4000
-_LEAF_RANKING = 6
+_LESSON = 35_000
 _MEASURED_RANKING = 5
 
 
 def distil(predictor: Predictor, data: Dataset, seed: int) -> dict[str, Any]:
     """The content of a selector file, for one variant's data."""
-    from sklearn.tree import DecisionTreeRegressor
-
     rng, variant = np.random.default_rng(seed), data.variants[0]
     order, count = _best_first(predictor, data, rng)
     kernels = [data.kernels[index] for index in order]
-    shortlist = kernels[:count]
-    sizes = problems_like(data, min(_PROBLEMS, 80 * len(data.problems)), rng)
-    efficiency = _relative(predictor.scores(variant, sizes, shortlist, leaders_only=True))
-    formulas = _formulas(data, shortlist)
-    inputs = np.column_stack([evaluate_formula(data.op, text, sizes) for text in formulas])
-    tree = DecisionTreeRegressor(max_leaf_nodes=_LEAVES, min_samples_leaf=3, max_depth=40, random_state=seed)
-    tree.fit(inputs, efficiency**4)
+    student = _teach(predictor, data, kernels[:count], rng)
     flops = data.op.flops(data.op.view(data.sizes.T.astype(float), variant))
     return {
         "kernels": [kernel_to_json(kernel) for kernel in kernels],
-        **_tree_to_json(tree.tree_, formulas, _leaf_rankings(tree.apply(inputs), efficiency)),
+        **student.to_json(),
         "measured": _measured_winners(data, np.argsort(order)),
         "by_mean_efficiency": np.argsort(
             -np.bincount(data.kernel_index, data.efficiency)[order], kind="stable"
@@ -50,6 +41,24 @@ def distil(predictor: Predictor, data: Dataset, seed: int) -> dict[str, Any]:
         "highest": data.sizes.max(axis=0).tolist(),
         "most_flops": float(flops.max()),
     }
+
+
+def _teach(
+    predictor: Predictor, data: Dataset, kernels: Sequence[Kernel], rng: np.random.Generator
+) -> Student:
+    """Two lessons: problems like the measured ones, then more of those on which the first tree is unsure."""
+
+    def label(sizes: Array) -> Array:
+        return _relative(predictor.scores(data.variants[0], sizes, kernels, leaders_only=True))
+
+    count, formulas = min(_LESSON, 40 * len(data.problems)), _formulas(data, kernels)
+    sizes = problems_like(data, count, rng)
+    efficiency = label(sizes)
+    draft = Student(data.op, formulas, sizes, efficiency, seed=0)
+    offered = problems_like(data, 8 * count, rng)
+    doubt = draft.doubt(offered)
+    hard = offered[rng.choice(len(offered), min(count, len(offered)), replace=False, p=doubt / doubt.sum())]
+    return Student(data.op, formulas, np.vstack([sizes, hard]), np.vstack([efficiency, label(hard)]), seed=0)
 
 
 def _relative(scores: Array) -> Array:
@@ -82,41 +91,6 @@ def _formulas(data: Dataset, kernels: Sequence[Kernel]) -> list[str]:
             *(Formula(rule.test) for rule in kernel.rules),
         ]
     return list(dict.fromkeys(str(formula) for formula in formulas if isinstance(formula, Formula)))
-
-
-def _leaf_rankings(leaves: Array, efficiency: Array) -> dict[int, list[int]]:
-    """Kernels by their mean where they can run: validity is tested when a pick is made."""
-    order = np.argsort(leaves, kind="stable")
-    nodes, starts = np.unique(leaves[order], return_index=True)
-    totals = np.add.reduceat(efficiency[order], starts)
-    means = totals / (np.add.reduceat((efficiency[order] > 0).astype(int), starts) + 1e-3)
-    best = np.argsort(-means, axis=1, kind="stable")[:, :_LEAF_RANKING]
-    return {
-        int(node): [int(k) for k in ranking if row[k] > 0]
-        for node, ranking, row in zip(nodes, best, means, strict=True)
-    }
-
-
-def _tree_to_json(tree: Any, formulas: list[str], rankings: dict[int, list[int]]) -> dict[str, Any]:
-    inner = np.flatnonzero(tree.children_left >= 0).tolist()
-    places = {node: place for place, node in enumerate(inner)} | {
-        node: ~place for place, node in enumerate(rankings)
-    }
-    used = sorted({int(tree.feature[node]) for node in inner})
-    nodes = [
-        [
-            used.index(tree.feature[node]),
-            float(tree.threshold[node]),
-            places[tree.children_left[node]],
-            places[tree.children_right[node]],
-        ]
-        for node in inner
-    ]
-    return {
-        "formulas": [formulas[index] for index in used],
-        "nodes": nodes,
-        "leaves": list(rankings.values()),
-    }
 
 
 def _measured_winners(data: Dataset, places: Array) -> list[list[int]]:
