@@ -9,9 +9,10 @@ from tilepick.features._names._matching import SIZE, match_traits
 
 _TILE = rf"(?P<tile_m>{SIZE})x(?P<tile_n>{SIZE})"
 _TRITON = re.compile(
-    rf"triton_fmha_(?P<dtype>fp16|bf16)_(?P<pipeline>ptr|tma)_{_TILE}_d(?P<tile_d>{SIZE})x(?P<tile_v>{SIZE})"
+    rf"triton_fmha_(?P<dtype>fp16|bf16)_(?P<pipeline>ptr|tma)_(?P<loop>branch|peel|overlap)"
+    rf"_{_TILE}_d(?P<tile_d>{SIZE})x(?P<tile_v>{SIZE})"
     rf"_w(?P<num_warps>{SIZE})_s(?P<num_stages>{SIZE})_sb(?P<split_blocks>0|{SIZE})_al(?P<align>{SIZE})"
-    rf"(?:_r(?P<max_registers>{SIZE}))?(?P<pack_heads>_pack)?(?P<peel>_peel)?(?P<visit_masked>_noskip)?",
+    rf"(?:_r(?P<max_registers>{SIZE}))?(?P<pack_heads>_pack)?(?P<visit_masked>_noskip)?",
     re.ASCII,
 )
 _CPU = re.compile(

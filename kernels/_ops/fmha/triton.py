@@ -55,7 +55,7 @@ class TritonAttentionLauncher:
             "TILE_V": t["tile_v"],
             "TMA": t["pipeline"] == "tma",
             "PACK": bool(t["pack_heads"]),
-            "PEEL": bool(t["peel"]),
+            "LOOP": t["loop"],
             "SKIP": not t["visit_masked"],
             "MERGE": min(cdiv(_MERGE_REGISTERS, held), 8) if t["split_blocks"] else 0,
         }

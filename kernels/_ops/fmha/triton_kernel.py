@@ -47,7 +47,7 @@ def attention(
     TILE_V: tl.constexpr,
     TMA: tl.constexpr,
     PACK: tl.constexpr,
-    PEEL: tl.constexpr,
+    LOOP: tl.constexpr,
     SKIP: tl.constexpr,
     MERGE: tl.constexpr,
 ) -> None:
@@ -90,14 +90,17 @@ def attention(
         k += sequence * k_batch + kv_head * k_head
         v += sequence * v_batch + kv_head * v_head
         k_tail = k
-    operands = (queries, query_tails, (k, k_row, head_dim), (k_tail, k_row, head_dim), (v, v_row, v_dim))
-    context = (sequence, kv_head, seqlen_k, _seen(query, diagonal, seqlen_k), clear, scale)
+    operands = ((queries, query_tails), ((k, k_row, head_dim), (k_tail, k_row, head_dim)), (v, v_row, v_dim))
+    seen = tl.minimum(_seen(query, diagonal, seqlen_k), end * TILE_N)
+    context = ((sequence, kv_head, seqlen_k), (seen, clear, scale))
     state = (
         tl.zeros((TILE_M, TILE_V), tl.float32),
         tl.full((TILE_M,), LOWEST, tl.float32),
         tl.zeros((TILE_M,), tl.float32),
     )
-    if PEEL:
+    if LOOP == "overlap":
+        state = _attend_overlapped(state, operands, context, first, end, TILE_N, TAIL_D, TMA)
+    elif LOOP == "peel":
         state = _attend(state, operands, context, first, clear, TILE_N, TAIL_D, TMA, "never")
         state = _attend(state, operands, context, clear, end, TILE_N, TAIL_D, TMA, "always")
     else:
@@ -107,7 +110,7 @@ def attention(
     o += sequence * o_batch + (head * o_head + query.to(tl.int64) * o_row)[:, None]
     if MERGE:
         partials += tile * splits * (TILE_M * (TILE_V + 2))
-        _put_partial(state, partials, split, query < seqlen_q)
+        _put_partial(state, partials + split * (TILE_M * (TILE_V + 2)), query < seqlen_q)
         # Every warp's stores must be done before one thread announces them.
         tl.debug_barrier()
         if tl.atomic_add(arrivals + tile, 1, sem="acq_rel") == splits - 1:
@@ -152,32 +155,86 @@ def _attend(
 ) -> tl.tuple:
     """The online softmax over a range of steps: weighted values, the largest score, the sum of weights."""
     total, peak, weight = state
-    queries, query_tails, k, k_tail, v = operands
-    sequence, kv_head, seqlen_k, seen, clear, scale = context
-    TILE_D: tl.constexpr = queries.shape[1]
-    TILE_V: tl.constexpr = total.shape[1]
+    queries, _, v = operands
     RAGGED: tl.constexpr = MASK != "never"
     for step in range(first, end):
-        at = (sequence, kv_head, step * TILE_N, seqlen_k)
-        scores = tl.dot(queries, tl.trans(_load(k, at, 0, TILE_N, TILE_D, TMA, RAGGED)))
-        if TAIL_D:
-            tails = _load(k_tail, at, TILE_D, TILE_N, TAIL_D, TMA, RAGGED)
-            scores = tl.dot(query_tails, tl.trans(tails), scores)
-        if MASK == "always" or (MASK == "when needed" and step >= clear):
-            scores = tl.where(tl.arange(0, TILE_N)[None, :] < (seen - step * TILE_N)[:, None], scores, HIDDEN)
-        new_peak = tl.maximum(peak, tl.max(scores, 1) * scale)
-        weights = tl.exp2(scores * scale - new_peak[:, None])
-        shrink = tl.exp2(peak - new_peak)
-        weight, peak = weight * shrink + tl.sum(weights, 1), new_peak
-        values = _load(v, at, 0, TILE_N, TILE_V, TMA, RAGGED)
-        total = tl.dot(weights.to(values.dtype), values, total * shrink[:, None])
+        scores = _scores(operands, context, step, TILE_N, TAIL_D, TMA, RAGGED)
+        weights, shrink, peak, weight = _softmax(scores, peak, weight, context, step, MASK)
+        values = _load(v, context, step, 0, TILE_N, total.shape[1], TMA, RAGGED)
+        total = tl.dot(weights.to(queries[0].dtype), values, total * shrink[:, None])
     return total, peak, weight
+
+
+@triton.jit
+def _attend_overlapped(
+    state: tl.tuple,
+    operands: tl.tuple,
+    context: tl.tuple,
+    first: tl.tensor,
+    end: tl.tensor,
+    TILE_N: tl.constexpr,
+    TAIL_D: tl.constexpr,
+    TMA: tl.constexpr,
+) -> tl.tuple:
+    """Like `_attend`, but the matrix units multiply one step's V while the next step's softmax is computed.
+
+    That takes one step more, in which every key is hidden.
+    """
+    total, peak, weight = state
+    queries, _, v = operands
+    pending, shrink = tl.zeros((total.shape[0], TILE_N), tl.float32), tl.zeros_like(peak)
+    for step in range(first, end + 1):
+        scores = _scores(operands, context, step, TILE_N, TAIL_D, TMA, True)
+        values = _load(v, context, tl.maximum(step - 1, first), 0, TILE_N, total.shape[1], TMA, True)
+        total = tl.dot(pending.to(values.dtype), values, total * shrink[:, None])
+        weights, shrink, peak, weight = _softmax(scores, peak, weight, context, step, "when needed")
+        pending = weights
+    return total, peak, weight
+
+
+@triton.jit
+def _scores(
+    operands: tl.tuple,
+    context: tl.tuple,
+    step: tl.tensor,
+    TILE_N: tl.constexpr,
+    TAIL_D: tl.constexpr,
+    TMA: tl.constexpr,
+    RAGGED: tl.constexpr,
+) -> tl.tensor:
+    queries, k, _ = operands
+    TILE_D: tl.constexpr = queries[0].shape[1]
+    scores = tl.dot(queries[0], tl.trans(_load(k[0], context, step, 0, TILE_N, TILE_D, TMA, RAGGED)))
+    if TAIL_D:
+        tails = _load(k[1], context, step, TILE_D, TILE_N, TAIL_D, TMA, RAGGED)
+        scores = tl.dot(queries[1], tl.trans(tails), scores)
+    return scores
+
+
+@triton.jit
+def _softmax(
+    scores: tl.tensor,
+    peak: tl.tensor,
+    weight: tl.tensor,
+    context: tl.tuple,
+    step: tl.tensor,
+    MASK: tl.constexpr,
+) -> tl.tuple:
+    """One step's weights, the factor by which earlier ones shrink, and the new peak and sum of weights."""
+    TILE_N: tl.constexpr = scores.shape[1]
+    seen, clear, scale = context[1]
+    if MASK == "always" or (MASK == "when needed" and step >= clear):
+        scores = tl.where(tl.arange(0, TILE_N)[None, :] < (seen - step * TILE_N)[:, None], scores, HIDDEN)
+    new_peak = tl.maximum(peak, tl.max(scores, 1) * scale)
+    weights, shrink = tl.exp2(scores * scale - new_peak[:, None]), tl.exp2(peak - new_peak)
+    return weights, shrink, new_peak, weight * shrink + tl.sum(weights, 1)
 
 
 @triton.jit
 def _load(
     operand: tl.tuple,
-    at: tl.tuple,
+    context: tl.tuple,
+    step: tl.tensor,
     LEFT: tl.constexpr,
     TILE_N: tl.constexpr,
     WIDTH: tl.constexpr,
@@ -186,7 +243,8 @@ def _load(
 ) -> tl.tensor:
     """TILE_N rows of K or V from column LEFT on, with zeros beyond its edges."""
     source, stride, size = operand
-    sequence, kv_head, start, seqlen_k = at
+    sequence, kv_head, seqlen_k = context[0]
+    start = step * TILE_N
     if TMA:
         values = source.load([sequence, kv_head, start, LEFT]).reshape(TILE_N, WIDTH)
     else:
@@ -201,44 +259,50 @@ def _load(
 
 
 @triton.jit
-def _slots(partials: tl.tensor, split: tl.tensor, TILE_M: tl.constexpr, TILE_V: tl.constexpr) -> tl.tuple:
-    """Where one split keeps each part of its state."""
-    partials += split * (TILE_M * (TILE_V + 2))
+def _put_partial(state: tl.tuple, slot: tl.tensor, inside: tl.tensor) -> None:
+    """A split's slot holds its totals, then its peaks, then its weights."""
+    total, peak, weight = state
+    TILE_M: tl.constexpr = total.shape[0]
+    TILE_V: tl.constexpr = total.shape[1]
     rows = tl.arange(0, TILE_M)
-    totals = partials + (rows[:, None] * TILE_V + tl.arange(0, TILE_V)[None, :])
-    return totals, partials + TILE_M * TILE_V + rows, partials + TILE_M * (TILE_V + 1) + rows
+    tl.store(slot + (rows[:, None] * TILE_V + tl.arange(0, TILE_V)[None, :]), total, mask=inside[:, None])
+    tl.store(slot + TILE_M * TILE_V + rows, peak, mask=inside)
+    tl.store(slot + TILE_M * (TILE_V + 1) + rows, weight, mask=inside)
 
 
 @triton.jit
-def _put_partial(state: tl.tuple, partials: tl.tensor, split: tl.tensor, inside: tl.tensor) -> None:
-    total, peak, weight = state
-    totals, peaks, weights = _slots(partials, split, total.shape[0], total.shape[1])
-    tl.store(totals, total, mask=inside[:, None])
-    tl.store(peaks, peak, mask=inside)
-    tl.store(weights, weight, mask=inside)
+def _get_partial(slot: tl.tensor, inside: tl.tensor, TILE_V: tl.constexpr) -> tl.tuple:
+    TILE_M: tl.constexpr = inside.shape[0]
+    rows = tl.arange(0, TILE_M)
+    totals = slot + (rows[:, None] * TILE_V + tl.arange(0, TILE_V)[None, :])
+    return (
+        tl.load(totals, mask=inside[:, None], other=0.0, cache_modifier=".cg"),
+        tl.load(slot + TILE_M * TILE_V + rows, mask=inside, other=LOWEST, cache_modifier=".cg"),
+        tl.load(slot + TILE_M * (TILE_V + 1) + rows, mask=inside, other=0.0, cache_modifier=".cg"),
+    )
 
 
 @triton.jit
 def _merge(
     partials: tl.tensor, splits: tl.tensor, inside: tl.tensor, TILE_V: tl.constexpr, MERGE: tl.constexpr
 ) -> tl.tuple:
-    """The state of all splits together, added in a fixed order. The loads of MERGE splits overlap."""
+    """The state of all splits together, added in a fixed order, MERGE at a time."""
     TILE_M: tl.constexpr = inside.shape[0]
     total = tl.zeros((TILE_M, TILE_V), tl.float32)
-    # Columns share the layout of the totals. As vectors, each would pass through shared memory.
-    peak, weight = tl.full((TILE_M, 1), LOWEST, tl.float32), tl.zeros((TILE_M, 1), tl.float32)
+    peak, weight = tl.full((TILE_M,), LOWEST, tl.float32), tl.zeros((TILE_M,), tl.float32)
     for first in tl.range(0, splits, MERGE, num_stages=1):
+        # All the loads come before any use, so that their latencies overlap.
+        loaded: tl.tuple = ()
         for offset in tl.static_range(MERGE):
-            totals, peaks, weights = _slots(partials, first + offset, TILE_M, TILE_V)
-            present = inside[:, None] & (first + offset < splits)
-            its_total = tl.load(totals, mask=present, other=0.0, cache_modifier=".cg")
-            its_peak = tl.load(peaks[:, None], mask=present, other=LOWEST, cache_modifier=".cg")
-            its_weight = tl.load(weights[:, None], mask=present, other=0.0, cache_modifier=".cg")
+            slot = partials + (first + offset) * (TILE_M * (TILE_V + 2))
+            loaded += (_get_partial(slot, inside & (first + offset < splits), TILE_V),)
+        for offset in tl.static_range(MERGE):
+            its_total, its_peak, its_weight = loaded[offset]
             new_peak = tl.maximum(peak, its_peak)
-            shrink, its_shrink = tl.exp2(peak - new_peak), tl.exp2(its_peak - new_peak)
-            total = total * shrink + its_total * its_shrink
-            weight, peak = weight * shrink + its_weight * its_shrink, new_peak
-    return total, peak.reshape(TILE_M), weight.reshape(TILE_M)
+            shrink, share = tl.exp2(peak - new_peak), tl.exp2(its_peak - new_peak)
+            total = total * shrink[:, None] + its_total * share[:, None]
+            weight, peak = weight * shrink + its_weight * share, new_peak
+    return total, peak, weight
 
 
 @triton.jit

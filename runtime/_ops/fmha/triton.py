@@ -25,13 +25,15 @@ class TritonAttention:
     tile_v: int
     num_warps: int
     num_stages: int
+    # "branch" masks a step only if it must, and "peel" gives such steps a loop of their own. "overlap" is
+    # "branch" with each step's softmax computed while the matrix units finish the step before.
+    loop: str = "branch"
     # Split-KV: keys are divided among as many blocks as keep the launch within this many. 0 never splits.
     split_blocks: int = 0
     align: int = 8  # what the head sizes must be multiples of
     max_registers: int = 0  # a cap that lets more blocks share a unit; 0 leaves it to the compiler
-    # These three are 0 or 1 rather than booleans, since estimates compute with them.
+    # These two are 0 or 1 rather than booleans, since estimates compute with them.
     pack_heads: int = 0  # a tile takes its rows from all the heads of a GQA group
-    peel: int = 0  # steps that need a mask get a loop of their own, rather than a branch
     visit_masked: int = 0  # steps that the mask hides completely are not skipped
 
     @property
@@ -39,12 +41,11 @@ class TritonAttention:
         flags = {
             f"r{self.max_registers}": self.max_registers,
             "pack": self.pack_heads,
-            "peel": self.peel,
             "noskip": self.visit_masked,
         }
         return "_".join(
             [
-                f"triton_fmha_{self.dtype}_{self.pipeline}",
+                f"triton_fmha_{self.dtype}_{self.pipeline}_{self.loop}",
                 f"{self.tile_m}x{self.tile_n}_d{self.tile_d}x{self.tile_v}",
                 f"w{self.num_warps}_s{self.num_stages}_sb{self.split_blocks}_al{self.align}",
                 *(flag for flag, present in flags.items() if present),
