@@ -30,9 +30,15 @@ def build_all(
         yield from ((index, binary) for index, binary in enumerate(cached) if binary)
         # Pools list their largest tiles last, and those take longest to compile: start with them.
         missing = [index for index, binary in enumerate(cached) if not binary][::-1]
+        # Kernels that differ only in their arguments share a recipe, which is compiled once.
+        sharing: dict[Path, list[int]] = {}
+        for index in missing:
+            sharing.setdefault(paths[index], []).append(index)
         if missing:
             parallel = joblib.Parallel(min(jobs, len(missing)), return_as="generator_unordered", batch_size=1)
-            yield from parallel(joblib.delayed(_compile)(i, recipes[i], device, paths[i]) for i in missing)
+            tasks = (joblib.delayed(_compile)(i, recipes[i], device, paths[i]) for i, *_ in sharing.values())
+            for first, outcome in parallel(tasks):
+                yield from ((index, outcome) for index in sharing[paths[first]])
 
     for index, outcome in outcomes():
         results[index] = outcome

@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Callable, Iterator
+from typing import TypeVar
 
 from tilepick._problem import Problem
 from tilepick.datagen._shapes import Request, ShapeSet
@@ -15,6 +16,7 @@ _UNGROUPED_HEADS = (1, 2, 4, 6, 8, 8, 12, 12, 16, 16, 20, 24, 32, 32, 40, 64, 12
 _MOST_HEADS = 128
 _LONGEST_CACHE = 131072
 
+Choice = TypeVar("Choice")
 # Draws a batch, seqlen_q and seqlen_k.
 Lengths = Callable[[random.Random, str], tuple[int, int, int]]
 
