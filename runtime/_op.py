@@ -48,6 +48,8 @@ class Op(Protocol):
     # Sizes whose neighbouring values are real problems too, so that they may be varied freely.
     free_fields: tuple[str, ...]
     default_variant: Variant
+    # Variant fields for which a sweep measures several values, joined by commas, unless it is told which.
+    swept: Mapping[str, str] = {}
     # The traits that `work` reads, each with the value assumed for a kernel that does not state it.
     assumed_traits: Mapping[str, int]
 
@@ -66,6 +68,9 @@ class Op(Protocol):
 
     def pool(self, device: Device, variant: Variant) -> list[Kernel]:
         """tilepick's own kernels for a device; empty when the device cannot run the variant."""
+
+    def configured(self, traits: Mapping[str, Any]) -> Kernel:
+        """One of tilepick's own kernels, in the pool or not, from all the traits that such a kernel has."""
 
     def select(self, problem: Any, device: Device | None, model: Path | None) -> Pick:
         """Asks the op's public function, so that what is scored is what users get."""

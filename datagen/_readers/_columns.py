@@ -93,6 +93,12 @@ def problem_columns(table: Table, op: Op, variant: Variant) -> pd.DataFrame:
     for name in problem.size_fields:
         source = name if name in table.frame else problem.size_fallbacks.get(name, name)
         columns[name] = sizes(table, source) if source in table.frame else defaults[name]
+    # Sizes that are each fine may not fit together.
+    for line, *row in columns.drop_duplicates().itertuples():
+        try:
+            op.make(row, variant)
+        except InputError as error:
+            raise table.error(line, str(error)) from None
     for name in problem.variant_fields:
         columns[name] = (
             _canonical(table, op, name).fillna(defaults[name]) if name in table.frame else defaults[name]

@@ -1,7 +1,7 @@
 """Attention shape sets."""
 
 import random
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import TypeVar
 
 from tilepick._problem import Problem
@@ -9,7 +9,15 @@ from tilepick.datagen._shapes import Request, ShapeSet
 from tilepick.datagen._shapes._sampling import log_uniform, nearest_power_of_two, rounded
 
 # head_dim and v_dim, with how often samplers draw them.
-_HEAD_SIZES = {(128, 128): 44, (64, 64): 22, (256, 256): 10, (192, 128): 8, (32, 32): 6, (96, 96): 5, (80, 80): 5}
+_HEAD_SIZES = {
+    (128, 128): 44,
+    (64, 64): 22,
+    (256, 256): 10,
+    (192, 128): 8,
+    (32, 32): 6,
+    (96, 96): 5,
+    (80, 80): 5,
+}
 _GROUPS = {1: 30, 2: 6, 3: 2, 4: 25, 5: 3, 6: 3, 7: 4, 8: 17, 12: 2, 16: 6, 32: 2}
 _KV_HEADS = {1: 14, 2: 14, 3: 2, 4: 20, 5: 2, 8: 40, 10: 2, 16: 6}
 _UNGROUPED_HEADS = (1, 2, 4, 6, 8, 8, 12, 12, 16, 16, 20, 24, 32, 32, 40, 64, 128)
@@ -42,7 +50,9 @@ def edge(request: Request) -> list[Problem]:
     lengths += [(256, 128), (1, 4099), (16, 1021), (17, 1024), (1021, 1), (1021, 257), (257, 1021)]
     sizes: list[tuple[int, ...]] = [(2, 4, q, k, 128, 2) for q, k in lengths]
     for q, k in ((3, 521), (131, 131)):
-        sizes += [(1, 6, q, k, head_dim, 2) for head_dim in (1, 8, 20, 32, 40, 64, 80, 96, 100, 160, 250, 256)]
+        sizes += [
+            (1, 6, q, k, head_dim, 2) for head_dim in (1, 8, 20, 32, 40, 64, 80, 96, 100, 160, 250, 256)
+        ]
         sizes += [(1, 4, q, k, 192, 4, 128), (1, 4, q, k, 64, 4, 128), (1, 71, q, k, 64, 1)]
     return [_problem(request, *row) for row in sizes]
 
@@ -62,7 +72,7 @@ def wide(request: Request) -> Iterator[Problem]:
     return _sample(request, "wide", [_prefill_lengths, _decode_lengths] * 2 + [_any_lengths])
 
 
-def _sample(request: Request, name: str, kinds: list[Lengths]) -> Iterator[Problem]:
+def _sample(request: Request, name: str, kinds: Sequence[Lengths]) -> Iterator[Problem]:
     rng = random.Random(f"{name} {request.generator().random()}")
     _, mask, _ = request.variant
     while True:
@@ -89,7 +99,9 @@ def _heads(rng: random.Random) -> tuple[int, int]:
 
 def _size(rng: random.Random, low: int, high: int) -> int:
     size = log_uniform(rng, low, high)
-    return rng.choices([nearest_power_of_two(size), rounded(size, 64) if size > 64 else size, size], [3, 2, 5])[0]
+    return rng.choices(
+        [nearest_power_of_two(size), rounded(size, 64) if size > 64 else size, size], [3, 2, 5]
+    )[0]
 
 
 def _prefill_lengths(rng: random.Random, mask: str) -> tuple[int, int, int]:
@@ -107,5 +119,11 @@ def _any_lengths(rng: random.Random, mask: str) -> tuple[int, int, int]:
     return _size(rng, 1, 128), _size(rng, 1, 8192), _size(rng, 1, 32768)
 
 
-SETS: dict[str, ShapeSet] = {"classic": classic, "prefill": prefill, "decode": decode, "edge": edge, "wide": wide}
+SETS: dict[str, ShapeSet] = {
+    "classic": classic,
+    "prefill": prefill,
+    "decode": decode,
+    "edge": edge,
+    "wide": wide,
+}
 DEFAULT = "classic,edge,wide:400"

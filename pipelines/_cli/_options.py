@@ -3,9 +3,10 @@
 import re
 import time
 from collections.abc import Mapping
+from dataclasses import MISSING, fields
 from itertools import product
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -13,7 +14,7 @@ from tilepick._device import Device
 from tilepick._errors import InputError
 from tilepick._model_folder import ModelFolder
 from tilepick._op import Op
-from tilepick._problem import Variant
+from tilepick._problem import Problem, Variant
 
 Json = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 OpName = Annotated[str, typer.Option("--op", help="The operation.")]
@@ -27,11 +28,21 @@ DeviceName = Annotated[
 ]
 StoredDevice = Annotated[str | None, typer.Option("--device", help="Which device, if the data has several.")]
 Dtype = Annotated[str | None, typer.Option(help="fp16, bf16, fp8, bf8 or fp32.")]
-Layout = Annotated[str | None, typer.Option(help="rcr, rrr, crr or ccr.")]
+Layout = Annotated[str | None, typer.Option(help="rcr, rrr, crr or ccr; for attention, bshd or bhsd.")]
+Mask = Annotated[str | None, typer.Option(help="For attention: none, top_left or bottom_right (causal).")]
+Masks = Annotated[
+    str | None, typer.Option("--mask", help="For attention: one or more of none,top_left,bottom_right.")
+]
+Batch = Annotated[int | None, typer.Option(help="For GEMM: how many such products.")]
+KvHeads = Annotated[int | None, typer.Option(help="For attention: heads of K and V. Default: as for Q.")]
+VDim = Annotated[int | None, typer.Option(help="For attention: V's head size. Default: as for Q and K.")]
+SIZES_HELP = "The problem's sizes. For attention: batch, heads, seqlen_q, seqlen_k, head_dim."
 Dtypes = Annotated[
     str | None, typer.Option("--dtype", help="One or more of fp16,bf16,fp8,bf8; fp32 on a CPU.")
 ]
-Layouts = Annotated[str | None, typer.Option("--layout", help="One or more of rcr,rrr,crr,ccr.")]
+Layouts = Annotated[
+    str | None, typer.Option("--layout", help="One or more of rcr,rrr,crr,ccr; or bshd,bhsd.")
+]
 Shapes = Annotated[str | None, typer.Option(help="Shape sets, as in classic,wide:200, or a file.")]
 Budget = Annotated[str | None, typer.Option(help="Stop after this long, as in 90s, 5m or 2h.")]
 Jobs = Annotated[int | None, typer.Option(min=1, help="Parallel builds. Default: one a core.")]
@@ -56,6 +67,18 @@ def job_count(jobs: int | None) -> int:
     import joblib
 
     return jobs or joblib.cpu_count()
+
+
+def problem_from(op: Op, sizes: list[int], **named: object) -> Problem:
+    """The problem that positional sizes and the options that were given describe."""
+    kind: Any = op.problem
+    required = [field.name for field in fields(kind) if field.default is MISSING]
+    if len(sizes) != len(required):
+        raise InputError(f"{op.name} takes {len(required)} sizes: {' '.join(required)}")
+    given = {name: value for name, value in named.items() if value is not None}
+    for name in given.keys() - ({field.name for field in fields(kind)} - set(required)):
+        raise InputError(f"--{name.replace('_', '-')} does not apply to {op.name}; leave it out")
+    return kind(*sizes, **given)
 
 
 def given_variant(op: Op, **given: str | None) -> list[str | None]:

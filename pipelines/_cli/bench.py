@@ -1,17 +1,44 @@
 """The benchmark command."""
 
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from tilepick._errors import InputError
+from tilepick._op import get_op
 from tilepick.pipelines._benchmarks import Inputs, run_suite
 from tilepick.pipelines._cli import _options as options
-from tilepick.pipelines._cli._output import print_json, print_nested
+from tilepick.pipelines._cli._bench_table import print_bench
+from tilepick.pipelines._cli._output import print_json, print_nested, progress_bar
 
 
 def bench(
-    suite: Annotated[str, typer.Option(help="One of tilepick's own benchmarks; see docs/benchmarks.md.")],
+    sizes: Annotated[list[int] | None, typer.Argument(metavar="[M N K]", help=options.SIZES_HELP)] = None,
+    op: options.OpName = "gemm",
+    shapes: options.Shapes = None,
+    batch: options.Batch = None,
+    kv_heads: options.KvHeads = None,
+    v_dim: options.VDim = None,
+    dtype: options.Dtypes = None,
+    layout: options.Layouts = None,
+    mask: options.Masks = None,
+    backend: options.Backend = None,
+    kernel: Annotated[
+        list[str] | None, typer.Option(help="Run this kernel, not the pool; repeatable.")
+    ] = None,
+    trait: Annotated[
+        list[str] | None,
+        typer.Option(help="Vary the pick, or each --kernel, as in tile_m=64,128; repeatable."),
+    ] = None,
+    max_kernels: Annotated[int | None, typer.Option(min=1, help="Run only a spread of the pool.")] = None,
+    warmup: Annotated[int, typer.Option(min=0, help="Untimed launches before each sample.")] = 1,
+    repeat: Annotated[int, typer.Option(min=1, help="The most launches that one sample averages.")] = 10,
+    cache: Annotated[str, typer.Option(help="cold, or warm to leave operands in the cache.")] = "cold",
+    suite: Annotated[
+        str | None, typer.Option(help="Run one of tilepick's own benchmarks instead; see docs/benchmarks.md.")
+    ] = None,
     data: Annotated[Path | None, typer.Option(help="Measurements, for a suite that trains.")] = None,
     model: Annotated[Path | None, typer.Option(help="A model folder. Default: the device's.")] = None,
     device: options.DeviceName = None,
@@ -20,9 +47,45 @@ def bench(
     seed: options.Seed = 0,
     json: options.Json = False,
 ) -> None:
-    """Run a benchmark."""
-    result = run_suite(suite, Inputs(data, model, device, problems, options.job_count(jobs), seed))
-    print_json(result) if json else print_nested(result)
+    """Verify and time kernels on a problem or a shape set, a row a kernel. Exit 1 if one fails."""
+    if sum(map(bool, (sizes, shapes, suite))) != 1:
+        raise InputError("give one of: a problem's sizes, --shapes or --suite")
+    if suite:
+        _refuse(
+            "to a suite", kernel=kernel, trait=trait, dtype=dtype, layout=layout, mask=mask, backend=backend
+        )
+        result = run_suite(suite, Inputs(data, model, device, problems, options.job_count(jobs), seed))
+        print_json(result) if json else print_nested(result)
+        return
+    _refuse("without --suite", data=data, device=device, problems=problems)
+    if shapes:
+        _refuse("to --shapes", batch=batch, kv_heads=kv_heads, v_dim=v_dim)
+    from tilepick.datagen._shapes import Request, problems_in
+    from tilepick.kernels._backends import open_family
+    from tilepick.kernels._family import Timing
+    from tilepick.pipelines._bench import bench_kernels
+    from tilepick.pipelines._candidates import Choice
+
+    operation, timing = get_op(op), Timing(cache, warmup, repeat, seed)
+    with closing(open_family(operation, backend)) as family:
+        variants = options.variants_from(operation, family.device, dtype=dtype, layout=layout, mask=mask)
+        if sizes:
+            given = options.problem_from(operation, sizes, batch=batch, kv_heads=kv_heads, v_dim=v_dim)
+            chosen = [operation.make(given.sizes, variant) for variant in variants]
+        else:
+            chosen = problems_in(shapes, [Request(operation, v, family.device, seed) for v in variants])
+        choice = Choice(kernel or (), trait or (), max_kernels)
+        with progress_bar() as progress:
+            result = bench_kernels(family, chosen, choice, model, timing, options.job_count(jobs), progress)
+    print_json(result) if json else print_bench(result)
+    if not result["passed"]:
+        raise typer.Exit(1)
+
+
+def _refuse(where: str, **given: object) -> None:
+    for name, value in given.items():
+        if value is not None:
+            raise InputError(f"--{name.replace('_', '-')} does not apply {where}; leave it out")
 
 
 COMMANDS = {"bench": bench}

@@ -20,6 +20,7 @@ def datagen(
     backend: options.Backend = None,
     dtype: options.Dtypes = None,
     layout: options.Layouts = None,
+    mask: options.Masks = None,
     shapes: options.Shapes = None,
     budget: options.Budget = None,
     jobs: Annotated[
@@ -79,7 +80,8 @@ def datagen(
     else:
         family = open_family(get_op(op), backend)
     with closing(family):
-        variants = options.variants_from(family.op, family.device, dtype=dtype, layout=layout)
+        masks = mask or family.op.swept.get("mask")
+        variants = options.variants_from(family.op, family.device, dtype=dtype, layout=layout, mask=masks)
         problems = problems_in(
             shapes, [Request(family.op, variant, family.device, seed) for variant in variants]
         )
@@ -110,13 +112,14 @@ def import_(
     op: options.OpName = "gemm",
     dtype: options.Dtype = None,
     layout: options.Layout = None,
+    mask: options.Mask = None,
     json: options.Json = False,
 ) -> None:
-    """Add measurements made elsewhere. --dtype and --layout apply where a file does not say."""
+    """Add measurements made elsewhere. --dtype, --layout and --mask apply where a file does not say."""
     from tilepick.datagen._import import import_files
 
     target = resolve_device(device)
-    variant = options.one_variant(get_op(op), target, dtype=dtype, layout=layout)
+    variant = options.one_variant(get_op(op), target, dtype=dtype, layout=layout, mask=mask)
     report = import_files(files, data, target, get_op(op), variant)
     if json:
         print_json([asdict(entry) for entry in report])

@@ -33,6 +33,7 @@ def export(
     op: options.OpName = "gemm",
     dtype: options.Dtypes = None,
     layout: options.Layouts = None,
+    mask: options.Masks = None,
     shapes: options.Shapes = None,
     prefix: Annotated[str, typer.Option(help="Starts every identifier in a header.")] = "tilepick",
     deny: Annotated[list[str] | None, typer.Option(help="A kernel to leave out; repeatable.")] = None,
@@ -55,7 +56,7 @@ def export(
     if format_ == "c":
         from tilepick.models._export_c import c_header
 
-        given = tuple(options.given_variant(operation, dtype=dtype, layout=layout))
+        given = tuple(options.given_variant(operation, dtype=dtype, layout=layout, mask=mask))
         selector = selector_for(operation.name, given, device or folder.device, folder.path)
         assert isinstance(selector, TreeSelector)
         text = c_header(selector, prefix)
@@ -63,7 +64,7 @@ def export(
         from tilepick.datagen._shapes import Request, problems_in
         from tilepick.models._export_csv import csv_table
 
-        variants = options.variants_among(folder, dtype=dtype, layout=layout)
+        variants = options.variants_among(folder, dtype=dtype, layout=layout, mask=mask)
         problems = problems_in(shapes, [Request(operation, variant, folder.device) for variant in variants])
         target = resolve_device(device or folder.device)
         text = csv_table(problems, lambda problem: operation.select(problem, target, folder.path))

@@ -2,7 +2,6 @@
 
 import csv
 import sys
-from dataclasses import MISSING, fields
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,9 +9,8 @@ import typer
 
 import tilepick
 from tilepick._errors import InputError
-from tilepick._op import Op, get_op
+from tilepick._op import get_op
 from tilepick._presets import resolve_device
-from tilepick._problem import Problem
 from tilepick._select import selector_for
 from tilepick.pipelines._cli import _options as options
 from tilepick.pipelines._cli._output import print_json, print_nested, print_table, printable
@@ -27,11 +25,14 @@ _SOURCES = {
 
 
 def select(
-    sizes: Annotated[list[int], typer.Argument(metavar="M N K", help="The problem's sizes.")],
+    sizes: Annotated[list[int], typer.Argument(metavar="M N K", help=options.SIZES_HELP)],
     op: options.OpName = "gemm",
-    batch: Annotated[int | None, typer.Option(help="How many such products.")] = None,
+    batch: options.Batch = None,
+    kv_heads: options.KvHeads = None,
+    v_dim: options.VDim = None,
     dtype: options.Dtype = None,
     layout: options.Layout = None,
+    mask: options.Mask = None,
     model: Annotated[Path | None, typer.Option(help="A model folder. Default: the device's.")] = None,
     device: options.DeviceName = None,
     top: Annotated[int | None, typer.Option(min=1, help="Explain the pick beside the next best.")] = None,
@@ -45,10 +46,10 @@ def select(
     for name in deny or []:
         tilepick.deny(name)
     selector = selector_for(
-        op, tuple(options.given_variant(operation, dtype=dtype, layout=layout)), device, model
+        op, tuple(options.given_variant(operation, dtype=dtype, layout=layout, mask=mask)), device, model
     )
     variant = dict(zip(operation.problem.variant_fields, selector.variant, strict=True))
-    problem = _problem(operation, sizes, batch=batch, **variant)
+    problem = options.problem_from(operation, sizes, batch=batch, kv_heads=kv_heads, v_dim=v_dim, **variant)
     pick = selector.pick(problem.sizes)
     result: dict[str, Any] = {
         "kernel": pick.name,
@@ -88,17 +89,6 @@ def select(
         )
 
 
-def _problem(op: Op, sizes: list[int], **named: object) -> Problem:
-    kind: Any = op.problem
-    required = [field.name for field in fields(kind) if field.default is MISSING]
-    if len(sizes) != len(required):
-        raise InputError(f"{op.name} takes {len(required)} sizes: {' '.join(required)}")
-    given = {name: value for name, value in named.items() if value is not None}
-    for name in given.keys() - ({field.name for field in fields(kind)} - set(required)):
-        raise InputError(f"--{name.replace('_', '-')} does not apply to {op.name}; leave it out")
-    return kind(*sizes, **given)
-
-
 def traits(name: Annotated[str, typer.Argument(help="A kernel's name.")], json: options.Json = False) -> None:
     """Print the traits and validity rules that a kernel's name states."""
     from tilepick.features._names import parse_name
@@ -117,6 +107,7 @@ def shapes(
     op: options.OpName = "gemm",
     dtype: options.Dtypes = None,
     layout: options.Layouts = None,
+    mask: options.Masks = None,
     device: Annotated[
         str, typer.Option(help="Samplers keep to sizes that this device runs quickly.")
     ] = "h100",
@@ -127,7 +118,7 @@ def shapes(
     from tilepick.datagen._shapes import Request, problems_in
 
     operation, target = get_op(op), resolve_device(device)
-    variants = options.variants_from(operation, target, dtype=dtype, layout=layout)
+    variants = options.variants_from(operation, target, dtype=dtype, layout=layout, mask=mask)
     rows = [p.as_dict() for p in problems_in(source, [Request(operation, v, target, seed) for v in variants])]
     if json:
         print_json(rows)

@@ -69,6 +69,7 @@ def evaluate(
     shapes: options.Shapes = None,
     dtype: options.Dtypes = None,
     layout: options.Layouts = None,
+    mask: options.Masks = None,
     backend: options.Backend = None,
     budget: options.Budget = None,
     jobs: options.Jobs = None,
@@ -101,7 +102,7 @@ def evaluate(
     if data:
         scores = evaluate_stored(folder, load_dataset(data, device, cache), ck_recipe, say).to_json()
     else:
-        variants = options.variants_among(folder, dtype=dtype, layout=layout)
+        variants = options.variants_among(folder, dtype=dtype, layout=layout, mask=mask)
         unseen = unseen_problems(folder, variants, shapes, problems, seed)
         pool = [kernel for variant in variants for kernel in load_pool(folder, variant)]
         if backend is None and all(kernel.traits.get("family") == "ck_tile" for kernel in pool):

@@ -155,13 +155,13 @@ def _attend(
 ) -> tl.tuple:
     """The online softmax over a range of steps: weighted values, the largest score, the sum of weights."""
     total, peak, weight = state
-    queries, _, v = operands
+    v = operands[2]
     RAGGED: tl.constexpr = MASK != "never"
     for step in range(first, end):
         scores = _scores(operands, context, step, TILE_N, TAIL_D, TMA, RAGGED)
         weights, shrink, peak, weight = _softmax(scores, peak, weight, context, step, MASK)
         values = _load(v, context, step, 0, TILE_N, total.shape[1], TMA, RAGGED)
-        total = tl.dot(weights.to(queries[0].dtype), values, total * shrink[:, None])
+        total = tl.dot(weights.to(values.dtype), values, total * shrink[:, None])
     return total, peak, weight
 
 
@@ -181,7 +181,8 @@ def _attend_overlapped(
     That takes one step more, in which every key is hidden.
     """
     total, peak, weight = state
-    queries, _, v = operands
+    v = operands[2]
+    # In 16 bits, the compiler would pass these weights through shared memory and wait for the product.
     pending, shrink = tl.zeros((total.shape[0], TILE_N), tl.float32), tl.zeros_like(peak)
     for step in range(first, end + 1):
         scores = _scores(operands, context, step, TILE_N, TAIL_D, TMA, True)

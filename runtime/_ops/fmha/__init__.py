@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from tilepick._device import Device
 from tilepick._dtypes import ITEM_BYTES
@@ -9,7 +10,7 @@ from tilepick._formula import Number, cdiv, larger
 from tilepick._kernel import Kernel, Pick
 from tilepick._op import Op, ProblemLike, TraitValues, Work
 from tilepick._ops.fmha.geometry import packed_heads, split_count, tile_count, visible_area, visible_keys
-from tilepick._ops.fmha.problem import Attention
+from tilepick._ops.fmha.problem import MASKS, Attention
 from tilepick._problem import Problem, Variant
 from tilepick._select import select_attention_kernel
 
@@ -23,6 +24,7 @@ class AttentionOp(Op):
     export_fields: tuple[str, ...] = Attention.size_fields
     free_fields: tuple[str, ...] = ("batch", "seqlen_q", "seqlen_k")
     default_variant: Variant = ("fp16", "none", "bshd")
+    swept: Mapping[str, str] = {"mask": ",".join(MASKS)}
     # A tile is tile_m queries by tile_n keys. tile_d and tile_v are what the head sizes are padded to.
     assumed_traits: Mapping[str, int] = {
         "tile_m": 128,
@@ -93,6 +95,14 @@ class AttentionOp(Op):
         if dtype not in device.peak_tflops:
             return []
         return (cpu.pool if device.vendor == "cpu" else triton_pool.pool)(device, dtype)
+
+    def configured(self, traits: Mapping[str, Any]) -> Kernel:
+        from tilepick._ops.fmha import cpu, triton
+
+        fields = dict(traits)
+        return (cpu.CpuAttention if fields.pop("family") == "cpu" else triton.TritonAttention)(
+            **fields
+        ).kernel()
 
     def select(self, problem: Attention, device: Device | None, model: Path | None) -> Pick:
         fields = problem.as_dict()

@@ -48,10 +48,12 @@ _TMA_PREFILL = {
         Tile(64, 32, 4, 3),
         Tile(64, 64, 4, 2),
         Tile(64, 64, 4, 3, fills=(0, 0.5, 1, 2, 4)),
+        Tile(64, 64, 4, 3, "peel"),
         Tile(64, 64, 4, 2, "overlap"),
         Tile(64, 64, 4, 3, "overlap"),
         Tile(64, 128, 4, 3, fills=(0, 0.5, 1)),
         Tile(64, 128, 4, 3, "overlap"),
+        Tile(128, 32, 8, 4, max_registers=128),
         Tile(128, 64, 4, 2),
         Tile(128, 64, 8, 2, max_registers=128),
         Tile(128, 64, 8, 4),
@@ -87,7 +89,11 @@ _POINTER_PREFILL = (
     Tile(128, 128, 8, 3, "peel"),
 )
 # Beside TMA kernels, pointer loads keep a place only where their shorter start may count.
-_POINTER_BESIDE_TMA = (Tile(64, 64, 4, 3), Tile(64, 64, 4, 2, pack_heads=0, visit_masked=1), Tile(128, 64, 8, 3))
+_POINTER_BESIDE_TMA = (
+    Tile(64, 64, 4, 3),
+    Tile(64, 64, 4, 2, pack_heads=0, visit_masked=1),
+    Tile(128, 64, 8, 3),
+)
 # Decoding streams K and V once, so what counts is how many bytes are in flight on every unit.
 _POINTER_DECODE = (
     Tile(16, 32, 1, 3, fills=(0, 6)),
@@ -126,8 +132,8 @@ def _configs(device: Device, dtype: str) -> Iterator[TritonAttention]:
                     pack_heads=t.pack_heads,
                     visit_masked=t.visit_masked,
                 )
-    # Between them these run every head size up to the largest tile, whatever its alignment.
-    for head in (HEAD_TILES[2], HEAD_TILES[-1]):
+    # The first runs every head size that any kernel does, whatever its alignment.
+    for head in (HEAD_TILES[-1], HEAD_TILES[2]):
         yield TritonAttention(dtype, "ptr", 32, 32, *head, 4, 1, align=1, pack_heads=1)
 
 

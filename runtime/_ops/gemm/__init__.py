@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from tilepick._device import Device
 from tilepick._dtypes import ITEM_BYTES
@@ -73,6 +74,12 @@ class GemmOp(Op):
             return []
         pools = {"cpu": cpu.pool, "amd": amd_pool.pool}
         return pools.get(device.vendor, triton_pool.pool)(device, dtype, layout)
+
+    def configured(self, traits: Mapping[str, Any]) -> Kernel:
+        from tilepick._ops.gemm import cpu, triton
+
+        fields = dict(traits)
+        return (cpu.CpuGemm if fields.pop("family") == "cpu" else triton.TritonGemm)(**fields).kernel()
 
     def select(self, problem: Gemm, device: Device | None, model: Path | None) -> Pick:
         return select_kernel(**problem.as_dict(), device=device, model=model)
