@@ -23,6 +23,8 @@ _KV_HEADS = {1: 14, 2: 14, 3: 2, 4: 20, 5: 2, 8: 40, 10: 2, 16: 6}
 _UNGROUPED_HEADS = (1, 2, 4, 6, 8, 8, 12, 12, 16, 16, 20, 24, 32, 32, 40, 64, 128)
 _MOST_HEADS = 128
 _LONGEST_CACHE = 131072
+# On a CPU the exponentials and the reference keep attention far below the roofline that limits a sampler.
+_MOST_CPU_FLOPS = 2e7
 
 Choice = TypeVar("Choice")
 # Draws a batch, seqlen_q and seqlen_k.
@@ -82,7 +84,8 @@ def _sample(request: Request, name: str, kinds: Sequence[Lengths]) -> Iterator[P
             (head_dim, v_dim), (heads, kv_heads) = _draw(rng, _HEAD_SIZES), _heads(rng)
             batch, seqlen_q, seqlen_k = lengths(rng, mask)
             problem = _problem(request, batch, heads, seqlen_q, seqlen_k, head_dim, kv_heads, v_dim)
-            if request.affordable(problem, rng):
+            quick = request.device.vendor != "cpu" or request.op.flops(problem) <= _MOST_CPU_FLOPS
+            if quick and request.affordable(problem, rng):
                 yield problem
                 break
 
