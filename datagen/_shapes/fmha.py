@@ -84,8 +84,11 @@ def _sample(request: Request, name: str, kinds: Sequence[Lengths]) -> Iterator[P
             (head_dim, v_dim), (heads, kv_heads) = _draw(rng, _HEAD_SIZES), _heads(rng)
             batch, seqlen_q, seqlen_k = lengths(rng, mask)
             problem = _problem(request, batch, heads, seqlen_q, seqlen_k, head_dim, kv_heads, v_dim)
-            quick = request.device.vendor != "cpu" or request.op.flops(problem) <= _MOST_CPU_FLOPS
-            if quick and request.affordable(problem, rng):
+            # A top-left mask hides the keys beyond the last query, but they take memory all the same.
+            hides_keys = mask == "top_left" and seqlen_k > seqlen_q
+            judged = request.problem(**problem.as_dict() | {"mask": "none"}) if hides_keys else problem
+            quick = request.device.vendor != "cpu" or request.op.flops(judged) <= _MOST_CPU_FLOPS
+            if quick and request.affordable(judged, rng):
                 yield problem
                 break
 

@@ -87,6 +87,14 @@ def test_shape_sets():
     assert min(p.seqlen_q for p in problems("prefill:100")) >= 64
 
 
+@pytest.mark.parametrize("mask", MASKS)
+def test_sampled_problems_fit_in_memory_whatever_the_mask_hides(mask):
+    sizes = [
+        2 * p.batch * p.kv_heads * p.seqlen_k * (p.head_dim + p.v_dim) for p in problems("wide:300", mask)
+    ]
+    assert max(sizes) < 10 << 30
+
+
 def test_a_pick_can_run_its_problem_and_is_remembered():
     for problem in problems("wide:8", "bottom_right"):
         pick = FMHA.select(problem, H100, None)
