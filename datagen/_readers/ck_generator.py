@@ -30,8 +30,7 @@ class CkGeneratorJson:
     order = 20
 
     def recognises(self, path: Path) -> bool:
-        text = head(path).lstrip()
-        return text.startswith(("{", "[")) and _KEYS.search(text) is not None
+        return _KEYS.search(head(path)) is not None
 
     def read(self, path: Path, op: Op, variant: Variant) -> Results:
         gemm, content = get_op("gemm"), _load(path)
@@ -47,7 +46,10 @@ class CkGeneratorJson:
             ) from error
         if frame.empty:
             raise InputError(f"{path} holds no benchmarks; wait for the generator to finish a kernel")
-        variant = tuple(gemm.problem.canonical(name, value) for name, value in stated.items())
+        try:
+            variant = tuple(gemm.problem.canonical(name, value) for name, value in stated.items())
+        except InputError as error:
+            raise InputError(f"{path}, metadata: {error}") from None
         return read_results(Table(path, frame.set_axis(frame.index + 1)), gemm, variant)
 
 
