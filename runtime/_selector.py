@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import chain
 from typing import Any
 
@@ -30,6 +31,8 @@ class Selector:
     source: str
     # Functions from sizes to kernels' indices, likeliest winner first. Between them they list every kernel.
     _rankings: tuple[Callable[..., Iterable[int]], ...]
+    # The same, less any kernel that can run a problem only if an earlier one can.
+    _short_rankings: tuple[Callable[..., Iterable[int]], ...]
     device: Device  # the one that the ranking was made for
 
     def __init__(
@@ -71,7 +74,7 @@ class Selector:
             if pick := self._offer(index)(*sizes):
                 source = "measured" if self.source == "model" else self.source
                 return self.picks.setdefault(sizes, replace(pick, source=source, extrapolated=False))
-        for ranking in self._rankings:
+        for ranking in self._short_rankings:
             for index in ranking(*sizes):
                 if pick := (self._offers[index] or self._offer(index))(*sizes):
                     self.picks[sizes] = pick
@@ -109,15 +112,24 @@ class Selector:
         offer = self._offers[index] = compiled(source, names, scope)
         return offer
 
+    @cached_property
+    def _one_of_each(self) -> list[int]:
+        """The first kernel with each set of rules. CK's thousands of kernels have a few dozen sets."""
+        firsts: dict[tuple[str, ...], int] = {}
+        for index, entry in enumerate(self._entries):
+            if index not in self.denied:
+                firsts.setdefault(tuple(test for test, _ in entry["rules"]), index)
+        return list(firsts.values())
+
     def _why_none(self, sizes: Sizes) -> str:
         problem = self.op.make(sizes, self.variant)
-        allowed = [self.kernel(index) for index in range(len(self.names)) if index not in self.denied]
+        allowed = len(self.names) - len(self.denied)
         denied = f", and {len(self.denied)} are denied" if self.denied else ""
         if not allowed:
             return f"no kernel can run {problem}: all {len(self.names)} are denied"
-        closest = min(allowed, key=lambda kernel: len(kernel.rules))
+        closest = self.kernel(min(self._one_of_each, key=lambda index: len(self._entries[index]["rules"])))
         return (
-            f"none of {len(allowed)} kernels can run {problem}{denied}; "
+            f"none of {allowed} kernels can run {problem}{denied}; "
             f"the most general is {closest.name}, but {closest.refusal(problem)}"
         )
 
@@ -141,6 +153,7 @@ class TreeSelector(Selector):
             self._range.append(f"{self.op.flops(self.op.symbolic(variant))} <= {int(stored['most_flops'])}")
         # Kernels are stored best first, so their own order is the ranking of last resort.
         self._rankings = self.tree.leaf, lambda *sizes: range(len(self.names))
+        self._short_rankings = self.tree.leaf, lambda *sizes: self._one_of_each
 
     def trained_range(self) -> str:
         return " and ".join(self._range)
@@ -157,7 +170,7 @@ class AnalyticalSelector(Selector):
                 f"it runs {', '.join(device.peak_tflops)}, or pass another device or a model"
             )
         super().__init__(op, variant, [kernel_to_json(kernel) for kernel in self._kernels], overrides)
-        self._rankings = (self._by_estimate,)
+        self._rankings = self._short_rankings = (self._by_estimate,)
 
     def _by_estimate(self, *sizes: int) -> Iterable[int]:
         problem = self.op.make(sizes, self.variant)
