@@ -54,5 +54,6 @@ class BuildTree:
         dtype, layout = variant
         raise InputError(
             f"{self.folder} has no kernel list for {dtype} {layout} (it has {', '.join(listed) or 'none'}); "
-            f"configure CK there with -DGEMM_UNIVERSAL_DATATYPE={dtype} -DGEMM_UNIVERSAL_LAYOUT={layout}"
+            f"configure CK there with -DBUILD_CK_TILE_ENGINE=ON -DGEMM_UNIVERSAL_DATATYPE={dtype} "
+            f"-DGEMM_UNIVERSAL_LAYOUT={layout}"
         )
