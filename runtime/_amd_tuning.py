@@ -20,19 +20,29 @@ class AmdTuning(NamedTuple):
     kpack: int = 1  # 2 reads two instructions' operands from LDS at once
     waves_per_eu: int = 0  # the waves on a SIMD that the compiler budgets registers for; 0 lets it choose
 
-    def on(self, device: Device) -> "AmdTuning":
-        """Without the choices that a chip does not offer, so that no two names mean one binary."""
-        side = self.matrix_instr_nonkdim if is_cdna(device.arch) else 16
-        return AmdTuning(side, self.kpack if device.arch in ("gfx90a", "gfx942") else 1, self.waves_per_eu)
-
     def apply(self, kernel: Kernel, op: Op) -> Kernel:
         name = f"{kernel.name}_mi{self.matrix_instr_nonkdim}_kp{self.kpack}_we{self.waves_per_eu}"
         traits, rules = {**kernel.traits, **self._asdict()}, kernel.rules
-        if not traits.get("persistent"):
+        # A persistent kernel's grid is fixed, and so is the most that split-KV launches.
+        if not (traits.get("persistent") or traits.get("split_blocks")):
             blocks = op.work(op.symbolic(op.default_variant), {**op.assumed_traits, **traits}).blocks
             limit = f"{blocks} <= {_MOST_WAVES // traits['num_warps']}"
             rules += (Rule(limit, "HIP launches fewer than 2^32 threads"),)
         return Kernel(name, traits, rules)
+
+
+def tunings(device: Device, search: bool) -> list[AmdTuning]:
+    """The usual options of a chip, or with `search` those worth trying on a tile that its matrix units bound.
+
+    A choice that the chip lacks is left out, since Triton would build one binary under two names.
+    """
+    usual = AmdTuning(kpack=2 if device.arch in ("gfx90a", "gfx942") else 1)
+    if is_cdna(device.arch):
+        others = [AmdTuning(), usual._replace(matrix_instr_nonkdim=32), usual._replace(waves_per_eu=2)]
+    else:
+        # An RDNA SIMD has the registers for six waves of any kernel, so only more waves constrain them.
+        others = [AmdTuning(waves_per_eu=8)]
+    return list(dict.fromkeys([usual, *others])) if search else [usual]
 
 
 def is_cdna(arch: str) -> bool:

@@ -2,7 +2,9 @@
 
 import re
 
+from tilepick._amd_tuning import split_tuning
 from tilepick._kernel import Kernel
+from tilepick._op import get_op
 from tilepick._ops.fmha.cpu import CpuAttention
 from tilepick._ops.fmha.triton import TritonAttention
 from tilepick.features._names._matching import SIZE, match_traits
@@ -21,9 +23,11 @@ _CPU = re.compile(
 
 
 def parse(name: str) -> Kernel | None:
-    for pattern, config in ((_TRITON, TritonAttention), (_CPU, CpuAttention)):
-        if match := pattern.fullmatch(name):
+    stem, tuning = split_tuning(name)
+    for pattern, config, text in ((_TRITON, TritonAttention, stem), (_CPU, CpuAttention, name)):
+        if match := pattern.fullmatch(text):
             traits = match_traits(match)
             traits.update({flag: 1 for flag, value in traits.items() if value is True})
-            return config(**traits).kernel()
+            kernel = config(**traits).kernel()
+            return tuning.apply(kernel, get_op("fmha")) if tuning else kernel
     return None

@@ -38,7 +38,7 @@ class HipDriver:
         version = self._call("hipRuntimeGetVersion")
         self.version = f"HIP {version // 10**7}.{version // 10**5 % 100}"
         self.device = _device(self._call("hipGetDeviceProperties", ordinal), ordinal)
-        self._stream = self._call("hipStreamCreateWithFlags", _STREAM_NON_BLOCKING)
+        self.stream = self._call("hipStreamCreateWithFlags", _STREAM_NON_BLOCKING)
         # HIP may read an image as late as the first launch, so each is kept with its module.
         self._modules: list[tuple[Handle, bytes]] = []
         self._events: list[Handle] = []
@@ -59,20 +59,20 @@ class HipDriver:
         self._call("hipFree", address)
 
     def upload(self, address: int, content: bytes) -> None:
-        self._call("hipMemcpyHtoDAsync", address, content, len(content), self._stream)
+        self._call("hipMemcpyHtoDAsync", address, content, len(content), self.stream)
         self.synchronize()
 
     def download(self, address: int, size: int) -> bytes:
         content = bytearray(size)
-        self._call("hipMemcpyDtoHAsync", content, address, size, self._stream)
+        self._call("hipMemcpyDtoHAsync", content, address, size, self.stream)
         self.synchronize()
         return bytes(content)
 
     def copy(self, destination: int, source: int, size: int) -> None:
-        self._call("hipMemcpyDtoDAsync", destination, source, size, self._stream)
+        self._call("hipMemcpyDtoDAsync", destination, source, size, self.stream)
 
     def fill(self, address: int, byte: int, size: int) -> None:
-        self._call("hipMemsetD8Async", address, byte, size, self._stream)
+        self._call("hipMemsetD8Async", address, byte, size, self.stream)
 
     def load(self, binary: Binary) -> Handle:
         module = self._call("hipModuleLoadData", binary.image)
@@ -81,22 +81,22 @@ class HipDriver:
 
     def launch(self, call: Call) -> None:
         shape = (call.blocks, 1, 1, call.threads, 1, 1, call.shared_bytes)
-        self._call("hipModuleLaunchKernel", call.function, *shape, self._stream, call.arguments, None)
+        self._call("hipModuleLaunchKernel", call.function, *shape, self.stream, call.arguments, None)
 
     def capture(self, calls: Sequence[Call]) -> Handle:
         mode = self._hip.hipStreamCaptureMode.hipStreamCaptureModeThreadLocal
-        self._call("hipStreamBeginCapture", self._stream, mode)
+        self._call("hipStreamBeginCapture", self.stream, mode)
         try:
             for call in calls:
                 self.launch(call)
         finally:
-            graph = self._call("hipStreamEndCapture", self._stream)
+            graph = self._call("hipStreamEndCapture", self.stream)
         executable = self._call("hipGraphInstantiateWithFlags", graph, 0)
         self._call("hipGraphDestroy", graph)
         return executable
 
     def replay(self, graph: Handle) -> None:
-        self._call("hipGraphLaunch", graph, self._stream)
+        self._call("hipGraphLaunch", graph, self.stream)
 
     def discard(self, graph: Handle) -> None:
         # Unlike CUDA, HIP does not promise that a graph in flight outlives this.
@@ -108,25 +108,25 @@ class HipDriver:
         return self._events[-1]
 
     def record(self, event: Handle) -> None:
-        self._call("hipEventRecord", event, self._stream)
+        self._call("hipEventRecord", event, self.stream)
 
     def elapsed_us(self, start: Handle, end: Handle) -> float:
         return self._call("hipEventElapsedTime", start, end) * 1e3
 
     def synchronize(self) -> None:
-        self._call("hipStreamSynchronize", self._stream)
+        self._call("hipStreamSynchronize", self.stream)
 
     def tensor_map(self, address: int, shape: Sequence[int], strides: Sequence[int], layout: Any) -> bytes:
         raise DeviceError(f"{self.device} has no tensor copy engine; choose a kernel from its own pool")
 
     def close(self) -> None:
         # Statuses are ignored: after a fault every call fails, and the fault has been reported already.
-        self._hip.hipStreamSynchronize(self._stream)
+        self._hip.hipStreamSynchronize(self.stream)
         for event in self._events:
             self._hip.hipEventDestroy(event)
         for module, _ in self._modules:
             self._hip.hipModuleUnload(module)
-        self._hip.hipStreamDestroy(self._stream)
+        self._hip.hipStreamDestroy(self.stream)
 
 
 def _device(properties: Any, ordinal: int) -> Device:

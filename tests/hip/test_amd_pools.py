@@ -2,6 +2,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+from support.attention import FMHA
 from support.gemm import GEMM, LAYOUTS
 from tilepick import Gemm
 from tilepick._presets import PRESETS, preset_for_arch
@@ -16,8 +17,10 @@ def pool(arch, dtype="fp16", layout="rcr"):
 
 
 @pytest.mark.parametrize("arch", ARCHES)
-def test_names_are_distinct_and_spell_out_traits_and_rules(arch):
-    kernels = pool(arch)
+@pytest.mark.parametrize("op", [GEMM, FMHA], ids=lambda op: op.name)
+def test_names_are_distinct_and_spell_out_traits_and_rules(op, arch):
+    kernels = op.pool(preset_for_arch(arch), op.default_variant)
+    assert len({kernel.traits["waves_per_eu"] for kernel in kernels}) == 2
     assert len({kernel.name for kernel in kernels}) == len(kernels) > 100
     assert [parse_name(kernel.name) for kernel in kernels] == kernels
 
@@ -36,7 +39,6 @@ def test_a_pool_offers_what_its_chip_has(arch, sides, kpacks, eight_bit):
     traits = [kernel.traits for kernel in pool(arch)]
     assert {t["matrix_instr_nonkdim"] for t in traits} == sides
     assert {t["kpack"] for t in traits} == kpacks
-    assert len({t["waves_per_eu"] for t in traits}) == 2
     assert {t["pipeline"] for t in traits} == {"ptr"}
     assert bool(pool(arch, "fp8")) == bool(pool(arch, "bf8")) == eight_bit
 

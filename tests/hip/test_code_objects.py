@@ -4,11 +4,12 @@ import json
 
 import pytest
 
+from support.attention import FMHA
 from support.gemm import GEMM
 from support.hsaco import declared_sizes, metadata
 from support.packing import BUFFERS, as_the_kernel_sees, gemm_arguments_after_the_tensors, packed_sizes
 from support.rocm import command
-from tilepick import Gemm
+from tilepick import Attention, Gemm
 from tilepick._presets import preset_for_arch
 from tilepick.features._names import parse_name
 from tilepick.kernels._cache import build_one
@@ -50,6 +51,29 @@ def test_a_code_object_has_matrix_instructions_and_takes_our_arguments(arch, tra
     assert packed_sizes(binary) == sizes
     seen = as_the_kernel_sees(LAUNCHER, kernel, problem, binary, device, sizes)
     assert seen == [*BUFFERS.inputs[:2], BUFFERS.output, *gemm_arguments_after_the_tensors(problem)]
+
+
+@pytest.mark.parametrize("arch", ["gfx942", "gfx1201"])
+def test_attention_has_matrix_instructions_and_takes_our_arguments(arch):
+    device, launcher = preset_for_arch(arch), launcher_for(FMHA, "triton")
+    problem = Attention(2, 4, 3, 500, 32, kv_heads=2)
+    pool = FMHA.pool(device, problem.variant)
+    kernel = next(k for k in pool if k.traits["split_blocks"] and k.supports(problem))
+    recipe = launcher.recipe(kernel, device)
+    binary = build_one(recipe, device)
+    sizes = declared_sizes(binary)
+    assert instruction_mix(binary, device)["matrix"] > 0 and "waves_per_eu" in recipe.options
+    assert packed_sizes(binary) == sizes
+    seen = as_the_kernel_sees(launcher, kernel, problem, binary, device, sizes, inputs=3)
+    by_name = dict(zip([*recipe.signature, "scratch", "profile"], seen, strict=True))
+    assert [by_name[name] for name in "qkvo"] == [*BUFFERS.inputs, BUFFERS.output]
+    assert [by_name[name] for name in ("batch", "heads", "seqlen_q", "seqlen_k", "group")] == [
+        2,
+        4,
+        3,
+        500,
+        2,
+    ]
 
 
 def assembly(kernel, device):

@@ -5,11 +5,12 @@ import multiprocessing
 import os
 import subprocess
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from contextlib import contextmanager
 from importlib.util import find_spec
-from io import StringIO
 from pathlib import Path
 from unittest.mock import patch
+
+from support import cli
 
 
 def build_double(rocm):
@@ -37,15 +38,8 @@ def process_with(rocm):
 
 
 def command(arguments, variables=()):
-    """The exit status, stdout and stderr of `tilepick`."""
-    from tilepick.pipelines._cli import main
-
-    with (
-        patch.dict(os.environ, variables),
-        redirect_stdout(StringIO()) as out,
-        redirect_stderr(StringIO()) as err,
-    ):
-        return main(list(map(str, arguments))), out.getvalue(), err.getvalue()
+    with patch.dict(os.environ, variables):
+        return cli.run(*arguments)
 
 
 def command_on_a_small_pool(arguments):

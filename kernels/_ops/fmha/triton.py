@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from tilepick._amd_tuning import amd_options
 from tilepick._device import Device
 from tilepick._dtypes import ITEM_BYTES
 from tilepick._formula import cdiv
@@ -60,7 +61,7 @@ class TritonAttentionLauncher:
             "MERGE": min(cdiv(_MERGE_REGISTERS, held), 8) if t["split_blocks"] else 0,
         }
         multiples = dict.fromkeys(("head_dim", "v_dim", *_STRIDES), t["align"])
-        options = {"num_warps": t["num_warps"], "num_stages": t["num_stages"]}
+        options = {"num_warps": t["num_warps"], "num_stages": t["num_stages"], **amd_options(t)}
         if t["max_registers"]:
             options["maxnreg"] = t["max_registers"]
         module = f"{__package__}.triton_kernel"

@@ -4,8 +4,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
+from tilepick._amd_tuning import is_cdna, tunings
 from tilepick._device import Device
 from tilepick._kernel import Kernel
+from tilepick._op import get_op
 from tilepick._ops.fmha.triton import HEAD_TILES, TritonAttention
 
 _ITEM_BYTES = 2
@@ -110,7 +112,14 @@ def pool(device: Device, dtype: str) -> list[Kernel]:
     if dtype not in ("fp16", "bf16"):
         return []
     fitted = (_fitted(config, device) for config in _configs(device, dtype))
-    return [config.kernel() for config in dict.fromkeys(fitted) if config]
+    configs = [config for config in dict.fromkeys(fitted) if config]
+    if device.vendor != "amd":
+        return [config.kernel() for config in configs]
+    return [
+        tuning.apply(config.kernel(), get_op("fmha"))
+        for config in configs
+        for tuning in tunings(device, search=config.tile_m >= 128 and config.pack_heads == 1)
+    ]
 
 
 def _configs(device: Device, dtype: str) -> Iterator[TritonAttention]:
@@ -145,7 +154,9 @@ def _keys(tile: Tile, v: int) -> int:
 def _fitted(config: TritonAttention, device: Device) -> TritonAttention | None:
     """The configuration with as many of its stages as the device has room for; None if it cannot fit."""
     held = config.tile_m * (config.tile_v + config.tile_n)
-    if held > 192 * config.num_warps * device.warp_size:
+    # RDNA has no accumulation registers beside a thread's 256, and its operands take more of them.
+    a_thread = 96 if device.vendor == "amd" and not is_cdna(device.arch) else 192
+    if held > a_thread * config.num_warps * device.warp_size:
         return None
     # AMD's compiler stages loads in registers, where a third stage only spills.
     most = min(config.num_stages, 2) if device.vendor == "amd" else config.num_stages

@@ -1,10 +1,11 @@
 """Which configurations of the Triton GEMM are worth building for an AMD device."""
 
-from tilepick._amd_tuning import AmdTuning, is_cdna
+from tilepick._amd_tuning import is_cdna, tunings
 from tilepick._device import Device
 from tilepick._dtypes import ITEM_BYTES
 from tilepick._kernel import Kernel
 from tilepick._op import get_op
+from tilepick._ops.gemm.problem import contiguous_sizes
 from tilepick._ops.gemm.triton import TritonGemm
 from tilepick._ops.gemm.triton_pool import Tile, Tiles, configurations
 
@@ -64,29 +65,20 @@ _TILES = Tiles(
         Tile(128, 128, 64, 8, 2),
     ),
 )
-_PLAIN = AmdTuning(kpack=2)
-# Only the tiles that are bound by their matrix units repay a search over these.
-_SEARCHED = (_PLAIN, AmdTuning(), AmdTuning(32, kpack=2), AmdTuning(kpack=2, waves_per_eu=2))
-# An RDNA SIMD has the registers for six waves of any kernel, so only a higher count constrains them.
-_SEARCHED_RDNA = (AmdTuning(), AmdTuning(waves_per_eu=8))
 
 
 def pool(device: Device, dtype: str, layout: str) -> list[Kernel]:
-    configs = configurations(_TILES, dtype, layout)
-    widest = max(config.align_m * config.align_n * config.align_k for config in configs) if configs else 0
     return [
         tuning.apply(config.kernel(), get_op("gemm"))
-        for config in configs
+        for config in configurations(_TILES, dtype, layout)
         if _fits(config, device)
-        for tuning in _tunings(config, device, config.align_m * config.align_n * config.align_k == widest)
+        for tuning in tunings(device, search=_bound_by_matrix_units(config))
     ]
 
 
-def _tunings(config: TritonGemm, device: Device, aligned: bool) -> list[AmdTuning]:
-    if not aligned or config.split_k > 1 or min(config.tile_m, config.tile_n) < 64:
-        return [_PLAIN.on(device)]
-    searched = _SEARCHED if is_cdna(device.arch) else _SEARCHED_RDNA
-    return list(dict.fromkeys(tuning.on(device) for tuning in searched))
+def _bound_by_matrix_units(config: TritonGemm) -> bool:
+    aligned = all(getattr(config, f"align_{size}") >= 8 for size in contiguous_sizes(config.layout))
+    return aligned and config.split_k == 1 and min(config.tile_m, config.tile_n) >= 64
 
 
 def _fits(config: TritonGemm, device: Device) -> bool:
