@@ -10,7 +10,7 @@ from tilepick._kernel import Kernel
 from tilepick._op import Op
 from tilepick._problem import Problem, Variant
 from tilepick.datagen._load import load_dataset
-from tilepick.datagen._store import list_parts
+from tilepick.datagen._store import list_parts, read_parts
 from tilepick.kernels._family import Measurement
 from tilepick.models._dataset import Dataset, Row
 from tilepick.models._fit import Settings, fit
@@ -38,8 +38,13 @@ class ModelGuide:
     @classmethod
     def for_folder(cls, folder: Path, op: Op, device: Device, cache: str, seed: int) -> "ModelGuide":
         """Starts from what the folder already holds for the device."""
-        stored = any(part.op is op and part.device.name == device.name for part in list_parts(folder))
-        return cls(op, device, seed, load_dataset(folder, device.name).rows() if stored else ())
+        if parts := [
+            part for part in list_parts(folder) if part.op is op and part.device.name == device.name
+        ]:
+            stored = read_parts(parts, ["status", "cache"])
+            if ((stored["status"] == "ok") & ((stored["cache"] == "warm") == (cache == "warm"))).any():
+                return cls(op, device, seed, load_dataset(folder, device.name, cache).rows())
+        return cls(op, device, seed)
 
     def choose(self, problem: Problem, kernels: Sequence[Kernel]) -> list[Kernel]:
         counts = self._timings.get(problem.variant, {})

@@ -31,6 +31,7 @@ def encode(values: Array, dtype: str, device: Device) -> Array:
         return ((bits + 0x7FFF + ((bits >> 16) & 1)) >> 16).astype(np.uint16)
     magnitudes = _magnitudes(dtype, has_fnuz(device))
     codes = np.searchsorted((magnitudes[1:] + magnitudes[:-1]) / 2, np.abs(values)).astype(np.uint8)
+    codes[np.isnan(values)] = 0x80 if has_fnuz(device) else 0x7F
     return codes | (((values < 0) & (codes > 0)).astype(np.uint8) << 7)
 
 

@@ -8,22 +8,39 @@ from tilepick import Gemm
 
 
 def kinds(dtype, layout):
-    return one_of_each_kind(GEMM.pool(interpreter.DEVICE, (dtype, layout)))
+    """The interpreter pays for every block, so kernels with few splits come first."""
+    pool = GEMM.pool(interpreter.DEVICE, (dtype, layout))
+    return one_of_each_kind(pool, cost=lambda t: (t["split_k"], t["tile_m"] * t["tile_n"]))
 
 
-def ragged_problem(kernel):
-    """Several tiles on each axis, none of them full at the edge, and a k that splits unevenly."""
+def source_path(kernel):
+    """Kernels that agree on this differ only in the alignment that the compiler is promised."""
     t = kernel.traits
-    depth = t["tile_k"] * (t["split_k"] + 1)
-    sizes = t["tile_m"] + 3 * t["align_m"], t["tile_n"] + 5 * t["align_n"], depth + t["align_k"]
-    return Gemm(*sizes, batch=2, dtype=t["dtype"], layout=t["layout"])
+    return t["pipeline"], t["persistent"], t["swap"], t["split_k"] > 1, t["tile_m"] * t["tile_n"] > 8192
+
+
+def ragged_problem(kernel, several_tiles):
+    """No tile is full at an edge, no size is better aligned than it must be, and k splits unevenly."""
+    t = kernel.traits
+    m, n = (t[f"tile_{size}"] * several_tiles + t[f"align_{size}"] for size in "mn")
+    k = t["tile_k"] * t["split_k"] + t["align_k"]
+    return Gemm(m, n, k, batch=1 + several_tiles, dtype=t["dtype"], layout=t["layout"])
 
 
 @pytest.mark.parametrize("variant", [*(("fp16", layout) for layout in LAYOUTS), ("bf8", "rcr")], ids="-".join)
 def test_every_code_path_matches_numpy(interpreted, variant):
+    seen = set()
     for index, kernel in enumerate(kinds(*variant)):
+        problem = ragged_problem(kernel, several_tiles=source_path(kernel) not in seen)
+        seen.add(source_path(kernel))
         bias = BIASES[(index + LAYOUTS.index(variant[1])) % len(BIASES)]
-        assert interpreted(interpreted_error, kernel, ragged_problem(kernel), bias) <= 1, (kernel.name, bias)
+        assert interpreted(interpreted_error, kernel, problem, bias) <= 1, (kernel.name, bias)
+
+
+def test_tiles_are_all_visited_when_the_last_band_is_short(interpreted):
+    kernel = kinds("fp16", "rcr")[0]
+    problem = Gemm(11 * kernel.traits["tile_m"], 2 * kernel.traits["tile_n"], 8)
+    assert interpreted(interpreted_error, kernel, problem) <= 1
 
 
 @pytest.mark.parametrize("sizes", [(128, 1024, 3), (1024, 128, 1), (128, 1024, 133), (1, 1, 1)], ids=str)
@@ -31,7 +48,11 @@ def test_a_kernel_that_accepts_a_tiny_or_odd_k_is_right(interpreted, sizes):
     accepting = [kernel for kernel in kinds("fp16", "rcr") if kernel.supports(Gemm(*sizes))]
     assert accepting
     for kernel in accepting:
-        assert interpreted(interpreted_error, kernel, Gemm(*sizes)) <= 1, kernel.name
+        # Small tiles meet the same k on a corner of the output.
+        t, (m, n, k) = kernel.traits, sizes
+        if t["tile_m"] * t["tile_n"] <= 8192:
+            m, n = min(m, 2 * t["tile_m"]), min(n, 2 * t["tile_n"])
+        assert interpreted(interpreted_error, kernel, Gemm(m, n, k)) <= 1, kernel.name
 
 
 def test_split_k_does_not_read_past_k(interpreted):
@@ -45,7 +66,7 @@ def test_split_k_does_not_read_past_k(interpreted):
 
 
 def test_the_harness_verifies_and_times_triton_kernels(interpreted):
-    problem = Gemm(20, 24, 264, layout="ccr")
+    problem = Gemm(20, 12, 264, layout="ccr")
     kernels = [kernel for kernel in kinds("fp16", "ccr") if kernel.supports(problem)][:3]
     measurements = interpreted(interpreter.measure, problem, kernels)
     assert [m.status for m in measurements] == ["ok"] * 3

@@ -39,10 +39,10 @@ def interpreted_error(kernel, problem, bias_kind=None):
     return error_over_tolerance(InterpreterDriver(), kernel, problem, bias_kind)
 
 
-def one_of_each_kind(kernels):
-    """The smallest kernel for each code path through the source."""
+def one_of_each_kind(kernels, cost=lambda t: t["tile_m"] * t["tile_n"]):
+    """The cheapest kernel for each code path through the source."""
     kinds = {}
-    for kernel in sorted(kernels, key=lambda k: (k.traits["tile_m"] * k.traits["tile_n"], k.name)):
+    for kernel in sorted(kernels, key=lambda k: (cost(k.traits), k.name)):
         t = kernel.traits
         path = [t.get(name) for name in ("pipeline", "persistent", "swap", "align_m", "align_n", "align_k")]
         kinds.setdefault((*path, t.get("split_k", 1) > 1, t["tile_m"] * t["tile_n"] > 8192), kernel)

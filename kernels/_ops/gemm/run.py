@@ -4,6 +4,7 @@ from contextlib import ExitStack, closing
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from tilepick._errors import InputError
 from tilepick._kernel import Kernel
@@ -21,7 +22,13 @@ from tilepick.kernels._program import Program
 
 
 def run_gemm(
-    kernel: Kernel, a: Array, b: Array, *, alpha: float = 1.0, beta: float = 1.0, bias: Array | None = None
+    kernel: Kernel,
+    a: ArrayLike,
+    b: ArrayLike,
+    *,
+    alpha: float = 1.0,
+    beta: float = 1.0,
+    bias: ArrayLike | None = None,
 ) -> Array:
     """alpha · a @ b + beta · bias, computed by one of tilepick's own kernels on this machine.
 
@@ -29,10 +36,20 @@ def run_gemm(
     dtype and copied to the device in its layout. `bias` broadcasts to the result: a row, a column or all
     of it. The result is float32.
     """
+    if not isinstance(kernel, Kernel):
+        raise InputError(f"run_gemm takes a kernel, such as select_kernel returns, not {kernel!r}")
     if kernel.traits.get("family") not in ("triton", "cpu"):
         raise InputError(f"{kernel.name} is not one of tilepick's own kernels, so it cannot be run here")
     with closing(open_driver(kernel.traits["family"])) as driver:
-        return run_on(driver, kernel, a, b, alpha, beta, bias)
+        added = None if bias is None else _real("bias", bias)
+        return run_on(driver, kernel, _real("a", a), _real("b", b), alpha, beta, added)
+
+
+def _real(name: str, values: ArrayLike) -> Array:
+    array = np.asarray(values)
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"{name} must hold real numbers, not {array.dtype}")
+    return array
 
 
 def run_on(

@@ -1,0 +1,87 @@
+"""Verifying and timing, on really faulty kernels."""
+
+import math
+from contextlib import closing
+
+import pytest
+
+from support.faulty import FAULTS, FaultyFamily
+from tilepick import DeviceError, Gemm
+from tilepick.datagen._rows import row
+from tilepick.kernels._drivers.host import HostDriver
+from tilepick.kernels._family import Build, Timing
+from tilepick.kernels._race import race
+from tilepick.kernels._trial import Verdict
+
+PROBLEM = Gemm(12, 20, 33, dtype="fp32")
+
+
+def measure(family, *timings):
+    with closing(family):
+        kernels = family.pool(PROBLEM.variant)
+        assert all(build.status == "ok" for build in family.build(kernels, jobs=1))
+        return [family.measure(PROBLEM, kernels, timing) for timing in timings]
+
+
+@pytest.mark.parametrize("fault", FAULTS[1:-1])
+def test_a_faulty_kernel_is_wrong_before_or_after_a_correct_one(fault):
+    timings = [Timing(cache, seed=seed) for cache in ("cold", "warm") for seed in range(4)]
+    for correct, faulty in measure(FaultyFamily(["correct", fault]), *timings):
+        assert (correct.status, faulty.status) == ("ok", "wrong")
+        assert correct.time_us > 0
+        assert faulty.reason and faulty.time_us is None
+
+
+@pytest.mark.parametrize("fault", ["half", "last_term_lost"])
+def test_a_wrong_reference_is_caught_even_when_a_kernel_agrees_with_it(fault):
+    with pytest.raises(DeviceError, match="differs from numpy's"):
+        measure(FaultyFamily([fault], reference=fault), Timing())
+
+
+def test_a_timer_that_reads_zero_gives_no_time_and_no_tflops():
+    class StoppedClock(HostDriver):
+        def elapsed_us(self, start, end):
+            return 0.0
+
+    family = FaultyFamily(["correct"], driver=StoppedClock())
+    [[result]] = measure(family, Timing())
+    stored = row(family, Timing(), PROBLEM, Build(family.pool(())[0]), result)
+    assert (stored["status"], stored["time_us"], stored["tflops"]) == ("crashed", None, None)
+
+
+class ScriptedTrial:
+    """Each kernel's bind is the time that it takes."""
+
+    class tolerance:
+        bound = 1e-3
+
+    def __init__(self):
+        self.orders = []
+
+    def verify(self, binds, deadline):
+        self.orders.append(list(binds))
+        return [Verdict(0.0, time) for time in binds]
+
+    def sample(self, entries):
+        return [time for _, time, *_ in entries]
+
+
+def test_slow_kernels_are_cut_short_and_contenders_repeated():
+    times = {"best": 200.0, "close": 202.0, "behind": 260.0, "slow": 5000.0}
+    results = race(ScriptedTrial(), times, Timing(), None)
+    assert {result.kernel: result.time_us for result in results} == times
+    best, close, behind, slow = (len(result.samples_us) for result in results)
+    assert best == close > behind > slow == 1
+
+
+def test_the_seed_shuffles_the_order():
+    trial, times = ScriptedTrial(), {str(time): float(time) for time in range(1, 9)}
+    for seed in (0, 0, 1):
+        race(trial, times, Timing(seed=seed), None)
+    first, again, other = trial.orders
+    assert first == again != other
+
+
+def test_a_time_that_is_not_finite_is_no_measurement():
+    results = race(ScriptedTrial(), {"fine": 1.0, "endless": math.inf, "unread": math.nan}, Timing(), None)
+    assert [result.time_us for result in results] == [1.0, None, None]

@@ -1,0 +1,48 @@
+"""The real harness on the CPU, given kernels that really are faulty."""
+
+from dataclasses import replace
+
+from support.gemm import GEMM
+from tilepick import Kernel
+from tilepick.kernels._backends.cpu import CpuTools
+from tilepick.kernels._driver_family import DriverFamily
+from tilepick.kernels._drivers.host import HostDriver
+from tilepick.kernels._ops.gemm.cpu import CpuGemmLauncher
+from tilepick.kernels._toolchains.c import CRecipe
+
+# In the order of the enum in faulty_gemm.c.
+FAULTS = [
+    "correct",
+    "half",
+    "past_the_end",
+    "slightly_wrong",
+    "last_term_lost",
+    "adds_to_output",
+    "uncompilable",
+]
+
+
+class FaultyLauncher(CpuGemmLauncher):
+    def __init__(self, reference):
+        self._reference = reference
+
+    def recipe(self, kernel, device, bias=False):
+        return CRecipe(
+            "support", "faulty_gemm.c", "gemm", "QQQQqqqqffQqqq", {"FAULT": FAULTS.index(kernel.name)}
+        )
+
+    def reference_recipe(self, problem, device):
+        recipe = super().reference_recipe(problem, device)
+        if self._reference is None:
+            return recipe
+        defines = {"FAULT": FAULTS.index(self._reference)}
+        return replace(recipe, package="support", file="faulty_gemm.c", defines=defines)
+
+
+class FaultyFamily(DriverFamily):
+    def __init__(self, names=FAULTS, reference=None, driver=None):
+        super().__init__(GEMM, FaultyLauncher(reference), driver or HostDriver(), CpuTools, "cc")
+        self._names = names
+
+    def pool(self, variant):
+        return [Kernel(name) for name in self._names]

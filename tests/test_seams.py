@@ -1,0 +1,134 @@
+"""What every Op, Family and Reader must do. A new implementation is found by itself."""
+
+import json
+import math
+from contextlib import closing
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from tilepick import DeviceError, InputError
+from tilepick._estimate import working_traits
+from tilepick._formula import function
+from tilepick._host import host_cpu
+from tilepick._op import get_op, op_names
+from tilepick._plugins import module_names, modules
+from tilepick._presets import PRESETS
+from tilepick.datagen._readers import reader_for
+from tilepick.datagen._shapes import Request, problems_in
+from tilepick.features._names import parse_name
+from tilepick.kernels._backends import open_family
+from tilepick.kernels._family import FAILURES, Timing
+
+READERS = [module.READER for module in modules("tilepick.datagen._readers")]
+SIZES = {"m": 64, "n": 32, "k": 16}
+TFLOPS = 2 * 64 * 32 * 16 / 2.5e6
+RUN = {"kernel_name": "mine", **SIZES}
+# For each reader, a file in which one kernel takes 2.5 µs on those sizes.
+READER_SAMPLES = {
+    "plain table": b"kernel,m,n,k,time_us\nmine,64,32,16,2.5\n",
+    "CK driver CSV": b"kernel,problem_idx,M,N,K,latency_ms,non_zero\nmine,0,64,32,16,0.0025,2048\n",
+    "CK generator JSON": json.dumps({"results": [{"benchmarks": [RUN | {"avg_time_ms": 0.0025}]}]}).encode(),
+    "CK benchmark log": json.dumps(
+        {"name": "mine", "problem": SIZES, "perf_result": {"latency(ms)": 0.0025, "tflops(TFlops)": TFLOPS}},
+        indent=1,
+    ).encode(),
+    "CK heuristics parquet": pd.DataFrame(
+        [RUN | {"op_type": "gemm", "measured_tflops": TFLOPS}]
+    ).to_parquet(),
+}
+
+
+def default_problems(op, device):
+    defaults = dict(zip(op.problem.variant_fields, op.default_variant, strict=True))
+    variant = tuple((defaults | ({"dtype": "fp32"} if device.vendor == "cpu" else {})).values())
+    return problems_in(None, [Request(op, variant, device)])
+
+
+@pytest.mark.parametrize("name", op_names())
+def test_op(name):
+    op, device = get_op(name), PRESETS["h100"]
+    fields, problems = op.problem.size_fields, default_problems(op, device)[::40]
+    assert op.name == op.problem.op == name
+    assert {*op.group_fields, *op.slice_fields, *op.export_fields, *op.free_fields} <= set(fields)
+    problems = [problem for problem in problems if problem.variant == problems[0].variant]
+    variant = problems[0].variant
+    pool = op.pool(device, variant)
+    assert [parse_name(kernel.name) for kernel in pool] == pool
+    traits = working_traits(op, pool[0])
+
+    def figures(p):
+        features = [*op.shape_features(p).values(), *op.tile_features(p, traits).values()]
+        return [op.flops(p), op.bytes_moved(p), *op.work(p, traits), *features]
+
+    arrays = figures(op.view(np.array([problem.sizes for problem in problems], float).T, variant))
+    formulas = [function(str(figure), fields) for figure in figures(op.symbolic(variant))]
+    for index, problem in enumerate(problems):
+        assert op.make(problem.sizes, variant) == problem == op.problem(**problem.as_dict())
+        assert any(kernel.supports(problem) for kernel in pool)
+        numbers = figures(problem)
+        assert all(map(math.isfinite, numbers)) and min(numbers[:7]) > 0
+        # Training reads arrays and serving reads formulas: both must give what plain numbers give.
+        assert [np.broadcast_to(array, len(problems))[index] for array in arrays] == pytest.approx(numbers)
+        assert [formula(*problem.sizes) for formula in formulas] == pytest.approx(numbers)
+    with pytest.raises(InputError):
+        op.make([0] * len(fields), variant)
+
+
+@pytest.mark.filterwarnings("ignore::tilepick.TilepickWarning")
+@pytest.mark.parametrize("name", op_names())
+def test_op_selects_a_kernel_that_can_run(name):
+    op = get_op(name)
+    problem = default_problems(op, host_cpu())[0]
+    assert op.select(problem, host_cpu(), None).supports(problem)
+
+
+@pytest.mark.parametrize("name", op_names())
+@pytest.mark.parametrize(
+    "backend",
+    [
+        pytest.param(b, marks=() if b == "cpu" else pytest.mark.gpu)
+        for b in module_names("tilepick.kernels._backends")
+    ],
+)
+def test_family(backend, name):
+    op = get_op(name)
+    try:
+        family = open_family(op, backend)
+    except (DeviceError, InputError) as error:
+        if backend == "cpu":
+            raise
+        pytest.skip(str(error))
+    with closing(family):
+        check_family(family, min(default_problems(op, family.device), key=op.flops))
+
+
+def check_family(family, problem):
+    assert family.toolchain and family.driver_version
+    kernels = [kernel for kernel in family.pool(problem.variant) if kernel.supports(problem)][:2]
+    steps = []
+    builds = family.build(kernels, 1, lambda: steps.append(1))
+    assert [(build.kernel, build.status) for build in builds] == [(kernel, "ok") for kernel in kernels]
+    assert len(steps) == len(kernels) > 0
+    results = family.measure(problem, kernels, Timing())
+    assert sorted(result.kernel for result in results) == sorted(kernel.name for kernel in kernels)
+    assert all(result.status == "ok" and 0 < result.time_us < math.inf for result in results)
+    assert family.measure(problem, kernels, Timing(), deadline=0.0) == []
+    assert family.measure(problem, [], Timing()) == []
+
+
+@pytest.mark.parametrize("reader", READERS, ids=lambda reader: reader.name)
+def test_reader(reader, tmp_path):
+    gemm, content, path = get_op("gemm"), READER_SAMPLES[reader.name], tmp_path / "results"
+    path.write_bytes(content)
+    assert reader_for(path) is reader
+    results = reader.read(path, gemm, gemm.default_variant)
+    (row,) = results.rows.to_dict("records")
+    assert (results.op, row["m"], row["n"], row["k"], row["batch"]) == (gemm, 64, 32, 16, 1)
+    assert row["kernel"] and row["status"] in ("ok", *FAILURES) and "reason" in row
+    assert (row["dtype"], row["layout"], row["time_us"]) == ("fp16", "rcr", pytest.approx(2.5, rel=0.01))
+    for damaged in (b"", b"\xff\x00\x01" * 9, content[:12]):
+        path.write_bytes(damaged)
+        with pytest.raises(InputError, match=path.name):
+            reader_for(path).read(path, gemm, gemm.default_variant)
