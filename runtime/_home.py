@@ -8,7 +8,13 @@ def home() -> Path:
     """Holds built kernels and the pointers to the models trained last."""
     if chosen := os.environ.get("TILEPICK_HOME"):
         return Path(chosen)
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tilepick"
+    # Path.home raises for a user with no home, as in many containers.
+    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "tilepick"  # noqa: PTH111
+
+
+def is_file(path: Path) -> bool:
+    """Unlike Path.is_file, false rather than an error where the name is too long or a folder is closed."""
+    return os.path.isfile(path)  # noqa: PTH113
 
 
 def write_atomically(path: Path, content: bytes) -> None:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tilepick._device import Device
 from tilepick._errors import InputError, ModelError
-from tilepick._home import home, write_atomically
+from tilepick._home import home, is_file, write_atomically
 from tilepick._model_folder import MANIFEST, ModelFolder
 from tilepick._op import Op
 from tilepick._presets import slug
@@ -37,7 +37,7 @@ def named_model(op: Op, model: ModelLike | None) -> ModelFolder | None:
 def default_model(op: Op, device: Device, wanted: PartialVariant) -> ModelFolder | None:
     """The model last trained for the device, else the shipped one for its chip, if it has the variant."""
     for path in _default_paths(op, device):
-        if (path / MANIFEST).is_file():
+        if is_file(path / MANIFEST):
             folder = ModelFolder(path)
             fits = folder.op is op and folder.device.same_chip(device)
             if fits and complete_variant(op, wanted, folder.variants) in folder.variants:
@@ -47,7 +47,7 @@ def default_model(op: Op, device: Device, wanted: PartialVariant) -> ModelFolder
 
 def _default_paths(op: Op, device: Device) -> Iterator[Path]:
     pointer = _pointer(op, device)
-    if pointer.is_file():
+    if is_file(pointer):
         yield Path(os.fsdecode(pointer.read_bytes()))
     yield SHIPPED / f"{slug(device.name)}-{op.name}"
     yield from sorted(SHIPPED.glob(f"*-{op.name}"))

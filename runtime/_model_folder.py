@@ -11,6 +11,7 @@ from typing import Any
 
 from tilepick._device import Device, device_from_dict
 from tilepick._errors import ModelError, NoKernelError
+from tilepick._home import is_file
 from tilepick._kernel import Kernel, Rule
 from tilepick._op import Op, get_op
 from tilepick._problem import Variant
@@ -40,7 +41,7 @@ def kernel_from_json(entry: dict[str, Any]) -> Kernel:
 class ModelFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
-        if not (path / MANIFEST).is_file():
+        if not is_file(path / MANIFEST):
             raise ModelError(
                 f"{path} is not a model folder (it has no {MANIFEST}); `tilepick train` writes one"
             )

@@ -35,9 +35,12 @@ def overrides_from_environment() -> Overrides:
         pinned = {}
         for entry in content.get("pin", []):
             name, op = entry.pop("kernel"), get_op(entry.pop("op", "gemm"))
-            pinned[op.problem(**entry)] = str(name)
-        return Overrides(pinned, frozenset(map(str, content.get("deny", []))))
-    except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+            pinned[op.problem(**entry)] = name
+        denied = content.get("deny", [])
+        if not all(isinstance(name, str) for name in (*denied, *pinned.values())):
+            raise ValueError("a kernel is given by its name")
+        return Overrides(pinned, frozenset(denied))
+    except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise InputError(
             f"cannot use ${OVERRIDES_VARIABLE}, {path} ({error}); see docs/selecting.md"
         ) from error

@@ -9,6 +9,7 @@ from typing import Any
 
 from tilepick._device import Device, device_from_dict
 from tilepick._errors import InputError, unknown
+from tilepick._home import is_file
 
 DeviceLike = str | os.PathLike[str] | Device
 
@@ -65,7 +66,7 @@ def resolve_device(device: DeviceLike) -> Device:
         from tilepick._host import host_cpu
 
         return host_cpu()
-    if Path(device).is_file():
+    if is_file(Path(device)):
         return _from_file(Path(device))
     raise unknown("device", os.fspath(device), [*PRESETS, "cpu", "or a JSON description file"])
 

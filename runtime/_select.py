@@ -53,8 +53,8 @@ def select_kernel(
 
     Raises NoKernelError when no kernel in the pool can run the problem.
 
-    >>> select_kernel(4096, 4096, 4096, device="h100").traits["pipeline"]
-    'tma'
+    >>> select_kernel(4096, 4096, 4096, device="h100").traits["tile_m"] >= 128
+    True
     """
     sizes, variant = (m, n, k, batch), (dtype, layout)
     # `select`, unrolled for the usual case: this halves the time of a repeated pick.

@@ -4,6 +4,7 @@ from concurrent.futures import ProcessPoolExecutor
 
 import pytest
 
+import tilepick
 from tilepick._host import host_gpu
 
 
@@ -18,7 +19,30 @@ def pytest_collection_modifyitems(items):
 def private_home(tmp_path_factory):
     """Tests never see the user's models or kernel cache."""
     os.environ.pop("TILEPICK_MODEL", None)
+    os.environ.pop("TILEPICK_OVERRIDES", None)
     os.environ["TILEPICK_HOME"] = str(tmp_path_factory.mktemp("home"))
+
+
+@pytest.fixture(autouse=True)
+def no_pins_or_cached_picks():
+    tilepick.reset()
+
+
+@pytest.fixture
+def own_home(tmp_path, monkeypatch):
+    """For a test that trains, which would otherwise change the default model of later tests."""
+    monkeypatch.setenv("TILEPICK_HOME", str(tmp_path / "home"))
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory):
+    """A data folder of made-up A100 timings, and a model trained on it. Copy them before changing them."""
+    from support import timings
+
+    folder = tmp_path_factory.mktemp("trained")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TILEPICK_HOME", str(folder / "home"))
+        return timings.train(timings.table(timings.problems(40)), folder, "--no-score")
 
 
 @pytest.fixture(scope="session")

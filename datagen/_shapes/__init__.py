@@ -12,6 +12,7 @@ from pathlib import Path
 from tilepick._device import Device
 from tilepick._errors import InputError, unknown
 from tilepick._estimate import roofline_us
+from tilepick._home import is_file
 from tilepick._op import Op
 from tilepick._problem import Problem, Variant
 from tilepick.datagen._readers import read_problems
@@ -63,7 +64,7 @@ def _problems(shapes: str | None, request: Request) -> Iterator[Problem]:
             if roofline_us(request.op, request.device, problem) <= _DEFAULT_LIMIT_US:
                 yield problem
         return
-    for item in [shapes] if Path(shapes).is_file() else shapes.split(","):
+    for item in [shapes] if is_file(Path(shapes)) else shapes.split(","):
         name, _, count = item.strip().partition(":")
         if name in module.SETS:
             if count and not (re.fullmatch("[0-9]{1,7}", count) and 0 < int(count) <= _MOST_SAMPLED):
@@ -72,7 +73,7 @@ def _problems(shapes: str | None, request: Request) -> Iterator[Problem]:
             yield from islice(
                 problems, int(count) if count else None if isinstance(problems, list) else _SAMPLED
             )
-        elif Path(item).is_file():
+        elif is_file(Path(item)):
             yield from read_problems(Path(item), request.op, request.variant)
         else:
             raise unknown("shape set", item, [*module.SETS, "or the path of a file"])

@@ -32,7 +32,8 @@ def refusal(*arguments):
     """The one line with which a command refuses bad input."""
     outcome = run(*arguments)
     assert (outcome.code, outcome.out) == (2, ""), outcome
-    line = outcome.err.splitlines()[-1]
+    *progress, line = outcome.err.splitlines()
+    assert not any(earlier.startswith(("tilepick:", "warning:")) for earlier in progress)
     assert line.startswith("tilepick: ")
     assert "Traceback" not in outcome.err
     return line
