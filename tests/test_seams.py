@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from tilepick import DeviceError, InputError
+from tilepick import Attention, DeviceError, Gemm, InputError
 from tilepick._estimate import working_traits
 from tilepick._formula import function
 from tilepick._host import host_cpu
@@ -25,10 +25,12 @@ READERS = [module.READER for module in modules("tilepick.datagen._readers")]
 SIZES = {"m": 64, "n": 32, "k": 16}
 TFLOPS = 2 * 64 * 32 * 16 / 2.5e6
 RUN = {"kernel_name": "mine", **SIZES}
-# For each reader, a file in which one kernel takes 2.5 µs on those sizes.
+PROBLEMS = {"gemm": Gemm(**SIZES), "fmha": Attention(1, 8, 16, 32, 64, mask="none")}
+# For each reader, a file in which one kernel takes 2.5 µs on one of those problems.
 READER_SAMPLES = {
     "plain table": b"kernel,m,n,k,time_us\nmine,64,32,16,2.5\n",
     "CK driver CSV": b"kernel,problem_idx,M,N,K,latency_ms,non_zero\nmine,0,64,32,16,0.0025,2048\n",
+    "CK attention CSV": b"kernel,batch,nhead_q,seqlen_q,seqlen_k,hdim_q,latency_ms\nmine,1,8,16,32,64,0.0025\n",
     "CK generator JSON": json.dumps({"results": [{"benchmarks": [RUN | {"avg_time_ms": 0.0025}]}]}).encode(),
     "CK benchmark log": json.dumps(
         {"name": "mine", "problem": SIZES, "perf_result": {"latency(ms)": 0.0025, "tflops(TFlops)": TFLOPS}},
@@ -125,9 +127,9 @@ def test_reader(reader, tmp_path):
     assert reader_for(path) is reader
     results = reader.read(path, gemm, gemm.default_variant)
     (row,) = results.rows.to_dict("records")
-    assert (results.op, row["m"], row["n"], row["k"], row["batch"]) == (gemm, 64, 32, 16, 1)
+    assert PROBLEMS[results.op.name].as_dict().items() <= row.items()
     assert row["kernel"] and row["status"] in ("ok", *FAILURES) and "reason" in row
-    assert (row["dtype"], row["layout"], row["time_us"]) == ("fp16", "rcr", pytest.approx(2.5, rel=0.01))
+    assert row["time_us"] == pytest.approx(2.5, rel=0.01)
     for damaged in (b"", b"\xff\x00\x01" * 9, content[:12]):
         path.write_bytes(damaged)
         with pytest.raises(InputError, match=path.name):
