@@ -82,6 +82,8 @@ def _operator(symbol: str, reflected: bool = False) -> Callable[[Formula, Number
         neutral = {"+": 0, "*": 1} if reflected else {"+": 0, "-": 0, "*": 1, "/": 1, "//": 1}
         if not isinstance(other, Formula) and other == neutral.get(symbol):
             return self
+        if isinstance(other, bool):  # a comparison of traits; True and False are not in the grammar
+            other = int(other)
         left, right = (other, self) if reflected else (self, other)
         return Formula(f"({left} {symbol} {right})")
 

@@ -30,7 +30,7 @@ PROBLEMS = {"gemm": Gemm(**SIZES), "fmha": Attention(1, 8, 16, 32, 64, mask="non
 READER_SAMPLES = {
     "plain table": b"kernel,m,n,k,time_us\nmine,64,32,16,2.5\n",
     "CK driver CSV": b"kernel,problem_idx,M,N,K,latency_ms,non_zero\nmine,0,64,32,16,0.0025,2048\n",
-    "CK attention CSV": b"kernel,batch,nhead_q,seqlen_q,seqlen_k,hdim_q,latency_ms\nmine,1,8,16,32,64,0.0025\n",
+    "CK attention CSV": b"kernel,batch,nhead_q,seqlen_q,seqlen_k,hdim_q,latency_ms\nx,1,8,16,32,64,0.0025\n",
     "CK generator JSON": json.dumps({"results": [{"benchmarks": [RUN | {"avg_time_ms": 0.0025}]}]}).encode(),
     "CK benchmark log": json.dumps(
         {"name": "mine", "problem": SIZES, "perf_result": {"latency(ms)": 0.0025, "tflops(TFlops)": TFLOPS}},

@@ -13,7 +13,7 @@ from tilepick._op import get_op
 from tilepick._presets import resolve_device
 from tilepick._select import selector_for
 from tilepick.pipelines._cli import _options as options
-from tilepick.pipelines._cli._output import print_json, print_nested, print_table, printable
+from tilepick.pipelines._cli._output import print_json, print_nested, print_table, printable, say
 
 _SOURCES = {
     "measured": "the fastest when this very problem was measured",
@@ -43,13 +43,16 @@ def select(
 ) -> None:
     """Name the fastest kernel for a problem, and say why."""
     operation = get_op(op)
+    # Sizes are checked first, so that a refusal does not follow a warning about the model.
+    checked = options.problem_from(operation, sizes, batch=batch, kv_heads=kv_heads, v_dim=v_dim)
     for name in deny or []:
         tilepick.deny(name)
     selector = selector_for(
         op, tuple(options.given_variant(operation, dtype=dtype, layout=layout, mask=mask)), device, model
     )
-    variant = dict(zip(operation.problem.variant_fields, selector.variant, strict=True))
-    problem = options.problem_from(operation, sizes, batch=batch, kv_heads=kv_heads, v_dim=v_dim, **variant)
+    for name in sorted(set(deny or []) - set(selector.names)):
+        say(f"warning: {printable(name)} is denied but is not in the pool; check its spelling")
+    problem = operation.make(checked.sizes, selector.variant)
     pick = selector.pick(problem.sizes)
     result: dict[str, Any] = {
         "kernel": pick.name,

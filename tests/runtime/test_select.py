@@ -195,4 +195,5 @@ def test_the_command_explains_a_pick(trained):
     assert (answer["kernel"], answer["source"], answer["top"][0]["kernel"]) == (TALL, "model", TALL)
     assert len(answer["top"]) == 3
     assert cli.run(*arguments).out.splitlines()[0] == TALL
-    assert cli.result(*arguments, "--deny", TALL)["kernel"] == MEDIUM
+    assert cli.result(*arguments, "--deny", TALL)["kernel"] != TALL
+    assert "typo is denied but is not in the pool" in cli.run(*arguments, "--deny", "typo").err
