@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from tilepick._catalog import catalog_of
 from tilepick._estimate import working_traits
 from tilepick._formula import Formula
 from tilepick._kernel import Kernel
-from tilepick._model_folder import kernel_to_json
 from tilepick.features._matrix import Array, problem_features
 from tilepick.models._dataset import Dataset
 from tilepick.models._predictor import Predictor
@@ -31,7 +31,7 @@ def distil(predictor: Predictor, data: Dataset, seed: int) -> dict[str, Any]:
     student = _teach(predictor, data, kernels[:count], rng)
     flops = data.op.flops(data.op.view(data.sizes.T.astype(float), variant))
     return {
-        "kernels": [kernel_to_json(kernel) for kernel in kernels],
+        "kernels": catalog_of(kernels)._asdict(),
         **student.to_json(),
         "measured": _measured_winners(data, np.argsort(order)),
         "by_mean_efficiency": np.argsort(

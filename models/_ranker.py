@@ -10,12 +10,12 @@ import numpy as np
 
 from tilepick._errors import InputError, NoKernelError
 from tilepick._kernel import Kernel
-from tilepick._model_folder import ModelFolder, kernel_from_json, selector_file
+from tilepick._model_folder import ModelFolder
 from tilepick._overrides import Overrides
 from tilepick._problem import Problem, Variant
 from tilepick._selector import TreeSelector
 from tilepick.features._matrix import Encoder
-from tilepick.features._names import parse_name
+from tilepick.features._names import describe, parse_name
 from tilepick.models._predictor import Predictor
 
 RANKER_FILE = "ranker.json.gz"
@@ -71,8 +71,10 @@ class Ranker:
     def _kernel(self, candidate: str | Kernel, variant: Variant) -> Kernel:
         if isinstance(candidate, Kernel):
             return candidate
-        if kernel := self._known[variant].get(candidate) or parse_name(str(candidate)):
-            return kernel
+        if candidate in self._known[variant]:
+            return self._known[variant][candidate]
+        if parse_name(str(candidate)):
+            return describe(candidate, device=self._predictor.encoder.device)
         raise InputError(
             f"{candidate!r} is not in the model and its name has no traits; pass a tilepick.Kernel"
         )
@@ -89,10 +91,8 @@ def load_predictor(folder: ModelFolder) -> Predictor:
 
 
 def load_pool(folder: ModelFolder, variant: Variant) -> list[Kernel]:
-    with folder.reading(selector_file(variant)):
-        return [
-            kernel_from_json(entry) for entry in json.loads(folder.read(selector_file(variant)))["kernels"]
-        ]
+    selector = TreeSelector(folder, variant, "model", Overrides())
+    return [selector.kernel(index) for index in range(len(selector.names))]
 
 
 def trained_groups(folder: ModelFolder) -> set[tuple[int, ...]]:

@@ -113,7 +113,7 @@ def train_model(
 
 
 def _provenance(data: Dataset, model: Model) -> dict[str, Any]:
-    kept = {entry["name"] for selector in model.selectors.values() for entry in selector["kernels"]}
+    kept = {name for selector in model.selectors.values() for name in selector["kernels"]["names"]}
     faulty = {data.kernels[index].name for index in np.unique(data.kernel_index[data.faulty])}
     return {
         "trained": time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime()),

@@ -12,7 +12,6 @@ from typing import Any
 from tilepick._device import Device, device_from_dict
 from tilepick._errors import ModelError, NoKernelError
 from tilepick._home import is_file
-from tilepick._kernel import Kernel, Rule
 from tilepick._op import Op, get_op
 from tilepick._problem import Variant
 
@@ -28,14 +27,6 @@ def manifest_checksum(manifest: dict[str, Any]) -> int:
     """Covers what decides a pick. Notes such as the provenance may be edited."""
     deciding = [manifest[name] for name in ("op", "device", "variants", "files")]
     return zlib.crc32(json.dumps(deciding, sort_keys=True).encode())
-
-
-def kernel_to_json(kernel: Kernel) -> dict[str, Any]:
-    return {"name": kernel.name, "traits": kernel.traits, "rules": kernel.rules}
-
-
-def kernel_from_json(entry: dict[str, Any]) -> Kernel:
-    return Kernel(entry["name"], entry["traits"], tuple(Rule(*rule) for rule in entry["rules"]))
 
 
 class ModelFolder:

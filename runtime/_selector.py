@@ -7,14 +7,14 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain
-from typing import Any
 
+from tilepick._catalog import Catalog, catalog_of
 from tilepick._device import Device
 from tilepick._errors import NoKernelError
 from tilepick._estimate import estimated_us
 from tilepick._formula import checked, compiled
 from tilepick._kernel import Kernel, Pick
-from tilepick._model_folder import ModelFolder, kernel_from_json, kernel_to_json, selector_file
+from tilepick._model_folder import ModelFolder, selector_file
 from tilepick._op import Op
 from tilepick._overrides import Overrides
 from tilepick._problem import Sizes, Variant
@@ -35,11 +35,9 @@ class Selector:
     _short_rankings: tuple[Callable[..., Iterable[int]], ...]
     device: Device  # the one that the ranking was made for
 
-    def __init__(
-        self, op: Op, variant: Variant, entries: Sequence[dict[str, Any]], overrides: Overrides
-    ) -> None:
-        self.op, self.variant, self._entries = op, variant, entries
-        self.names = [entry["name"] for entry in entries]
+    def __init__(self, op: Op, variant: Variant, catalog: Catalog, overrides: Overrides) -> None:
+        self.op, self.variant, self.catalog = op, variant, catalog
+        self.names = catalog.names
         self.denied = {index for index, name in enumerate(self.names) if name in overrides.denied}
         self.pinned = {
             problem.sizes: name
@@ -48,18 +46,18 @@ class Selector:
         }
         self.measured: dict[Sizes, Sequence[int]] = {}
         self.picks: dict[Sizes, Pick] = {}  # recent answers
-        self._offers: list[Offer | None] = [None] * len(entries)
+        self._offers: list[Offer | None] = [None] * len(self.names)
 
     def trained_range(self) -> str:
         """An expression in the sizes that is true where the ranking has seen the like."""
         raise NotImplementedError
 
     def kernel(self, index: int) -> Kernel:
-        return kernel_from_json(self._entries[index])
+        return self.catalog.kernel(index)
 
     def deny_larger_than(self, shared_bytes: int) -> None:
         """Rules out the kernels that need more shared memory. For use before the first pick."""
-        needs = (entry["traits"].get("shared_bytes") for entry in self._entries)
+        needs = self.catalog.traits.get("shared_bytes", ())
         self.denied |= {i for i, need in enumerate(needs) if isinstance(need, int) and need > shared_bytes}
 
     def pick(self, sizes: Sizes) -> Pick:
@@ -114,11 +112,11 @@ class Selector:
 
     @cached_property
     def _one_of_each(self) -> list[int]:
-        """The first kernel with each set of rules. CK's thousands of kernels have a few dozen sets."""
-        firsts: dict[tuple[str, ...], int] = {}
-        for index, entry in enumerate(self._entries):
+        """The first kernel with each set of rules."""
+        firsts: dict[int, int] = {}
+        for index, rule_set in enumerate(self.catalog.rule_set):
             if index not in self.denied:
-                firsts.setdefault(tuple(test for test, _ in entry["rules"]), index)
+                firsts.setdefault(rule_set, index)
         return list(firsts.values())
 
     def _why_none(self, sizes: Sizes) -> str:
@@ -127,7 +125,7 @@ class Selector:
         denied = f", and {len(self.denied)} are denied" if self.denied else ""
         if not allowed:
             return f"no kernel can run {problem}: all {len(self.names)} are denied"
-        closest = self.kernel(min(self._one_of_each, key=lambda index: len(self._entries[index]["rules"])))
+        closest = min(map(self.kernel, self._one_of_each), key=lambda kernel: len(kernel.rules))
         return (
             f"none of {allowed} kernels can run {problem}{denied}; "
             f"the most general is {closest.name}, but {closest.refusal(problem)}"
@@ -144,7 +142,7 @@ class TreeSelector(Selector):
         self.folder, self.source, self.device = folder, source, folder.device
         with folder.reading(name):
             stored = json.loads(folder.read(name))
-            super().__init__(folder.op, variant, stored["kernels"], overrides)
+            super().__init__(folder.op, variant, Catalog(**stored["kernels"]), overrides)
             self.measured = {tuple(row[:count]): row[count:] for row in stored["measured"]}
             self.by_mean_efficiency: list[int] = stored["by_mean_efficiency"]
             self.tree = Tree(names, stored["formulas"], stored["nodes"], stored["leaves"])
@@ -169,7 +167,7 @@ class AnalyticalSelector(Selector):
                 f"tilepick has no {op.name} kernels for {' '.join(variant)} on {device}; "
                 f"it runs {', '.join(device.peak_tflops)}, or pass another device or a model"
             )
-        super().__init__(op, variant, [kernel_to_json(kernel) for kernel in self._kernels], overrides)
+        super().__init__(op, variant, catalog_of(self._kernels), overrides)
         self._rankings = self._short_rankings = (self._by_estimate,)
 
     def _by_estimate(self, *sizes: int) -> Iterable[int]:
