@@ -13,6 +13,7 @@ from tilepick._problem import Problem, Variant
 from tilepick.datagen._load import load_dataset
 from tilepick.datagen._shapes import Request, problems_in
 from tilepick.datagen._sweep import SweepOptions, sweep
+from tilepick.datagen._workloads import WorkloadSettings
 from tilepick.kernels._family import Family
 from tilepick.models import _ck_recipe
 from tilepick.models._dataset import Dataset
@@ -52,18 +53,24 @@ def evaluate_stored(model: ModelFolder, data: Dataset, with_ck_recipe: bool, say
 
 
 def unseen_problems(
-    model: ModelFolder, variants: Sequence[Variant], shapes: str | None, count: int, seed: int
+    model: ModelFolder,
+    variants: Sequence[Variant],
+    shapes: str | None,
+    count: int,
+    seed: int,
+    settings: WorkloadSettings | None = None,
 ) -> list[Problem]:
     """The unseen problems in `shapes`, or else `count` new ones shared evenly among the variants."""
     seen, each = trained_groups(model), -(-count // len(variants))
-    problems: list[Problem] = []
     for variant in variants:
         model.require(variant)
-        # Far from the seeds that people pass to datagen.
-        request = Request(model.op, variant, model.device, seed + (1 << 32))
+    # Far from the seeds that people pass to datagen.
+    requests = [Request(model.op, variant, model.device, seed + (1 << 32)) for variant in variants]
+    problems: list[Problem] = []
+    for group in [requests] if shapes else [[request] for request in requests]:
         fresh = (
             problem
-            for problem in problems_in(shapes or f"wide:{5 * each + 20}", [request])
+            for problem in problems_in(shapes or f"wide:{5 * each + 20}", group, settings)
             if tuple(getattr(problem, name) for name in model.op.group_fields) not in seen
         )
         problems += fresh if shapes else islice(fresh, each)

@@ -12,6 +12,7 @@ from tilepick._op import get_op
 from tilepick._overrides import Overrides, overrides_from_environment
 from tilepick._presets import DeviceLike
 from tilepick._problem import LARGEST_SIZE, Problem, Sizes, checked_size
+from tilepick._problem_log import log_picks
 from tilepick._resolve import resolve_selector
 from tilepick._selector import Selector
 
@@ -145,6 +146,7 @@ def selector_for(
     with _lock:
         overrides = state.overrides.on_top_of(overrides_from_environment())
         selector = resolve_selector(get_op(op), variant, device, model, overrides, state.warned)
+        log_picks(selector)
         if len(state.selectors) >= _MOST_SELECTORS:
             state.selectors.clear()
         return state.selectors.setdefault(key, selector) if hashable else selector

@@ -20,6 +20,7 @@ def private_home(tmp_path_factory):
     """Tests never see the user's models or kernel cache."""
     os.environ.pop("TILEPICK_MODEL", None)
     os.environ.pop("TILEPICK_OVERRIDES", None)
+    os.environ.pop("TILEPICK_LOG", None)
     os.environ["TILEPICK_HOME"] = str(tmp_path_factory.mktemp("home"))
 
 

@@ -10,9 +10,7 @@ import pandas as pd
 from tilepick._errors import InputError
 from tilepick._op import Op
 from tilepick._plugins import modules
-from tilepick._problem import Problem, Variant
-from tilepick.datagen._readers._columns import problem_columns
-from tilepick.datagen._readers._tables import read_table
+from tilepick._problem import Variant
 
 
 @dataclass
@@ -45,9 +43,3 @@ def reader_for(path: Path) -> Reader:
         raise InputError(f"{path} is not a file; check the path")
     readers: list[Reader] = sorted((module.READER for module in modules(__name__)), key=lambda r: r.order)
     return next(reader for reader in readers if reader.recognises(path))
-
-
-def read_problems(path: Path, op: Op, variant: Variant) -> list[Problem]:
-    """The problems in a table with a column for each size."""
-    columns = problem_columns(read_table(path, op), op, variant)
-    return [op.problem(**fields) for fields in columns.drop_duplicates().to_dict("records")]

@@ -61,6 +61,15 @@ def is_parquet(path: Path) -> bool:
         return file.read(4) == b"PAR1"
 
 
+def has_header(path: Path, op: Op) -> bool:
+    with open_text(path) as file:
+        try:
+            _find_header(file, path, required_columns(op))
+        except InputError:
+            return False
+    return True
+
+
 def read_table(path: Path, op: Op) -> Table:
     required = required_columns(op)
     table = _read_parquet(path) if is_parquet(path) else _read_text(path, required)

@@ -3,7 +3,7 @@
 import hashlib
 import random
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 from itertools import islice
@@ -15,7 +15,8 @@ from tilepick._estimate import roofline_us
 from tilepick._home import is_file
 from tilepick._op import Op
 from tilepick._problem import Problem, Variant
-from tilepick.datagen._readers import read_problems
+from tilepick.datagen._shapes._files import completed
+from tilepick.datagen._workloads import WorkloadSettings, read_workload
 
 _SAMPLED, _MOST_SAMPLED = 1000, 1_000_000
 # The default sets leave out problems that take longer than this even at the device's peak.
@@ -47,9 +48,27 @@ class Request:
 ShapeSet = Callable[[Request], Iterable[Problem]]
 
 
-def problems_in(shapes: str | None, requests: Sequence[Request]) -> list[Problem]:
-    """The distinct problems in a file, or in sets such as "classic,wide:200". None is the op's default."""
-    return list(dict.fromkeys(problem for request in requests for problem in _problems(shapes, request)))
+def problems_in(
+    shapes: str | None, requests: Sequence[Request], settings: WorkloadSettings | None = None
+) -> list[Problem]:
+    """The distinct problems in files, or in sets such as "classic,wide:200". None is the op's default.
+
+    The requests differ only in their variants. What a file leaves unread is reported as a warning.
+    """
+    settings, op, device = settings or WorkloadSettings(), requests[0].op, requests[0].device
+    module = import_module(f"{__name__}.{op.name}")
+    text = module.DEFAULT if shapes is None else shapes
+    items = [text] if shapes and is_file(Path(text)) else text.split(",")
+    sets = [item for item in items if item.strip().partition(":")[0] in module.SETS]
+    workloads = [read_workload(_file(item, module.SETS), op, settings) for item in items if item not in sets]
+    if (settings.tp or settings.tokens or settings.context) and not any(w.is_model for w in workloads):
+        raise InputError("--tp, --tokens and --context apply only to a model's config.json; leave them out")
+    problems = [p for request in requests for item in sets for p in _drawn(item, module.SETS, request)]
+    if shapes is None:
+        problems = [p for p in problems if roofline_us(op, device, p) <= _DEFAULT_LIMIT_US]
+    for workload in workloads:
+        problems += completed(workload, [request.variant for request in requests], device, settings)
+    return list(dict.fromkeys(problems))
 
 
 def in_useful_order(problems: Iterable[Problem]) -> list[Problem]:
@@ -57,23 +76,17 @@ def in_useful_order(problems: Iterable[Problem]) -> list[Problem]:
     return sorted(problems, key=lambda problem: hashlib.sha256(str(problem).encode()).digest())
 
 
-def _problems(shapes: str | None, request: Request) -> Iterator[Problem]:
-    module = import_module(f"{__name__}.{request.op.name}")
-    if shapes is None:
-        for problem in _problems(module.DEFAULT, request):
-            if roofline_us(request.op, request.device, problem) <= _DEFAULT_LIMIT_US:
-                yield problem
-        return
-    for item in [shapes] if is_file(Path(shapes)) else shapes.split(","):
-        name, _, count = item.strip().partition(":")
-        if name in module.SETS:
-            if count and not (re.fullmatch("[0-9]{1,7}", count) and 0 < int(count) <= _MOST_SAMPLED):
-                raise InputError(f"the count in {item!r} must be from 1 to {_MOST_SAMPLED}, as in {name}:200")
-            problems = module.SETS[name](request)
-            yield from islice(
-                problems, int(count) if count else None if isinstance(problems, list) else _SAMPLED
-            )
-        elif is_file(Path(item)):
-            yield from read_problems(Path(item), request.op, request.variant)
-        else:
-            raise unknown("shape set", item, [*module.SETS, "or the path of a file"])
+def _drawn(item: str, sets: Mapping[str, ShapeSet], request: Request) -> Iterator[Problem]:
+    name, _, count = item.strip().partition(":")
+    if count and not (re.fullmatch("[0-9]{1,7}", count) and 0 < int(count) <= _MOST_SAMPLED):
+        raise InputError(f"the count in {item!r} must be from 1 to {_MOST_SAMPLED}, as in {name}:200")
+    problems = sets[name](request)
+    return islice(problems, int(count) if count else None if isinstance(problems, list) else _SAMPLED)
+
+
+def _file(item: str, sets: Iterable[str]) -> Path:
+    """A downloaded model's folder stands for its config."""
+    for path in (Path(item), Path(item, "config.json")):
+        if item and is_file(path):
+            return path
+    raise unknown("shape set", item, [*sets, "or the path of a file"])

@@ -44,6 +44,11 @@ Layouts = Annotated[
     str | None, typer.Option("--layout", help="One or more of rcr,rrr,crr,ccr; or bshd,bhsd.")
 ]
 Shapes = Annotated[str | None, typer.Option(help="Shape sets, as in classic,wide:200, or a file.")]
+Tp = Annotated[int | None, typer.Option(min=1, help="For a config.json: tensor-parallel ranks. Default: 1.")]
+Tokens = Annotated[str | None, typer.Option(help="For a config.json: tokens in a step, as in 1,16,4096.")]
+Context = Annotated[
+    str | None, typer.Option(help="For a config.json's attention: cache lengths, as in 1024,8192.")
+]
 Budget = Annotated[str | None, typer.Option(help="Stop after this long, as in 90s, 5m or 2h.")]
 Jobs = Annotated[int | None, typer.Option(min=1, help="Parallel builds. Default: one a core.")]
 Seed = Annotated[int, typer.Option(min=0, max=2**31 - 1, help="Seeds every random choice.")]

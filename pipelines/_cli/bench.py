@@ -18,6 +18,9 @@ def bench(
     sizes: Annotated[list[int] | None, typer.Argument(metavar="[M N K]", help=options.SIZES_HELP)] = None,
     op: options.OpName = "gemm",
     shapes: options.Shapes = None,
+    tp: options.Tp = None,
+    tokens: options.Tokens = None,
+    context: options.Context = None,
     batch: options.Batch = None,
     kv_heads: options.KvHeads = None,
     v_dim: options.VDim = None,
@@ -50,6 +53,8 @@ def bench(
     """Verify and time kernels on a problem or a shape set, a row a kernel. Exit 1 if one fails."""
     if sum(map(bool, (sizes, shapes, suite))) != 1:
         raise InputError("give one of: a problem's sizes, --shapes or --suite")
+    if not shapes:
+        _refuse("without --shapes", tp=tp, tokens=tokens, context=context)
     if suite:
         _refuse(
             "to a suite", kernel=kernel, trait=trait, dtype=dtype, layout=layout, mask=mask, backend=backend
@@ -65,6 +70,7 @@ def bench(
     from tilepick.kernels._family import Timing
     from tilepick.pipelines._bench import bench_kernels
     from tilepick.pipelines._candidates import Choice
+    from tilepick.pipelines._cli._workload import workload_settings
 
     operation, timing = get_op(op), Timing(cache, warmup, repeat, seed)
     with closing(open_family(operation, backend)) as family:
@@ -73,7 +79,9 @@ def bench(
             given = options.problem_from(operation, sizes, batch=batch, kv_heads=kv_heads, v_dim=v_dim)
             chosen = [operation.make(given.sizes, variant) for variant in variants]
         else:
-            chosen = problems_in(shapes, [Request(operation, v, family.device, seed) for v in variants])
+            settings = workload_settings(tp, tokens, context, dtype=dtype, layout=layout, mask=mask)
+            requests = [Request(operation, variant, family.device, seed) for variant in variants]
+            chosen = problems_in(shapes, requests, settings)
         choice = Choice(kernel or (), trait or (), max_kernels)
         with progress_bar() as progress:
             result = bench_kernels(family, chosen, choice, model, timing, options.job_count(jobs), progress)

@@ -22,6 +22,9 @@ def datagen(
     layout: options.Layouts = None,
     mask: options.Masks = None,
     shapes: options.Shapes = None,
+    tp: options.Tp = None,
+    tokens: options.Tokens = None,
+    context: options.Context = None,
     budget: options.Budget = None,
     jobs: Annotated[
         int | None,
@@ -59,6 +62,7 @@ def datagen(
     from tilepick.datagen._sweep import SweepOptions, sweep
     from tilepick.kernels._backends import open_family
     from tilepick.kernels._family import Timing
+    from tilepick.pipelines._cli._workload import workload_settings
 
     with_ck = ck.is_chosen(
         backend, build_dir, device, skip_build, build_timeout, timeout, verify, benchmark_jobs
@@ -82,8 +86,9 @@ def datagen(
     with closing(family):
         masks = mask or family.op.swept.get("mask")
         variants = options.variants_from(family.op, family.device, dtype=dtype, layout=layout, mask=masks)
+        settings = workload_settings(tp, tokens, context, dtype=dtype, layout=layout, mask=mask)
         problems = problems_in(
-            shapes, [Request(family.op, variant, family.device, seed) for variant in variants]
+            shapes, [Request(family.op, variant, family.device, seed) for variant in variants], settings
         )
         say(f"{len(problems)} problems on {family.device.card}, as {family.device}")
         guide = ModelGuide.for_folder(data, family.op, family.device, cache, seed) if guided else None

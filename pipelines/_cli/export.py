@@ -35,6 +35,9 @@ def export(
     layout: options.Layouts = None,
     mask: options.Masks = None,
     shapes: options.Shapes = None,
+    tp: options.Tp = None,
+    tokens: options.Tokens = None,
+    context: options.Context = None,
     prefix: Annotated[str, typer.Option(help="Starts every identifier in a header.")] = "tilepick",
     deny: Annotated[list[str] | None, typer.Option(help="A kernel to leave out; repeatable.")] = None,
 ) -> None:
@@ -63,9 +66,11 @@ def export(
     else:
         from tilepick.datagen._shapes import Request, problems_in
         from tilepick.models._export_csv import csv_table
+        from tilepick.pipelines._cli._workload import workload_settings
 
         variants = options.variants_among(folder, dtype=dtype, layout=layout, mask=mask)
-        problems = problems_in(shapes, [Request(operation, variant, folder.device) for variant in variants])
+        requests = [Request(operation, variant, folder.device) for variant in variants]
+        problems = problems_in(shapes, requests, workload_settings(tp, tokens, context, requested_only=True))
         target = resolve_device(device or folder.device)
         text = csv_table(problems, lambda problem: operation.select(problem, target, folder.path))
     _write(out, text)

@@ -107,6 +107,9 @@ def shapes(
     source: Annotated[
         str, typer.Argument(metavar="SET|FILE", help="Shape sets, as in llm,wide:50, or a file.")
     ],
+    tp: options.Tp = None,
+    tokens: options.Tokens = None,
+    context: options.Context = None,
     op: options.OpName = "gemm",
     dtype: options.Dtypes = None,
     layout: options.Layouts = None,
@@ -119,10 +122,13 @@ def shapes(
 ) -> None:
     """Print the distinct problems in a shape set or a file, as CSV."""
     from tilepick.datagen._shapes import Request, problems_in
+    from tilepick.pipelines._cli._workload import workload_settings
 
     operation, target = get_op(op), resolve_device(device)
     variants = options.variants_from(operation, target, dtype=dtype, layout=layout, mask=mask)
-    rows = [p.as_dict() for p in problems_in(source, [Request(operation, v, target, seed) for v in variants])]
+    settings = workload_settings(tp, tokens, context, dtype=dtype, layout=layout, mask=mask)
+    requests = [Request(operation, variant, target, seed) for variant in variants]
+    rows = [problem.as_dict() for problem in problems_in(source, requests, settings)]
     if json:
         print_json(rows)
         return

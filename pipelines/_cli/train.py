@@ -67,6 +67,9 @@ def evaluate(
         Path | None, typer.Option(help="A data folder for the timings that --live makes.")
     ] = None,
     shapes: options.Shapes = None,
+    tp: options.Tp = None,
+    tokens: options.Tokens = None,
+    context: options.Context = None,
     dtype: options.Dtypes = None,
     layout: options.Layouts = None,
     mask: options.Masks = None,
@@ -96,6 +99,7 @@ def evaluate(
     from tilepick.kernels._backends import open_family
     from tilepick.kernels._family import Timing
     from tilepick.models._ranker import load_pool
+    from tilepick.pipelines._cli._workload import workload_settings
     from tilepick.pipelines._evaluate import evaluate_live, evaluate_stored, unseen_problems
 
     cache = "warm" if folder.manifest.get("provenance", {}).get("cache") == ["warm"] else None
@@ -103,7 +107,8 @@ def evaluate(
         scores = evaluate_stored(folder, load_dataset(data, device, cache), ck_recipe, say).to_json()
     else:
         variants = options.variants_among(folder, dtype=dtype, layout=layout, mask=mask)
-        unseen = unseen_problems(folder, variants, shapes, problems, seed)
+        settings = workload_settings(tp, tokens, context, requested_only=True)
+        unseen = unseen_problems(folder, variants, shapes, problems, seed, settings)
         pool = [kernel for variant in variants for kernel in load_pool(folder, variant)]
         if backend is None and all(kernel.traits.get("family") == "ck_tile" for kernel in pool):
             backend = "ck"

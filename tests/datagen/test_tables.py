@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from tilepick import Gemm, InputError
 from tilepick._op import get_op
-from tilepick.datagen._readers import read_problems, reader_for
+from tilepick.datagen._readers import reader_for
+from tilepick.datagen._workloads import WorkloadSettings, read_workload
 
 GEMM, VARIANT = get_op("gemm"), ("fp16", "rcr")
 CLEAN = "kernel,m,n,k,dtype,time_us\nsmäll,1,4096,11008,fp16,31.25\nlarge,2048,8192,512,bf16,1250.5\n"
@@ -75,7 +76,8 @@ def values(path):
 def test_a_table_reads_the_same_however_it_was_saved(save, form):
     path = save(SAVED[form])
     assert values(path) == ROWS
-    assert read_problems(path, GEMM, VARIANT) == [Gemm(1, 4096, 11008), Gemm(2048, 8192, 512, dtype="bf16")]
+    entries = read_workload(path, GEMM, WorkloadSettings()).entries.values()
+    assert [Gemm(**entry) for entry in entries] == [Gemm(1, 4096, 11008), Gemm(2048, 8192, 512, dtype="bf16")]
 
 
 def test_parquet_with_categories_padding_and_an_index(tmp_path):

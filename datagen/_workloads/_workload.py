@@ -1,0 +1,42 @@
+"""What a workload reader is told, and what it fills in."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from tilepick._op import Op
+
+# A problem's fields by name. Those that a file does not state are absent.
+Fields = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class WorkloadSettings:
+    """How a model is served, and how firm the requested variants are. Empty means not given."""
+
+    tp: int | None = None
+    tokens: tuple[int, ...] = ()
+    context: tuple[int, ...] = ()
+    # Variant fields that the user chose, as against those left to their defaults.
+    chosen: frozenset[str] = frozenset()
+    # A trained model answers for its own variants only, so a file's other problems are left out.
+    requested_only: bool = False
+
+
+@dataclass
+class Workload:
+    path: Path
+    op: Op
+    # Keyed by their content, as a log repeats a few problems millions of times.
+    entries: dict[tuple[Any, ...], Fields] = field(default_factory=dict)
+    # Variant fields that the file suggests. Unlike those in `entries`, they yield to the user's choice.
+    suggested: Fields = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)  # what was left out or assumed
+    is_model: bool = False
+
+    def add(self, fields: Fields) -> None:
+        """InputError if the fields make no problem."""
+        stated = {name: value for name, value in fields.items() if value is not None}
+        problem = self.op.problem(**stated)
+        entry = {name: getattr(problem, name) for name in stated}
+        self.entries.setdefault(tuple(entry.items()), entry)
