@@ -66,8 +66,11 @@ def problems_in(
     problems = [p for request in requests for item in sets for p in _drawn(item, module.SETS, request)]
     if shapes is None:
         problems = [p for p in problems if roofline_us(op, device, p) <= _DEFAULT_LIMIT_US]
+    variants = [request.variant for request in requests]
     for workload in workloads:
-        problems += completed(workload, [request.variant for request in requests], device, settings)
+        problems += completed(workload, variants, settings)
+    if len(variants) > 1:
+        problems.sort(key=lambda p: variants.index(p.variant) if p.variant in variants else len(variants))
     return list(dict.fromkeys(problems))
 
 

@@ -1,10 +1,12 @@
 """What a workload reader is told, and what it fills in."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from tilepick._op import Op
+from tilepick._problem import Variant
 
 # A problem's fields by name. Those that a file does not state are absent.
 Fields = dict[str, Any]
@@ -19,8 +21,8 @@ class WorkloadSettings:
     context: tuple[int, ...] = ()
     # Variant fields that the user chose, as against those left to their defaults.
     chosen: frozenset[str] = frozenset()
-    # A trained model answers for its own variants only, so a file's other problems are left out.
-    requested_only: bool = False
+    # Asked about each variant that a file brings up and that was not requested.
+    has_kernels: Callable[[Variant], bool] = field(default=lambda variant: True)
 
 
 @dataclass

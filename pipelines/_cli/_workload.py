@@ -1,24 +1,37 @@
 """Turns the options that say how to read --shapes into settings."""
 
 import re
+from dataclasses import replace
 
 from tilepick._errors import InputError
-from tilepick._problem import checked_size
+from tilepick._problem import Variant, checked_size
 from tilepick.datagen._workloads import WorkloadSettings
+from tilepick.kernels._family import Family
 
 
 def workload_settings(
     tp: int | None,
     tokens: str | None,
     context: str | None,
-    *,
-    requested_only: bool = False,
+    family: Family | None = None,
     **variant: str | None,
 ) -> WorkloadSettings:
+    """With a family, a file's problems are kept to the variants that it has kernels for."""
+
+    def has_kernels(other: Variant) -> bool:
+        try:
+            return family is None or bool(family.pool(other))
+        except InputError:
+            # A CK build folder has no kernel list for a variant that was not configured.
+            return False
+
     chosen = frozenset(name for name, value in variant.items() if value)
-    return WorkloadSettings(
-        tp, _sizes("--tokens", tokens), _sizes("--context", context), chosen, requested_only
-    )
+    return WorkloadSettings(tp, _sizes("--tokens", tokens), _sizes("--context", context), chosen, has_kernels)
+
+
+def settings_for_model(tp: int | None, tokens: str | None, context: str | None) -> WorkloadSettings:
+    """A trained model answers for the requested variants and no others."""
+    return replace(workload_settings(tp, tokens, context), has_kernels=lambda variant: False)
 
 
 def _sizes(option: str, text: str | None) -> tuple[int, ...]:

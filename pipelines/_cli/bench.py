@@ -79,7 +79,7 @@ def bench(
             given = options.problem_from(operation, sizes, batch=batch, kv_heads=kv_heads, v_dim=v_dim)
             chosen = [operation.make(given.sizes, variant) for variant in variants]
         else:
-            settings = workload_settings(tp, tokens, context, dtype=dtype, layout=layout, mask=mask)
+            settings = workload_settings(tp, tokens, context, family, dtype=dtype, layout=layout, mask=mask)
             requests = [Request(operation, variant, family.device, seed) for variant in variants]
             chosen = problems_in(shapes, requests, settings)
         choice = Choice(kernel or (), trait or (), max_kernels)

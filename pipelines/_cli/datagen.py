@@ -86,7 +86,7 @@ def datagen(
     with closing(family):
         masks = mask or family.op.swept.get("mask")
         variants = options.variants_from(family.op, family.device, dtype=dtype, layout=layout, mask=masks)
-        settings = workload_settings(tp, tokens, context, dtype=dtype, layout=layout, mask=mask)
+        settings = workload_settings(tp, tokens, context, family, dtype=dtype, layout=layout, mask=mask)
         problems = problems_in(
             shapes, [Request(family.op, variant, family.device, seed) for variant in variants], settings
         )

@@ -66,11 +66,11 @@ def export(
     else:
         from tilepick.datagen._shapes import Request, problems_in
         from tilepick.models._export_csv import csv_table
-        from tilepick.pipelines._cli._workload import workload_settings
+        from tilepick.pipelines._cli._workload import settings_for_model
 
         variants = options.variants_among(folder, dtype=dtype, layout=layout, mask=mask)
         requests = [Request(operation, variant, folder.device) for variant in variants]
-        problems = problems_in(shapes, requests, workload_settings(tp, tokens, context, requested_only=True))
+        problems = problems_in(shapes, requests, settings_for_model(tp, tokens, context))
         target = resolve_device(device or folder.device)
         text = csv_table(problems, lambda problem: operation.select(problem, target, folder.path))
     _write(out, text)

@@ -99,7 +99,7 @@ def evaluate(
     from tilepick.kernels._backends import open_family
     from tilepick.kernels._family import Timing
     from tilepick.models._ranker import load_pool
-    from tilepick.pipelines._cli._workload import workload_settings
+    from tilepick.pipelines._cli._workload import settings_for_model
     from tilepick.pipelines._evaluate import evaluate_live, evaluate_stored, unseen_problems
 
     cache = "warm" if folder.manifest.get("provenance", {}).get("cache") == ["warm"] else None
@@ -107,7 +107,7 @@ def evaluate(
         scores = evaluate_stored(folder, load_dataset(data, device, cache), ck_recipe, say).to_json()
     else:
         variants = options.variants_among(folder, dtype=dtype, layout=layout, mask=mask)
-        settings = workload_settings(tp, tokens, context, requested_only=True)
+        settings = settings_for_model(tp, tokens, context)
         unseen = unseen_problems(folder, variants, shapes, problems, seed, settings)
         pool = [kernel for variant in variants for kernel in load_pool(folder, variant)]
         if backend is None and all(kernel.traits.get("family") == "ck_tile" for kernel in pool):

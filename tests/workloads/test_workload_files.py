@@ -89,7 +89,7 @@ def test_a_bad_file_is_refused(written, text, cause):
 
 def test_options_apply_only_where_the_file_is_silent(written):
     rows, err = listed(written("m,n,k,dtype,bias\n1,2,3,bf16,1\n4,5,6,,1\n"), "--dtype", "fp8,fp16")
-    assert rows == ["1,2,3,1,bf16,rcr", "4,5,6,1,fp8,rcr", "4,5,6,1,fp16,rcr"]
+    assert rows == ["4,5,6,1,fp8,rcr", "4,5,6,1,fp16,rcr", "1,2,3,1,bf16,rcr"]
     assert err.count("ignored the columns bias") == 1
     assert "--dtype does not change the problems that state bf16" in err
 
@@ -99,6 +99,16 @@ def test_files_and_sets_combine_and_the_output_reads_back(written):
     rows, _ = listed(source)
     assert len(rows) == 3
     assert listed(written(run("shapes", source).out, name="again")) == (rows, "")
+
+
+def test_datagen_leaves_out_the_variants_that_the_backend_lacks(written, tmp_path):
+    command = "datagen", "--data", tmp_path / "data", "--backend", "cpu", "--max-kernels", 1, "--jobs", 1
+    assert "has only bf16 rcr problems" in refusal(*command, "--shapes", written(ROCBLAS))
+    outcome = run(
+        *command, "--shapes", written(f"{ROCBLAS}\nrocblas-bench -r s --transposeA T -m 8 -n 8 -k 8")
+    )
+    assert "left out the bf16 rcr problems (1)" in outcome.err
+    assert "Measured 1 problems" in outcome.out
 
 
 def test_export_leaves_out_the_variants_that_the_model_lacks(written, tmp_path, trained):
