@@ -18,49 +18,79 @@ if TYPE_CHECKING:
     from lightgbm import Booster
 
 CHUNK_ROWS = 100_000
-# After each share of the trees, kernels more than this far behind the leader are not looked at again.
-_CASCADE = ((0.06, 0.2), (0.25, 0.08), (1.0, np.inf))
+# Just under 1, so that a winner's label has a finite logit.
+_WINNER_LABEL = 0.98
+# After a share of the trees, only kernels within a margin of the leader, or among the first few, go on.
+_CASCADE = ((0.08, 0.15, 8), (0.3, 0.05, 4))
+
+
+def label_of(efficiency: Array) -> Array:
+    """What the ranker learns, by cross-entropy.
+
+    The mean of this label is what a pick should maximise: a kernel that wins half the time and is hopeless
+    otherwise scores low. Squaring spends the trees on near-winners, which decide a pick.
+    """
+    return _WINNER_LABEL * efficiency**2
+
+
+def _log_efficiency(logit: Array) -> Array:
+    return (-np.logaddexp(0, -logit) - np.log(_WINNER_LABEL)) / 2
 
 
 @dataclass(frozen=True)
 class Predictor:
-    """time = roofline × exp(scale) / exp(score).
+    """time = the problem's best time / the kernel's efficiency on it.
 
     Keeping the problem's scale apart lets the larger model spend all its leaves on what tells kernels apart.
     """
 
     encoder: Encoder
-    score: Booster  # log(best time / time) of a kernel on a problem
+    score: Booster  # the logit of `label_of` a kernel's efficiency on a problem
     scale: Booster  # log(best time / roofline time) of a problem
 
     def scores(
         self, variant: Variant, sizes: Array, kernels: Sequence[Kernel], leaders_only: bool = False
     ) -> Array:
-        """A score for each problem (row) and kernel (column); −inf where the kernel cannot run.
+        """Log efficiency for each problem (row) and kernel (column); −inf where the kernel cannot run.
 
-        With `leaders_only`, a kernel that the first trees put far behind keeps its rough score.
+        `leaders_only` is several times quicker, and leaves kernels that are far behind with rough scores.
         """
         valid = valid_pairs(self.encoder.op, kernels, sizes)
         table, scores = self.encoder.table(kernels), np.full(valid.shape, -np.inf, np.float32)
-        step, trees = max(1, CHUNK_ROWS // len(kernels)), self.score.num_trees()
+        step = max(1, CHUNK_ROWS // len(kernels))
         for first in range(0, len(sizes), step):
-            block = scores[first : first + step]
             problems, columns = np.nonzero(valid[first : first + step])
-            block[problems, columns], done = 0, 0
-            features = stack(
-                self.encoder.pair_columns(variant, sizes[first + problems], table, columns), len(columns)
-            )
-            for share, margin in _CASCADE if leaders_only else _CASCADE[-1:]:
-                if (count := round(share * trees) - done) and len(columns):
-                    block[problems, columns] += self.score.predict(features, done, count)
-                    close = block[problems, columns] >= block.max(axis=1)[problems] - margin
-                    problems, columns, features, done = (
-                        problems[close],
-                        columns[close],
-                        features[close],
-                        done + count,
-                    )
+            if len(columns):
+                features = self.encoder.pair_columns(variant, sizes[first + problems], table, columns)
+                block, stages = scores[first : first + step], _CASCADE if leaders_only else ()
+                self._fill(block, problems, columns, stack(features, len(columns)), stages)
         return scores
+
+    def _fill(
+        self,
+        scores: Array,
+        problems: Array,
+        columns: Array,
+        features: Array,
+        stages: Sequence[tuple[float, float, int]],
+    ) -> None:
+        trees, done, logits = self.score.num_trees(), 0, np.zeros(len(columns))
+        for share, margin, few in (*stages, (1.0, np.inf, 1)):
+            if not (count := round(share * trees) - done):
+                continue
+            logits = logits + self.score.predict(features, done, count, raw_score=True)
+            running = np.full_like(scores, -np.inf)
+            running[problems, columns] = _log_efficiency(logits)
+            ordered = np.sort(running, axis=1)
+            if done:
+                # Those left behind keep their distance from the leader.
+                live = np.isfinite(ordered[:, -1])
+                scores[live] += (ordered[live, -1] - scores[live].max(axis=1))[:, None]
+            scores[problems, columns] = running[problems, columns]
+            cutoff = np.minimum(ordered[:, -1] - margin, ordered[:, -min(few, ordered.shape[1])])
+            on = running[problems, columns] >= cutoff[problems]
+            problems, columns, features, logits = problems[on], columns[on], features[on], logits[on]
+            done += count
 
     def best_us(self, variant: Variant, sizes: Array) -> Array:
         op, device = self.encoder.op, self.encoder.device

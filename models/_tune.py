@@ -14,7 +14,7 @@ from tilepick.models._training import trusted_parts
 
 _CHOICES: dict[str, tuple[Any, ...]] = {
     "leaves": (31, 63, 127, 255),
-    "focus": (2.0, 4.0, 8.0),
+    "rows_a_leaf": (4, 10, 40),
     "column_fraction": (0.2, 0.35, 0.6),
 }
 _MOST_FOLDS = 3

@@ -15,7 +15,7 @@ from tilepick.models._dataset import Dataset
 _WHY = "it was never seen to work otherwise"
 _COARSEST_STEP = 256
 # Gaps in a table imply a rule when chance would leave them so neatly less often than this.
-_CHANCE = 1e-6
+_CHANCE = 1e-4
 # A wrong result is put down to alignment only when it shows this often.
 _FAULTS_FOR_A_PATTERN = 3
 
