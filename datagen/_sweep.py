@@ -72,6 +72,7 @@ class _Sweep:
         self.summary = SweepSummary()
         self._family, self._writer, self._options, self._progress = family, writer, options, progress
         self._builds: dict[str, Build] = {}
+        self._unbuilt_before: dict[tuple[Any, ...], Any] = {}
         self._rows: list[dict[str, Any]] = []
         self._flushed = time.monotonic()
 
@@ -97,12 +98,12 @@ class _Sweep:
             self._progress.advance(task, costs[problem])
 
     def _plan(self, problems: Sequence[Problem]) -> dict[Problem, list[Kernel]]:
-        """For each problem, the kernels that can run it and have no row yet."""
+        """For each problem, the kernels that can run it and have no row yet, or one of a failed build."""
         pools: dict[Variant, list[Kernel]] = {
             variant: pool_for(self._family, variant, self._options.max_kernels)
             for variant in dict.fromkeys(problem.variant for problem in problems)
         }
-        stored, plan = self._stored(), {}
+        (stored, self._unbuilt_before), plan = self._stored(), {}
         for problem in problems:
             done = set(stored.get(problem.sizes + problem.variant, ()))
             able = [kernel for kernel in pools[problem.variant] if kernel.supports(problem)]
@@ -115,14 +116,19 @@ class _Sweep:
                 plan[problem] = missing
         return plan
 
-    def _stored(self) -> dict[tuple[Any, ...], Any]:
+    def _stored(self) -> list[dict[tuple[Any, ...], Any]]:
+        """Kernel names by problem: those that are settled, and those whose build failed."""
         if not self._writer.existing:
-            return {}
+            return [{}, {}]
         problem = self._family.op.problem
         fields = [*problem.size_fields, *problem.variant_fields]
-        frame = read_parts(self._writer.existing, [*fields, "kernel", "cache"])
+        frame = read_parts(self._writer.existing, [*fields, "kernel", "cache", "status"])
         frame = frame[frame["cache"] == self._options.timing.cache]
-        return {key: rows.array for key, rows in frame.groupby(fields, observed=True)["kernel"]}
+        failed = frame["status"] == "build_failed"
+        return [
+            {key: names.array for key, names in rows.groupby(fields, observed=True)["kernel"]}
+            for rows in (frame[~failed], frame[failed])
+        ]
 
     def _build(self, kernels: dict[str, Kernel]) -> None:
         started, options = time.monotonic(), self._options
@@ -134,7 +140,13 @@ class _Sweep:
 
     def _measure(self, problem: Problem, kernels: list[Kernel]) -> None:
         started, family, guide = time.monotonic(), self._family, self._options.guide
+        # A build is tried again on each run, as its cause may be mended, but its failure is stored once.
+        known = set(self._unbuilt_before.get(problem.sizes + problem.variant, ()))
         builds = [self._builds[kernel.name] for kernel in kernels]
+        builds = [b for b in builds if b.status != "build_failed" or b.kernel.name not in known]
+        if not builds:
+            self.summary.already_stored += 1
+            return
         unbuilt = [Measurement(b.kernel.name, b.status, b.reason) for b in builds if b.status != "ok"]
         runnable = [build.described_kernel for build in builds if build.status == "ok"]
         chosen = guide.choose(problem, runnable) if guide else runnable

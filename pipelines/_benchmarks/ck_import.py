@@ -9,7 +9,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +18,7 @@ from tilepick._errors import TilepickError
 from tilepick._ops.gemm.problem import Gemm
 from tilepick.kernels._backends._ck.output import unit_times_us
 from tilepick.pipelines._benchmarks import Inputs
+from tilepick.pipelines._benchmarks._ck_pool import ck_names
 
 _PROBLEMS = 218
 _COMMAND = "import sys; from tilepick.pipelines._cli import main; sys.exit(main())"
@@ -78,26 +78,8 @@ def _timed(arguments: list[str]) -> dict[str, float]:
     }
 
 
-def _names() -> list[str]:
-    sides = (64, 128, 192, 256)
-    return [
-        f"gemm_universal_fp8_rcr_{pipeline}_{epilogue}_{scheduler}_False_False_False_{persistent}"
-        f"_{m}x{n}x{k}_{warps}_{warp_tile}"
-        for (pipeline, scheduler), epilogue, persistent, m, n, k, warps, warp_tile in product(
-            (("mem", "interwave"), ("mem", "intrawave"), ("compv3", "intrawave"), ("compv4", "intrawave")),
-            ("default", "cshuffle"),
-            (False, True),
-            sides,
-            sides,
-            (64, 128),
-            ("1x4x1", "2x2x1", "4x1x1"),
-            ("16x16x32", "16x16x64", "32x32x16"),
-        )
-    ]
-
-
 def _write_log(path: Path, problems: int, seed: int) -> None:
-    rng, names, rule = np.random.default_rng(seed), _names(), "=" * 40
+    rng, names, rule = np.random.default_rng(seed), ck_names(), "=" * 40
     with path.open("w") as log:
         for m in range(1, problems + 1):
             n, k = (768 * rng.integers(1, 12, 2)).tolist()
