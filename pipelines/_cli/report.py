@@ -1,0 +1,35 @@
+"""The command that writes a page about a model."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from tilepick._model_folder import ModelFolder
+from tilepick.pipelines._cli import _options as options
+from tilepick.pipelines._cli._output import print_json, say
+
+
+def report(
+    model: options.Model,
+    data: options.Data,
+    out: Annotated[Path, typer.Option(help="The HTML file to write.")],
+    device: options.StoredDevice = None,
+    json: options.Json = False,
+) -> None:
+    """Write one HTML page: efficiency, winners, worst picks, roofline, features and failures."""
+    folder = ModelFolder(model)
+    from tilepick.datagen._load import load_dataset
+    from tilepick.pipelines._report import write_report
+    from tilepick.pipelines._report._scores import unseen_scores
+
+    cache = "warm" if folder.manifest.get("provenance", {}).get("cache") == ["warm"] else None
+    measured = load_dataset(data, device, cache)
+    scores = unseen_scores(folder, measured, say)
+    write_report(out, folder, measured, scores, data)
+    if not scores:
+        say("warning: no scores, as the model has seen all of this data; train it without --no-score")
+    print_json({"report": str(out), "scores": scores}) if json else print(f"Wrote {out}")
+
+
+COMMANDS = {"report": report}
