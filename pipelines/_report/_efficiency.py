@@ -17,7 +17,7 @@ def headline(scores: dict[str, Any]) -> Html:
     figures = {
         f"mean efficiency, {ours['problems']:,} unseen problems": f"{ours['mean']:.1%}",
         f"the best baseline: {baseline}": f"{methods[baseline]['mean']:.1%}",
-        "P10: nine picks in ten do better": f"{ours['p10']:.1%}",
+        "P10: nine picks in ten reach this": f"{ours['p10']:.1%}",
         "picks that failed": f"{ours['failed']:,}",
     }
     return tag("div", *(tag("div", tag("b", x), label) for label, x in figures.items()), class_="figures")
@@ -38,20 +38,23 @@ def efficiency(scores: dict[str, Any]) -> list[Html]:
         ]
         for name, score in methods.items()
     )
-    by_slice = (
+    by_slice = [
         [label, score["problems"], *_leader_marked([slices[name][label]["mean"] for name in methods])]
         for label, score in slices[OURS].items()
-    )
-    return [
+        if score["problems"] < methods[OURS]["problems"]
+    ]
+    parts = [
         note(
             "Efficiency is the best measured time over the pick's time; a pick that failed or was never "
             f"measured scores 0. Scored on: {scores['basis']}."
         ),
         table(["method", "", *shares.values(), "failed", "unmeasured"], overall, text_columns=2),
-        tag("h3", "Mean by slice"),
-        table(["slice", "problems", *methods], by_slice),
     ]
+    if by_slice:
+        parts += [tag("h3", "Mean by slice"), table(["slice", "problems", *methods], by_slice)]
+    return parts
 
 
 def _leader_marked(means: list[float]) -> list[str]:
-    return [tag("b", f"{mean:.1%}") if mean == max(means) else f"{mean:.1%}" for mean in means]
+    texts, leader = [f"{mean:.1%}" for mean in means], f"{max(means):.1%}"
+    return [tag("b", text) if text == leader else text for text in texts]

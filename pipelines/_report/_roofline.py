@@ -41,7 +41,7 @@ def _chart(data: Dataset, dtype: str, indices: list[int]) -> Html:
     first, last = 10.0**across.low, 10.0**across.high
     corners = [(first, first * bandwidth / 1e3), (ridge, peak), (last, peak)]
     # The room above the roof is for its label.
-    plot = Plot(across, _decades("TFLOPS", [*speeds, corners[0][1], peak * 1.6]), 900, 380)
+    plot = Plot(across, _decades("TFLOPS", [*speeds, corners[0][1], peak * 1.6]), 1180, 400)
     dots = (
         tag("circle", tag("title", f"{problem}\n{y:.3g} TFLOPS"), cx=plot.x(x), cy=plot.y(y), r=3)
         for problem, x, y in zip(problems, intensities, speeds, strict=True)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from tilepick._errors import InputError
-from tilepick._model_folder import ModelFolder
+from tilepick._model_folder import MANIFEST, ModelFolder
 from tilepick.models._dataset import Dataset
 from tilepick.models._ranker import trained_groups
 from tilepick.models._splits import groups
@@ -26,5 +26,9 @@ def unseen_scores(model: ModelFolder, data: Dataset, say: Say) -> dict[str, Any]
             f"the model's scores are for {model.device}, and the data from {data.device} has no problem "
             "that is new to it; train a model on this data, or measure other shapes"
         )
-    scores = model.manifest.get("scores")
-    return {**scores, "basis": f"{scores['basis']}, when the model was trained"} if scores else None
+    if not (stored := model.manifest.get("scores")):
+        return None
+    # The manifest's checksum does not cover its scores.
+    with model.reading(MANIFEST):
+        scores = {name: stored[name] for name in ("basis", "methods", "slices", "time_error", "worst")}
+    return scores | {"basis": f"{scores['basis']}, when the model was trained"}

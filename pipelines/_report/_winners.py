@@ -17,7 +17,7 @@ _COLOURS = (
     *("#c2a5cf", "#ccddaa", "#d9b38c"),
 )
 _OTHER = "#dddddd"
-_LISTED = 12
+_LISTED = 14
 
 
 class Cell(NamedTuple):
@@ -59,7 +59,8 @@ def winners(data: Dataset) -> list[Html]:
     parts = [
         note(
             f"Each cell holds the measured problems in one range of {across} and {up}. Its number is the "
-            "kernel with the best mean efficiency on them, and its colour that kernel's tile."
+            "kernel with the best mean efficiency on them, and its colour that kernel's tile; rare and "
+            "unknown tiles are grey."
         )
     ]
     for variant, part in sorted(data.by_variant(), key=lambda pair: -len(pair[1].problems)):
@@ -69,8 +70,13 @@ def winners(data: Dataset) -> list[Html]:
     return parts
 
 
+def tile_sides(op: Op) -> list[str]:
+    """The traits that give a tile its height and width."""
+    return [name for name in op.assumed_traits if name.startswith("tile_")][:2]
+
+
 def _tile(op: Op, kernel: Kernel) -> str | None:
-    sides = [kernel.traits.get(name) for name in op.assumed_traits if name.startswith("tile_")][:2]
+    sides = [kernel.traits.get(name) for name in tile_sides(op)]
     return "×".join(map(str, sides)) if sides and None not in sides else None
 
 
@@ -86,7 +92,7 @@ def _map(op: Op, found: list[Cell]) -> list[Html]:
             map_fields(op), ([cell.column for cell in found], [cell.row for cell in found]), strict=True
         )
     )
-    width, height = 92 + 44 * (across.high - across.low), 56 + 30 * (up.high - up.low)
+    width, height = 92 + 36 * (across.high - across.low), 56 + 26 * (up.high - up.low)
     plot = Plot(across, up, width, height)
     marks = (_square(plot, cell, numbers[cell.kernel], colours[cell.kernel]) for cell in found)
     rows = [

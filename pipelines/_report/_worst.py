@@ -3,14 +3,16 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tilepick._estimate import estimate, working_traits
+from tilepick._estimate import working_traits
 from tilepick._kernel import Kernel
 from tilepick._model_folder import ModelFolder
 from tilepick._problem import Problem
+from tilepick.features._matrix import wave_fill
 from tilepick.features._names import describe
 from tilepick.models._dataset import Dataset
 from tilepick.models._ranker import load_pool
 from tilepick.pipelines._report._html import Html, code, note, table, tag
+from tilepick.pipelines._report._winners import tile_sides
 
 _STATES = {
     "failed": "The pick failed on this problem.",
@@ -53,12 +55,16 @@ def worst_picks(model: ModelFolder, data: Dataset, worst: Sequence[Mapping[str, 
 def _fall(data: Dataset, problem: Problem, kernel: Kernel) -> dict[str, float] | None:
     """How a kernel's blocks fall on the device; None where its tile would be a guess."""
     op, units = data.op, data.device.compute_units
-    if any(name.startswith("tile_") and name not in kernel.traits for name in list(op.assumed_traits)[:2]):
+    if any(name not in kernel.traits for name in tile_sides(op)):
         return None
-    work = estimate(op, data.device, problem, working_traits(op, kernel)).work
+    traits = working_traits(op, kernel)
+    if kernel.traits.get("family") == "cpu" and "tile_k" in traits:
+        # There it sizes a cache block, and the last one is cut short rather than padded.
+        traits["tile_k"] = 1
+    work = op.work(problem, traits)
     return {
         "blocks": work.blocks,
-        "busy": work.blocks / (-(-work.blocks // units) * units),
+        "busy": wave_fill(work.blocks, units),
         "useful": op.flops(problem) / (work.blocks * work.steps * work.step_flops),
         "loaded": work.blocks * work.steps * work.step_bytes,
     }

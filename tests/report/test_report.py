@@ -130,6 +130,13 @@ def test_a_bad_pick_is_explained(trained, dataset, fresh, tmp_path, pick, state,
     assert why in text_of(parsed(tmp_path / "r.html"), "worst-picks")
 
 
+def test_a_cpu_cache_block_is_not_blamed_for_padding(trained, dataset, fresh, tmp_path):
+    pick, best = (f"cpu_gemm_fp32_rcr_packed_8x16x{depth}_b128x128_v16" for depth in (384, 128))
+    entry = Gemm(16, 512, 128).as_dict() | {"pick": pick, "state": "ok", "best": best, "efficiency": 0.5}
+    write_report(tmp_path / "r.html", ModelFolder(trained.model), dataset, fresh[0] | {"worst": [entry]})
+    assert "do not explain the loss" in text_of(parsed(tmp_path / "r.html"), "worst-picks")
+
+
 def test_names_stay_text(trained, dataset, tmp_path):
     kernels = [Kernel(f'Gemm<{index}, "a" & b><script>') for index in range(len(dataset.kernels))]
     write_report(tmp_path / "r.html", ModelFolder(trained.model), replace(dataset, kernels=kernels), None)
@@ -189,4 +196,7 @@ def test_bad_input_gets_one_line(trained, tmp_path):
     trained.table.to_parquet(tmp_path / "table.parquet")
     cli.result("import", tmp_path / "table.parquet", "--data", tmp_path / "other", "--device", "mi300x")
     assert "the model's scores are for a100" in refusal(data=tmp_path / "other")
+    manifest = shutil.copytree(trained.model, tmp_path / "model") / "model.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | {"scores": {"basis": "edited"}}))
+    assert "is damaged" in refusal(model=manifest.parent)
     assert not (tmp_path / "r.html").exists()
