@@ -11,8 +11,9 @@ import typer
 import tilepick
 from tilepick._errors import TilepickError
 from tilepick._plugins import modules
+from tilepick.pipelines._cli._signals import Termination
 
-_BAD_INPUT, _INTERRUPTED = 2, 130
+_BAD_INPUT, _INTERRUPTED, _TERMINATED = 2, 130, 143
 
 
 def _show_version(wanted: bool) -> None:
@@ -41,8 +42,14 @@ def main(arguments: Sequence[str] | None = None) -> int:
     # LightGBM's threads spin while they wait, which makes training ten times slower on a busy machine.
     os.environ.setdefault("GOMP_SPINCOUNT", "2000")
     given = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    termination = Termination()
+    code = _run(given, termination)
+    return _TERMINATED if termination.received else code
+
+
+def _run(given: list[str], termination: Termination) -> int:
     try:
-        with warnings.catch_warnings():
+        with termination, warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
             return build_app()(given, prog_name="tilepick", standalone_mode=False) or 0
     except (KeyboardInterrupt, typer.Abort):

@@ -45,6 +45,9 @@ def datagen(
     guided: Annotated[
         bool, typer.Option("--guided", help="Let a model choose which pairs to measure.")
     ] = False,
+    shard: Annotated[
+        str | None, typer.Option(help="I/N: measure only share I of the problems, from 0 to N-1.")
+    ] = None,
     build_dir: ck.BuildDir = None,
     device: ck.Device = None,
     skip_build: ck.SkipBuild = False,
@@ -59,11 +62,13 @@ def datagen(
     deadline = options.deadline_after(budget)
     from tilepick.datagen._guide import ModelGuide
     from tilepick.datagen._shapes import Request, problems_in
+    from tilepick.datagen._shards import parse_shard
     from tilepick.datagen._sweep import SweepOptions, sweep
     from tilepick.kernels._backends import open_family
     from tilepick.kernels._family import Timing
     from tilepick.pipelines._cli._workload import workload_settings
 
+    part = None if shard is None else parse_shard(shard)
     with_ck = ck.is_chosen(
         backend, build_dir, device, skip_build, build_timeout, timeout, verify, benchmark_jobs
     )
@@ -90,6 +95,8 @@ def datagen(
         problems = problems_in(
             shapes, [Request(family.op, variant, family.device, seed) for variant in variants], settings
         )
+        if part is not None:
+            problems = part.share_of(problems)
         say(f"{len(problems)} problems on {family.device.card}, as {family.device}")
         guide = ModelGuide.for_folder(data, family.op, family.device, cache, seed) if guided else None
         chosen = SweepOptions(timing, options.job_count(jobs), max_kernels, deadline, guide)
