@@ -5,6 +5,7 @@ VENV ?= .venv
 PIP_FLAGS ?=
 DATA ?= out/data
 MODEL ?= out/model
+NIGHTLY ?= out/nightly
 ARGS ?=
 
 BIN := $(VENV)/bin
@@ -17,7 +18,7 @@ FILE_LIST := $(shell (cat pyproject.toml; find $(FOLDERS) -type f -not -name '*.
 LINKED := build/linked-$(FILE_LIST)
 INSTALL = $(BIN)/python -m pip install --quiet $(PIP_FLAGS) --config-settings editable_mode=strict -e
 
-.PHONY: demo test lint datagen train evaluate env dev
+.PHONY: demo test lint datagen train evaluate nightly env dev
 
 demo: env
 	$(TILEPICK) doctor
@@ -43,6 +44,9 @@ train: env
 
 evaluate: env
 	$(TILEPICK) evaluate --model $(MODEL) --live $(ARGS)
+
+nightly: env
+	$(TILEPICK) nightly --data $(DATA) --out $(NIGHTLY) $(ARGS)
 
 env: $(LINKED)
 dev: $(LINKED)-dev

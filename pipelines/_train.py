@@ -94,9 +94,16 @@ def score_split(
 
 
 def train_model(
-    data: Dataset, folder: Path, recipe: Recipe, with_ck_recipe: bool, scored: bool, say: Say
+    data: Dataset,
+    folder: Path,
+    recipe: Recipe,
+    with_ck_recipe: bool,
+    scored: bool,
+    say: Say,
+    *,
+    make_default: bool = True,
 ) -> dict[str, Any]:
-    """Writes the model, makes it the default for its device, and returns its notes."""
+    """Writes the model and returns its notes. `make_default` makes it the default for its device."""
     check_destination(folder)
     comparison = score_held_out(data, recipe, with_ck_recipe, say) if scored else None
     say("training on all problems")
@@ -107,7 +114,8 @@ def train_model(
         "scores": comparison.to_json() if comparison else None,
     }
     save_model(replace(model, earlier_groups=recipe.seen_groups(data)), folder, notes)
-    remember_trained(data.op, data.device, folder)
+    if make_default:
+        remember_trained(data.op, data.device, folder)
     forget_models()
     return notes
 

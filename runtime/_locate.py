@@ -54,7 +54,9 @@ def _default_paths(op: Op, device: Device) -> Iterator[Path]:
 
 
 def remember_trained(op: Op, device: Device, folder: Path) -> None:
-    write_atomically(_pointer(op, device), os.fsencode(folder.resolve()))
+    # A link is remembered as the link, so that the default follows it when it moves.
+    path = folder.parent.resolve() / folder.name if folder.is_symlink() else folder.resolve()
+    write_atomically(_pointer(op, device), os.fsencode(path))
 
 
 def _pointer(op: Op, device: Device) -> Path:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import os
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -31,6 +32,9 @@ def manifest_checksum(manifest: dict[str, Any]) -> int:
 
 class ModelFolder:
     def __init__(self, path: Path) -> None:
+        # A link is followed once, so that every file comes from one model even if the link then moves.
+        if os.path.islink(path):  # noqa: PTH114
+            path = Path(os.path.realpath(path))
         self.path = path
         if not is_file(path / MANIFEST):
             raise ModelError(

@@ -1,0 +1,152 @@
+"""A night's run: measure, train a candidate, judge it against the current model, report, promote."""
+
+import os
+import time
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tilepick._device import Device
+from tilepick._errors import InputError, TilepickError
+from tilepick._locate import default_model
+from tilepick._model_folder import ModelFolder
+from tilepick._op import Op
+from tilepick._problem import Problem
+from tilepick._problem_log import LOG_VARIABLE
+from tilepick._select import forget_models
+from tilepick.datagen._store import new_run_id
+from tilepick.models._dataset import Dataset
+from tilepick.models._fit import Settings
+from tilepick.models._methods import OURS, methods_of
+from tilepick.models._ranker import trained_groups
+from tilepick.models._scoring import Outcome, outcomes, score
+from tilepick.pipelines._comparison import Comparison
+from tilepick.pipelines._nightly_folder import MODEL, NightlyFolder
+from tilepick.pipelines._nightly_gate import Gate, Verdict, held_out
+from tilepick.pipelines._report import write_report
+from tilepick.pipelines._train import Recipe, Say, train_model
+
+
+@dataclass
+class Summary:
+    """What a scheduler reads. A field is None until the run reaches it."""
+
+    run: str
+    seed: int
+    started: str
+    finished: str | None = None
+    outcome: str = "running"  # then promoted, rejected, undecided, interrupted or failed
+    reason: str | None = None
+    datagen: dict[str, Any] | None = None
+    candidate: dict[str, Any] | None = None
+    incumbent: dict[str, Any] | None = None
+    report: str | None = None
+    current: str | None = None  # the model that the link leads to when the run ends
+
+
+class Night:
+    def __init__(self, folder: NightlyFolder, seed: int) -> None:
+        self.summary = Summary(new_run_id(), seed, _now())
+        self._folder, self._path = folder, folder.run_path(self.summary.run)
+
+    @contextmanager
+    def running(self, keep: int) -> Iterator[None]:
+        """Holds the folder, and leaves a summary however the run ends."""
+        with self._folder.locked(), _picks_unlogged():
+            # Now too, so that after `kill -9` last night's success is not taken for tonight's.
+            self._folder.record(self.summary.run, asdict(self.summary))
+            try:
+                yield
+            except BaseException as error:
+                stopped = isinstance(error, KeyboardInterrupt)
+                self.summary.outcome = "interrupted" if stopped else "failed"
+                self.summary.reason = "stopped by a signal" if stopped else _describe(error)
+                # On a full disk, the first error is the one to show.
+                with suppress(OSError):
+                    self._finish()
+                raise
+            self._finish()
+            self._folder.prune(keep, self.summary.run)
+
+    def check_fits(self, op: Op, device: Device) -> None:
+        model = self._folder.current()
+        if model and (model.op is not op or not model.device.same_chip(device)):
+            raise InputError(
+                f"{self._folder.path} holds {model.op.name} models for {model.device}; "
+                f"give {op.name} on {device} another --out"
+            )
+
+    def decide(self, data: Dataset, source: Path, named: Collection[Problem], gate: Gate, say: Say) -> None:
+        """The model that is promoted is the very one that was judged, not one trained again on everything."""
+        self.check_fits(data.op, data.device)
+        summary, own = self.summary, self._folder.current()
+        # Promotion takes over as the device's default, so a first candidate has that model to match.
+        incumbent = own or _default_for(data)
+        mask = held_out(data, trained_groups(incumbent) if incumbent else (), named, summary.seed)
+        if (count := int((mask & ~np.isnan(data.best_us)).sum())) < gate.min_problems:
+            summary.outcome = "undecided"
+            summary.reason = (
+                f"only {count} new problems can be held out, and --min-problems is {gate.min_problems}; "
+                "measure more"
+            )
+            return
+        unseen, path = data.with_problems(mask), self._path / MODEL
+        recipe = Recipe(Settings(seed=summary.seed))
+        train_model(data.with_problems(~mask), path, recipe, False, False, say, make_default=False)
+        say(f"scoring on {count} held-out problems")
+        candidate = ModelFolder(path)
+        comparison = Comparison(data.op, "held out from this model and from the one before it")
+        comparison.add(path, unseen)
+        ours = comparison.results[OURS]
+        summary.candidate = _scored(candidate, ours)
+        verdict = Verdict(True, "there was no model to compare with")
+        if incumbent:
+            theirs = comparison.results["incumbent"] = outcomes(methods_of(incumbent.path)[OURS], unseen)
+            summary.incumbent = _scored(incumbent, theirs)
+            verdict = gate.judge(ours, theirs, set(own.variants) - set(candidate.variants) if own else ())
+        report = self._path / "report.html"
+        write_report(report, candidate, data, comparison.to_json(), source)
+        summary.report = str(report)
+        if verdict.passed:
+            self._folder.promote(summary.run)
+        summary.outcome, summary.reason = "promoted" if verdict.passed else "rejected", verdict.reason
+
+    def _finish(self) -> None:
+        link = self._folder.link
+        self.summary.finished = _now()
+        self.summary.current = str(link.resolve()) if link.is_symlink() else None
+        self._folder.record(self.summary.run, asdict(self.summary))
+
+
+def _default_for(data: Dataset) -> ModelFolder | None:
+    return next(
+        filter(None, (default_model(data.op, data.device, variant) for variant in data.variants)), None
+    )
+
+
+def _scored(model: ModelFolder, results: Sequence[Outcome]) -> dict[str, Any]:
+    return {"model": str(model.path), **asdict(score(results))}
+
+
+@contextmanager
+def _picks_unlogged() -> Iterator[None]:
+    """Scoring makes picks. Logged as traffic, they would come back as the next night's --shapes."""
+    path = os.environ.pop(LOG_VARIABLE, None)
+    try:
+        yield
+    finally:
+        if path is not None:
+            os.environ[LOG_VARIABLE] = path
+            forget_models()
+
+
+def _describe(error: BaseException) -> str:
+    return str(error) if isinstance(error, TilepickError | OSError) else repr(error)
+
+
+def _now() -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())

@@ -1,0 +1,36 @@
+import pytest
+
+from tilepick import Gemm
+from tilepick.models._scoring import Outcome
+from tilepick.pipelines._nightly_gate import Gate
+
+
+def picks(*results):
+    """A number is a pick that worked; a pair is a state, and the efficiency of its stand-in."""
+    pairs = [result if isinstance(result, tuple) else ("ok", result) for result in results]
+    return [
+        Outcome(Gemm(m, 8, 8), "pick", state, "best", value if state == "ok" else 0, value, value)
+        for m, (state, value) in enumerate(pairs, 1)
+    ]
+
+
+@pytest.mark.parametrize(
+    ("candidate", "current", "tolerance", "passed"),
+    [
+        (picks(0.9, 0.8), picks(0.8, 0.9), 0, True),
+        (picks(0.9, 0.799), picks(0.8, 0.9), 0, False),
+        (picks(0.9, 0.799), picks(0.8, 0.9), 0.001, True),
+        (picks(1, 1, ("failed", 0)), picks(0.1, 0.1, 0.1), 0, False),
+        (picks(1, 1, ("none", 0)), picks(0.1, 0.1, 0.1), 0, False),
+        (picks(0.8, 1), picks(0.9, ("none", 0)), 0, False),
+        (picks(0.5), picks(("none", 0)), 0, True),
+        (picks(0.8, 0.8), picks(0.9, ("unmeasured", 0.9)), 0, False),
+    ],
+)
+def test_verdict(candidate, current, tolerance, passed):
+    assert Gate(1, tolerance).judge(candidate, current).passed is passed
+
+
+def test_a_candidate_may_not_drop_a_variant():
+    verdict = Gate(1, 0).judge(picks(1), picks(0.5), lost={("bf16", "rcr")})
+    assert verdict == (False, "the candidate has no bf16 rcr kernels")
