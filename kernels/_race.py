@@ -12,7 +12,7 @@ _SAMPLE_US = 100
 # A kernel this far behind, on a launch long enough to trust, keeps the time of its verification launch.
 _HOPELESS_RATIO, _TRUSTED_US = 2.0, 150
 # Each round takes one more sample of every kernel within that ratio of the leader.
-_ROUNDS = (math.inf, 1.5, 1.15, 1.06, 1.06, 1.03, 1.03)
+_ROUNDS = (math.inf,) * 5 + (1.1, 1.1, 1.03, 1.03)
 
 
 def race(
