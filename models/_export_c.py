@@ -39,6 +39,7 @@ def c_header(selector: TreeSelector, prefix: str = "tilepick") -> str:
     known = selector.measured | {sizes: [selector.pinned_index(sizes)] for sizes in selector.pinned}
     measured = [_braced([*sizes, stored(known[sizes])]) for sizes in sorted(known)]
     leaves = [stored(leaf) for leaf in selector.tree.leaves]
+    last_resort = stored(selector.last_resort)
     tests = [tuple(rule.test for rule in selector.kernel(i).rules) for i in range(len(selector.names))]
     cases = {rules: case for case, rules in enumerate(dict.fromkeys(tests))}
     problem: Any = op.problem
@@ -63,7 +64,7 @@ def c_header(selector: TreeSelector, prefix: str = "tilepick") -> str:
         rules=_cases(" && ".join(f"{in_c(test)} != 0" for test in rules) or "1" for rules in cases),
         size_count=len(names),
         measured_count=len(measured),
-        kernel_count=len(selector.names),
+        last_resort=last_resort,
         largest_size=LARGEST_SIZE,
         all_parameters=", ".join(f"int64_t {name}" for name in names),
         all_sizes=", ".join(names),

@@ -31,14 +31,16 @@ class Student:
         totals, runs = np.zeros((2, nodes, efficiency.shape[1]))
         np.add.at(totals, leaves, efficiency)
         np.add.at(runs, leaves, efficiency > 0)
+        self._counts = np.bincount(leaves, minlength=nodes)
+        self._totals, self._runs = totals, runs
         # Kernels are ranked by their mean where they can run, since validity is tested when a pick is made.
-        self._means = totals / (runs + 1e-3)
+        means = totals / (runs + 1e-3)
         reached = efficiency[
-            np.arange(len(sizes)), np.where(efficiency > 0, self._means[leaves], -1).argmax(axis=1)
+            np.arange(len(sizes)), np.where(efficiency > 0, means[leaves], -1).argmax(axis=1)
         ]
         # A leaf with few examples looks better than it is, so each counts one extra that it gets 3% wrong.
         regret = np.bincount(leaves, efficiency.max(axis=1) - reached, nodes) + 0.03
-        self._doubt = regret / (np.bincount(leaves, minlength=nodes) + 1)
+        self._doubt = regret / (self._counts + 1)
 
     def _inputs(self, sizes: Array) -> Array:
         columns = [evaluate_formula(self._op, text, sizes).astype(np.float32) for text in self._formulas]
@@ -48,18 +50,37 @@ class Student:
         """The loss to expect on each problem."""
         return self._doubt[self._tree.apply(self._inputs(sizes))]
 
+    def _merged(self) -> tuple[Array, Array]:
+        """Each node's mean efficiencies, and whether it can stand for all the leaves below it.
+
+        It can when they agree on a winner that always runs. That saves steps on every pick.
+        """
+        tree = self._tree.tree_
+        totals, runs, counts = self._totals.copy(), self._runs.copy(), self._counts.copy()
+        winners = (totals / (runs + 1e-3)).argmax(axis=1)
+        settled = tree.children_left < 0
+        for node in np.flatnonzero(~settled)[::-1]:
+            children = [tree.children_left[node], tree.children_right[node]]
+            for sums in (totals, runs, counts):
+                sums[node] = sums[children].sum(axis=0)
+            winner = winners[node] = (totals[node] / (runs[node] + 1e-3)).argmax()
+            agreed = settled[children].all() and (winners[children] == winner).all()
+            settled[node] = agreed and runs[node, winner] == counts[node]
+        return totals / (runs + 1e-3), settled
+
     def to_json(self) -> dict[str, Any]:
         """The arguments of `tilepick._tree.Tree`."""
         tree = self._tree.tree_
+        means, settled = self._merged()
         used: dict[str, int] = {}
         nodes: list[list[Any]] = []
         leaves: dict[tuple[int, ...], int] = {}
 
         def add(node: int) -> int:
             low, high = tree.children_left[node], tree.children_right[node]
-            if low < 0:
-                best = np.argsort(-self._means[node], kind="stable")[:_LEAF_RANKING]
-                return ~leaves.setdefault(tuple(best[self._means[node][best] > 0].tolist()), len(leaves))
+            if settled[node]:
+                best = np.argsort(-means[node], kind="stable")[:_LEAF_RANKING]
+                return ~leaves.setdefault(tuple(best[means[node][best] > 0].tolist()), len(leaves))
             place = len(nodes)
             nodes.append([used.setdefault(self._formulas[tree.feature[node]], len(used))])
             nodes[place] += [float(tree.threshold[node]), add(low), add(high)]

@@ -91,9 +91,7 @@ static inline const char *${prefix}_select_full($all_parameters) {
         node = ${prefix}_formula_(at->formula, s) <= at->threshold ? at->low : at->high;
     }
     name = ${prefix}_first_allowed_(${prefix}_rankings_ + ${prefix}_leaves_[-1 - node], s);
-    for (i = 0; !name && i < $kernel_count; i++)
-        if (${prefix}_allows_(i, s)) name = ${prefix}_names_[i];
-    return name;
+    return name ? name : ${prefix}_first_allowed_(${prefix}_rankings_ + $last_resort, s);
 }
 
 static inline const char *${prefix}_select($parameters) {

@@ -111,7 +111,7 @@ class Selector:
         return offer
 
     @cached_property
-    def _one_of_each(self) -> list[int]:
+    def last_resort(self) -> list[int]:
         """The first kernel with each set of rules."""
         firsts: dict[int, int] = {}
         for index, rule_set in enumerate(self.catalog.rule_set):
@@ -125,7 +125,7 @@ class Selector:
         denied = f", and {len(self.denied)} are denied" if self.denied else ""
         if not allowed:
             return f"no kernel can run {problem}: all {len(self.names)} are denied"
-        closest = min(map(self.kernel, self._one_of_each), key=lambda kernel: len(kernel.rules))
+        closest = min(map(self.kernel, self.last_resort), key=lambda kernel: len(kernel.rules))
         return (
             f"none of {allowed} kernels can run {problem}{denied}; "
             f"the most general is {closest.name}, but {closest.refusal(problem)}"
@@ -151,7 +151,7 @@ class TreeSelector(Selector):
             self._range.append(f"{self.op.flops(self.op.symbolic(variant))} <= {int(stored['most_flops'])}")
         # Kernels are stored best first, so their own order is the ranking of last resort.
         self._rankings = self.tree.leaf, lambda *sizes: range(len(self.names))
-        self._short_rankings = self.tree.leaf, lambda *sizes: self._one_of_each
+        self._short_rankings = self.tree.leaf, lambda *sizes: self.last_resort
 
     def trained_range(self) -> str:
         return " and ".join(self._range)

@@ -54,7 +54,7 @@ class GemmOp(Op):
         # Vector loads, sectors and cache lines each want rows that start on their own boundary.
         for name in ("m", "n", "k"):
             size = getattr(p, name)
-            features[f"{name}_alignment"] = sum(1 * (size % step < 1) for step in (2, 4, 8, 16, 32, 64))
+            features[f"{name}_alignment"] = sum(size % step < 1 for step in (2, 4, 8, 16, 32, 64))
         return features
 
     def tile_features(self, p: ProblemLike, traits: TraitValues) -> dict[str, Number]:
