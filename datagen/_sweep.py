@@ -167,8 +167,9 @@ class _Sweep:
         self.summary.measure_seconds += time.monotonic() - started
 
     def flush(self) -> None:
-        rows, self._rows, self._flushed = self._rows, [], time.monotonic()
-        self._writer.write(rows)
+        # Cleared only afterwards, so that the last flush stores what an interrupted one did not.
+        self._writer.write(self._rows)
+        self._rows, self._flushed = [], time.monotonic()
 
     def _cost(self, problem: Problem, kernels: Sequence[Kernel]) -> float:
         roofline_seconds = roofline_us(self._family.op, self._family.device, problem) / 1e6

@@ -10,7 +10,7 @@ from rich.progress import Progress
 
 from support import cli
 from support.faulty import FaultyFamily
-from tilepick import Gemm
+from tilepick import Gemm, Kernel
 from tilepick.datagen import _sweep
 from tilepick.datagen._sweep import SweepOptions, sweep
 
@@ -125,3 +125,26 @@ def test_a_guide_does_not_learn_cold_times_from_warm_ones(datagen):
     datagen("--cache", "warm", shapes=shapes, kernels=12)
     summary, _ = datagen("--guided", shapes="9,9,9\n", kernels=12)
     assert summary["statuses"] == {"ok": 12}
+
+
+def test_a_failed_build_is_stored_once_and_tried_again(tmp_path, monkeypatch):
+    run_sweep(FaultyFamily(["uncompilable"]), tmp_path)
+    assert run_sweep(FaultyFamily(["uncompilable"]), tmp_path).statuses == {}
+    mended = FaultyFamily(["uncompilable"])
+    recipe = mended.launcher.recipe(Kernel("correct"), mended.device)
+    monkeypatch.setattr(mended.launcher, "recipe", lambda kernel, device: recipe)
+    assert run_sweep(mended, tmp_path).statuses == {"ok": 6}
+
+
+def test_rows_survive_a_signal_during_a_write(tmp_path, monkeypatch):
+    write = _sweep.Writer.write
+
+    def interrupted_once(writer, rows):
+        monkeypatch.setattr(_sweep.Writer, "write", write)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(_sweep.Writer, "write", interrupted_once)
+    monkeypatch.setattr(_sweep, "_FLUSH_SECONDS", 0)
+    with pytest.raises(KeyboardInterrupt):
+        run_sweep(FaultyFamily(["correct"]), tmp_path)
+    assert pd.read_parquet(tmp_path)["status"].tolist() == ["ok"]
