@@ -22,8 +22,8 @@ INSTALL = $(BIN)/python -m pip install --quiet $(PIP_FLAGS) --config-settings ed
 
 demo: env
 	$(TILEPICK) doctor
-	$(TILEPICK) datagen --data out/demo-data --budget 110s
-	$(TILEPICK) train --data out/demo-data --out out/demo-model
+	$(TILEPICK) datagen --data out/demo-data --budget 85s
+	$(TILEPICK) train --data out/demo-data --out out/demo-model --no-score
 	$(TILEPICK) evaluate --model out/demo-model --live --problems 40 --budget 30s
 	$(TILEPICK) select 100 1000 1000 --model out/demo-model --top 5
 

@@ -23,12 +23,14 @@ _LESSON = 35_000
 _MEASURED_RANKING = 5
 
 
-def distil(predictor: Predictor, data: Dataset, seed: int) -> dict[str, Any]:
-    """The content of a selector file, for one variant's data."""
+def distil(predictor: Predictor, data: Dataset, variants: int, seed: int) -> dict[str, Any]:
+    """The content of a selector file, for the data of one of a model's `variants`."""
     rng, variant = np.random.default_rng(seed), data.variants[0]
     order, count = _best_first(predictor, data, rng)
     kernels = [data.kernels[index] for index in order]
-    student = _teach(predictor, data, kernels[:count], rng)
+    # Examples for each measured problem. Tiny data has little to teach, and many variants share the time.
+    examples = max(40, min(len(data.problems), 200 // variants))
+    student = _teach(predictor, data, kernels[:count], min(_LESSON, examples * len(data.problems)), rng)
     flops = data.op.flops(data.op.view(data.sizes.T.astype(float), variant))
     return {
         "kernels": catalog_of(kernels)._asdict(),
@@ -44,14 +46,14 @@ def distil(predictor: Predictor, data: Dataset, seed: int) -> dict[str, Any]:
 
 
 def _teach(
-    predictor: Predictor, data: Dataset, kernels: Sequence[Kernel], rng: np.random.Generator
+    predictor: Predictor, data: Dataset, kernels: Sequence[Kernel], count: int, rng: np.random.Generator
 ) -> Student:
     """Two lessons: problems like the measured ones, then more of those on which the first tree is unsure."""
 
     def label(sizes: Array) -> Array:
         return _relative(predictor.scores(data.variants[0], sizes, kernels, leaders_only=True))
 
-    count, formulas = min(_LESSON, 40 * len(data.problems)), _formulas(data, kernels)
+    formulas = _formulas(data, kernels)
     sizes = problems_like(data, count, rng)
     efficiency = label(sizes)
     draft = Student(data.op, formulas, sizes, efficiency, seed=0)

@@ -22,5 +22,6 @@ def train(data: Dataset, settings: Settings, start: Predictor | None = None) -> 
     parts = trusted_parts(data)
     predictor = fit(parts, settings, start)
     return Model(
-        predictor, {variant: distil(predictor, part, settings.seed) for variant, part in parts.items()}
+        predictor,
+        {variant: distil(predictor, part, len(parts), settings.seed) for variant, part in parts.items()},
     )
