@@ -1,5 +1,6 @@
 """The kernel engineer's loop: build some kernels, verify and time them, and say what each is made of."""
 
+import warnings
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 
 from rich.progress import Progress
 
-from tilepick._errors import ModelError, NoKernelError
+from tilepick._errors import ModelError, NoKernelError, TilepickWarning
 from tilepick._kernel import Kernel, Pick
 from tilepick._problem import Problem
 from tilepick.datagen._pools import build_pool
@@ -56,7 +57,9 @@ def bench_kernels(
 
 def _pick(family: Family, problem: Problem, model: Path | None) -> Pick | None:
     try:
-        return family.op.select(problem, family.device, model)
+        # The result names the pick's source, which says all that a warning would.
+        with warnings.catch_warnings(action="ignore", category=TilepickWarning):
+            return family.op.select(problem, family.device, model)
     except NoKernelError:
         return None
     except ModelError:

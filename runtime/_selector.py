@@ -125,10 +125,16 @@ class Selector:
         denied = f", and {len(self.denied)} are denied" if self.denied else ""
         if not allowed:
             return f"no kernel can run {problem}: all {len(self.names)} are denied"
-        closest = min(map(self.kernel, self.last_resort), key=lambda kernel: len(kernel.rules))
+        # The closest kernel is the one that can run most of the problem's smaller relatives.
+        smaller = [tuple(max(size >> shift, 1) for size in sizes) for shift in range(max(sizes).bit_length())]
+
+        def reach(index: int) -> tuple[int, int]:
+            return sum(self.allows(index, less) for less in smaller), -len(self.kernel(index).rules)
+
+        closest = self.kernel(max(self.last_resort, key=reach))
         return (
             f"none of {allowed} kernels can run {problem}{denied}; "
-            f"the most general is {closest.name}, but {closest.refusal(problem)}"
+            f"the closest is {closest.name}, but {closest.refusal(problem)}"
         )
 
 
