@@ -38,6 +38,7 @@ _RESULT_COLUMNS = {
     "driver": pa.string(),
     "source": pa.string(),
     "traits": pa.string(),
+    "suspect": pa.string(),
 }
 
 
@@ -70,11 +71,19 @@ def list_parts(folder: Path) -> list[Part]:
 
 def read_parts(parts: Sequence[Part], columns: Sequence[str] | None = None) -> pd.DataFrame:
     """Rows of one op. Text columns come back as categories, which keeps millions of rows small."""
-    text = [field.name for field in schema(parts[0].op) if field.type == pa.string()]
+    fields = [schema(parts[0].op).field(name) for name in columns or schema(parts[0].op).names]
+    text = [field.name for field in fields if field.type == pa.string()]
     tables = []
     for part in parts:
         with _reading(part.path):
-            tables.append(pq.ParquetFile(part.path, read_dictionary=text).read(columns))
+            present = pq.read_schema(part.path).names
+            file = pq.ParquetFile(part.path, read_dictionary=[name for name in text if name in present])
+            table = file.read([field.name for field in fields if field.name in present])
+        for index, field in enumerate(fields):
+            if field.name not in present:
+                kind = pa.dictionary(pa.int32(), field.type) if field.name in text else field.type
+                table = table.add_column(index, field.name, pa.nulls(len(table), kind))
+        tables.append(table)
     return pa.concat_tables(tables).to_pandas()
 
 
@@ -110,13 +119,11 @@ class Writer:
     """
 
     def __init__(self, folder: Path, op: Op, device: Device) -> None:
-        self.existing = list_parts(folder)
-        for part in self.existing:
+        for part in list_parts(folder):
             if part.op is not op:
                 raise InputError(f"{folder} holds {part.op.name} data; give {op.name} a folder of its own")
             if part.device.name == device.name and not part.device.same_chip(device):
                 raise InputError(f"{folder} holds data from {part.device}, not {device}; use another folder")
-        self.existing = [part for part in self.existing if part.device.name == device.name]
         self.run = new_run_id()
         self._folder, self._constants = folder, {"op": op.name, "device": device.name, "run": self.run}
         header = json.dumps({"format": FORMAT, "op": op.name, "device": asdict(device)})

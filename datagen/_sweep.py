@@ -3,7 +3,7 @@
 import time
 import zlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Protocol
@@ -12,11 +12,12 @@ from rich.progress import Progress
 
 from tilepick._estimate import roofline_us
 from tilepick._kernel import Kernel
-from tilepick._problem import Problem, Variant
-from tilepick.datagen._pools import OutOfTimeError, build_pool, pool_for
+from tilepick._problem import Problem
+from tilepick.datagen._plan import Plan, make_plan
+from tilepick.datagen._pools import OutOfTimeError, build_pool
 from tilepick.datagen._rows import row
 from tilepick.datagen._shapes import in_useful_order
-from tilepick.datagen._store import Writer, read_parts
+from tilepick.datagen._store import Writer
 from tilepick.kernels._family import Build, Family, Measurement, Timing
 
 _FLUSH_SECONDS = 4.0
@@ -43,6 +44,7 @@ class SweepOptions:
     max_kernels: int | None = None
     deadline: float | None = None  # on time.monotonic's clock
     guide: Guide | None = None
+    again: Collection[Problem] = ()  # those of the problems to measure even if they are stored
 
 
 @dataclass
@@ -59,28 +61,36 @@ class SweepSummary:
 def sweep(
     family: Family, folder: Path, problems: Sequence[Problem], options: SweepOptions, progress: Progress
 ) -> SweepSummary:
-    run = _Sweep(family, Writer(folder, family.op, family.device), options, progress)
+    writer, guided = Writer(folder, family.op, family.device), options.guide is not None
+    plan = make_plan(
+        family, folder, problems, options.timing.cache, options.max_kernels, guided, options.again
+    )
+    run = _Sweep(family, writer, plan, options, progress)
     try:
-        run.measure_all(problems)
+        run.measure_all()
     finally:
         run.flush()
     return run.summary
 
 
 class _Sweep:
-    def __init__(self, family: Family, writer: Writer, options: SweepOptions, progress: Progress) -> None:
-        self.summary = SweepSummary()
+    def __init__(
+        self, family: Family, writer: Writer, plan: Plan, options: SweepOptions, progress: Progress
+    ) -> None:
+        self.summary = SweepSummary(already_stored=plan.already_stored, skipped=dict(plan.skipped))
         self._family, self._writer, self._options, self._progress = family, writer, options, progress
         self._builds: dict[str, Build] = {}
-        self._unbuilt_before: dict[tuple[Any, ...], Any] = {}
+        self._plan = plan
         self._rows: list[dict[str, Any]] = []
         self._flushed = time.monotonic()
 
-    def measure_all(self, problems: Sequence[Problem]) -> None:
-        plan = self._plan(problems)
+    def measure_all(self) -> None:
+        plan, first = self._plan.kernels, self._plan.first
         costs = {problem: self._cost(problem, kernels) for problem, kernels in plan.items()}
         large = _LARGE_SHARE * self._seconds_left()
-        order = sorted(in_useful_order(plan), key=lambda problem: max(costs[problem], large))
+        order = sorted(
+            in_useful_order(plan), key=lambda problem: (max(costs[problem], large), problem not in first)
+        )
         try:
             self._build({kernel.name: kernel for kernels in plan.values() for kernel in kernels})
         except OutOfTimeError:
@@ -97,39 +107,6 @@ class _Sweep:
                 predicted += costs[problem]
             self._progress.advance(task, costs[problem])
 
-    def _plan(self, problems: Sequence[Problem]) -> dict[Problem, list[Kernel]]:
-        """For each problem, the kernels that can run it and have no row yet, or one of a failed build."""
-        pools: dict[Variant, list[Kernel]] = {
-            variant: pool_for(self._family, variant, self._options.max_kernels)
-            for variant in dict.fromkeys(problem.variant for problem in problems)
-        }
-        (stored, self._unbuilt_before), plan = self._stored(), {}
-        for problem in problems:
-            done = set(stored.get(problem.sizes + problem.variant, ()))
-            able = [kernel for kernel in pools[problem.variant] if kernel.supports(problem)]
-            missing = [kernel for kernel in able if kernel.name not in done]
-            if not able:
-                self.summary.skipped[str(problem)] = "no kernel in the pool can run it"
-            elif not missing or (done and self._options.guide):
-                self.summary.already_stored += 1
-            else:
-                plan[problem] = missing
-        return plan
-
-    def _stored(self) -> list[dict[tuple[Any, ...], Any]]:
-        """Kernel names by problem: those that are settled, and those whose build failed."""
-        if not self._writer.existing:
-            return [{}, {}]
-        problem = self._family.op.problem
-        fields = [*problem.size_fields, *problem.variant_fields]
-        frame = read_parts(self._writer.existing, [*fields, "kernel", "cache", "status"])
-        frame = frame[frame["cache"] == self._options.timing.cache]
-        failed = frame["status"] == "build_failed"
-        return [
-            {key: names.array for key, names in rows.groupby(fields, observed=True)["kernel"]}
-            for rows in (frame[~failed], frame[failed])
-        ]
-
     def _build(self, kernels: dict[str, Kernel]) -> None:
         started, options = time.monotonic(), self._options
         builds = build_pool(
@@ -140,10 +117,7 @@ class _Sweep:
 
     def _measure(self, problem: Problem, kernels: list[Kernel]) -> None:
         started, family, guide = time.monotonic(), self._family, self._options.guide
-        # A build is tried again on each run, as its cause may be mended, but its failure is stored once.
-        known = set(self._unbuilt_before.get(problem.sizes + problem.variant, ()))
-        builds = [self._builds[kernel.name] for kernel in kernels]
-        builds = [b for b in builds if b.status != "build_failed" or b.kernel.name not in known]
+        builds = self._plan.needing_rows(problem, [self._builds[kernel.name] for kernel in kernels])
         if not builds:
             self.summary.already_stored += 1
             return

@@ -56,6 +56,9 @@ class DriverFamily:
     def pool(self, variant: Variant) -> list[Kernel]:
         return self.op.pool(self.device, variant)
 
+    def source_version(self, kernel: Kernel) -> str:
+        return self.launcher.recipe(kernel, self.device).source_version()
+
     def build(self, kernels: Sequence[Kernel], jobs: int, progress: Progress | None = None) -> list[Build]:
         built = build_kernels(self.launcher, self.device, kernels, jobs, progress)
         for build, binary in built:

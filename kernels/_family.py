@@ -72,6 +72,9 @@ class Family(Protocol):
     def pool(self, variant: Variant) -> list[Kernel]:
         """Every kernel for a variant. Each one's rules say which problems it supports."""
 
+    def source_version(self, kernel: Kernel) -> str:
+        """What its Build's `source` would be, without building it."""
+
     def build(self, kernels: Sequence[Kernel], jobs: int, progress: Progress | None = None) -> list[Build]:
         """One outcome a kernel, in order. A failure is an outcome, not an exception."""
 

@@ -48,6 +48,15 @@ def test_pandas_reads_a_folder_of_several_runs(tmp_path):
     assert (set(frame["op"]), set(frame["device"]), frame["run"].nunique()) == ({"gemm"}, {"h100"}, 2)
 
 
+def test_a_column_that_a_part_lacks_is_null(tmp_path):
+    Writer(tmp_path, GEMM, H100).write(rows(1))
+    (part,) = tmp_path.iterdir()
+    pq.write_table(pq.read_table(part).drop_columns("suspect"), part)
+    Writer(tmp_path, GEMM, H100).write(rows(2, suspect="drift"))
+    frame = _store.read_parts(_store.list_parts(tmp_path), ["suspect", "m"]).sort_values("m")
+    assert frame["suspect"].isna().tolist() == [True, False]
+
+
 def test_a_full_part_is_followed_by_another(tmp_path, monkeypatch):
     monkeypatch.setattr(_store, "_PART_ROWS", 2)
     writer = Writer(tmp_path, GEMM, H100)

@@ -77,6 +77,10 @@ class CkFamily:
         kernels = (describe(name) for name in names)
         return [kernel for kernel in kernels if kernel.traits["shared_bytes"] <= self.device.shared_bytes]
 
+    def source_version(self, kernel: Kernel) -> str:
+        """A build tree does not say which version of CK it holds."""
+        return ""
+
     def build(self, kernels: Sequence[Kernel], jobs: int, progress: Progress | None = None) -> list[Build]:
         own_names = [without_split_k(kernel.name)[0] for kernel in kernels]
         reported = 0
