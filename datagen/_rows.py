@@ -28,6 +28,7 @@ def row(
         "driver": family.driver_version,
         "source": build.source,
         "traits": json.dumps(build.resources) if build.resources else None,
+        "suspect": result.suspect,
     }
 
 

@@ -1,30 +1,38 @@
 """The sweep: build, verify, time and store, resuming what an earlier run left."""
 
+import threading
 import time
+import warnings
 import zlib
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Protocol
 
 from rich.progress import Progress
 
+from tilepick._errors import TilepickWarning
 from tilepick._estimate import roofline_us
 from tilepick._kernel import Kernel
-from tilepick._problem import Problem
+from tilepick._problem import Problem, Variant
+from tilepick.datagen._agenda import Agenda
+from tilepick.datagen._journal import Journal
 from tilepick.datagen._plan import Plan, make_plan
 from tilepick.datagen._pools import OutOfTimeError, build_pool
 from tilepick.datagen._rows import row
 from tilepick.datagen._shapes import in_useful_order
 from tilepick.datagen._store import Writer
 from tilepick.kernels._family import Build, Family, Measurement, Timing
+from tilepick.kernels._fleet.fleet import Fleet
 
-_FLUSH_SECONDS = 4.0
 # A pair costs a fixed time plus some multiple of its roofline time. The run corrects the scale as it goes.
 _PAIR_SECONDS, _ROOFLINES_A_PAIR = 5e-4, 8
 # Problems that would each take more than this share of the budget wait until the others are done.
 _LARGE_SHARE = 0.02
+# A kernel that has taken down its worker this often is set aside for the rest of the run.
+_STRIKES = 3
 
 
 class Guide(Protocol):
@@ -56,6 +64,10 @@ class SweepSummary:
     statuses: Counter[str] = field(default_factory=Counter)
     build_seconds: float = 0.0
     measure_seconds: float = 0.0
+    set_aside: dict[str, str] = field(default_factory=dict)  # kernel: its last fault
+    suspect: dict[str, int] = field(default_factory=dict)  # why: how many rows
+    workers: dict[str, int] = field(default_factory=dict)  # worker: how many problems
+    left_out: dict[str, str] = field(default_factory=dict)  # worker: why
 
 
 def sweep(
@@ -65,85 +77,144 @@ def sweep(
     plan = make_plan(
         family, folder, problems, options.timing.cache, options.max_kernels, guided, options.again
     )
-    run = _Sweep(family, writer, plan, options, progress)
-    try:
-        run.measure_all()
-    finally:
-        run.flush()
-    return run.summary
+    with closing(Journal(writer.write)) as journal:
+        return _Sweep(family, writer.run, journal, plan, options, progress).run()
 
 
 class _Sweep:
-    def __init__(
-        self, family: Family, writer: Writer, plan: Plan, options: SweepOptions, progress: Progress
-    ) -> None:
-        self.summary = SweepSummary(already_stored=plan.already_stored, skipped=dict(plan.skipped))
-        self._family, self._writer, self._options, self._progress = family, writer, options, progress
-        self._builds: dict[str, Build] = {}
-        self._plan = plan
-        self._rows: list[dict[str, Any]] = []
-        self._flushed = time.monotonic()
+    """A Fleet gets a thread for each further device, and one to build. Other families use only this one."""
 
-    def measure_all(self) -> None:
-        plan, first = self._plan.kernels, self._plan.first
-        costs = {problem: self._cost(problem, kernels) for problem, kernels in plan.items()}
+    def __init__(
+        self,
+        family: Family,
+        run: str,
+        journal: Journal,
+        plan: Plan,
+        options: SweepOptions,
+        progress: Progress,
+    ) -> None:
+        self._family, self._run, self._journal, self._plan = family, run, journal, plan
+        self._options, self._progress = options, progress
+        self._summary = SweepSummary(already_stored=plan.already_stored, skipped=dict(plan.skipped))
+        self._lanes = family.size if isinstance(family, Fleet) else 1
+        self._costs = {problem: self._cost(problem, kernels) for problem, kernels in plan.kernels.items()}
+        self._task = progress.add_task("measuring", total=sum(self._costs.values()))
         large = _LARGE_SHARE * self._seconds_left()
         order = sorted(
-            in_useful_order(plan), key=lambda problem: (max(costs[problem], large), problem not in first)
+            in_useful_order(plan.kernels), key=lambda p: (max(self._costs[p], large), p not in plan.first)
         )
+        self._agenda = Agenda(order, options.deadline)
+        self._builds: dict[str, Build] = {}
+        self._strikes: Counter[str] = Counter()
+        self._predicted_seconds = self._spent_seconds = 0.0
+        self._lock = threading.Lock()  # for the summary and the guide
+
+    def run(self) -> SweepSummary:
+        family, agenda, summary = self._family, self._agenda, self._summary
         try:
-            self._build({kernel.name: kernel for kernels in plan.values() for kernel in kernels})
-        except OutOfTimeError:
-            self.summary.out_of_time = len(plan)
-            return
-        task = self._progress.add_task("measuring", total=sum(costs.values()))
-        predicted = 0.0
-        for problem in order:
-            scale = (self.summary.measure_seconds + 1) / (predicted + 1)
-            if costs[problem] * scale > self._seconds_left():
-                self.summary.out_of_time += 1
+            if isinstance(family, Fleet):
+                self._in_thread(lambda: self._build_all(family.builds_while_timing))
             else:
-                self._measure(problem, plan[problem])
-                predicted += costs[problem]
-            self._progress.advance(task, costs[problem])
+                self._build_all(by_variant=False)
+            lanes = [self._in_thread(self._measure_all) for _ in range(1, self._lanes)]
+            self._measure_all()
+            for lane in lanes:
+                lane.join()
+        finally:
+            agenda.stop()
+        if agenda.error:
+            raise agenda.error
+        summary.out_of_time += len(agenda)
+        summary.measure_seconds = self._spent_seconds / self._lanes
+        if isinstance(family, Fleet):
+            summary.workers, summary.left_out = dict(family.measured), dict(family.left_out)
+        return summary
 
-    def _build(self, kernels: dict[str, Kernel]) -> None:
+    def _in_thread(self, work: Callable[[], None]) -> threading.Thread:
+        def guarded() -> None:
+            try:
+                work()
+            except BaseException as error:
+                self._agenda.stop(error)
+
+        # Not waited for after an interrupt or the deadline: closing the family ends what it is waiting for.
+        thread = threading.Thread(target=guarded, daemon=True)
+        thread.start()
+        return thread
+
+    def _build_all(self, by_variant: bool) -> None:
+        variants = self._agenda.variants
+        for batch in [[variant] for variant in variants] if by_variant else [variants]:
+            if self._agenda.stopped:
+                return
+            try:
+                self._build(batch)
+            except OutOfTimeError:
+                return
+            self._agenda.release(batch)
+
+    def _build(self, variants: Sequence[Variant]) -> None:
         started, options = time.monotonic(), self._options
-        builds = build_pool(
-            self._family, list(kernels.values()), options.jobs, self._progress, options.deadline
-        )
-        self._builds = {build.kernel.name: build for build in builds}
-        self.summary.build_seconds = time.monotonic() - started
+        planned = (kernels for problem, kernels in self._plan.kernels.items() if problem.variant in variants)
+        kernels = list({kernel.name: kernel for kernels in planned for kernel in kernels}.values())
+        builds = build_pool(self._family, kernels, options.jobs, self._progress, options.deadline)
+        self._builds |= {build.kernel.name: build for build in builds}
+        self._summary.build_seconds += time.monotonic() - started
 
-    def _measure(self, problem: Problem, kernels: list[Kernel]) -> None:
-        started, family, guide = time.monotonic(), self._family, self._options.guide
-        builds = self._plan.needing_rows(problem, [self._builds[kernel.name] for kernel in kernels])
-        if not builds:
-            self.summary.already_stored += 1
-            return
-        unbuilt = [Measurement(b.kernel.name, b.status, b.reason) for b in builds if b.status != "ok"]
-        runnable = [build.described_kernel for build in builds if build.status == "ok"]
-        chosen = guide.choose(problem, runnable) if guide else runnable
-        timing = replace(self._options.timing, seed=zlib.crc32(f"{self._writer.run} {problem}".encode()))
+    def _measure_all(self) -> None:
+        while problem := self._agenda.take():
+            cost, started = self._costs[problem], time.monotonic()
+            fits = cost * (self._spent_seconds + 1) / (self._predicted_seconds + 1) <= self._seconds_left()
+            if fits:
+                self._measure(problem)
+            with self._lock:
+                if fits:
+                    self._predicted_seconds += cost
+                    self._spent_seconds += time.monotonic() - started
+                else:
+                    self._summary.out_of_time += 1
+            self._progress.advance(self._task, cost)
+
+    def _measure(self, problem: Problem) -> None:
+        family, guide, summary = self._family, self._options.guide, self._summary
+        with self._lock:
+            wanted = self._plan.needing_rows(
+                problem, [self._builds[k.name] for k in self._plan.kernels[problem]]
+            )
+            builds = [build for build in wanted if build.kernel.name not in summary.set_aside]
+            if not builds:
+                summary.already_stored += not wanted
+                return
+            runnable = [build.described_kernel for build in builds if build.status == "ok"]
+            chosen = guide.choose(problem, runnable) if guide else runnable
+        timing = replace(self._options.timing, seed=zlib.crc32(f"{self._run} {problem}".encode()))
         try:
-            results = family.measure(problem, chosen, timing, self._options.deadline)
+            measured = family.measure(problem, chosen, timing, self._options.deadline)
         except MemoryError:
-            self.summary.skipped[str(problem)] = "it does not fit in the device's memory"
+            summary.skipped[str(problem)] = "it does not fit in the device's memory"
             return
-        for result in unbuilt + results:
-            self._rows.append(row(family, timing, problem, self._builds[result.kernel], result))
-            self.summary.statuses[result.status] += 1
-        self.summary.problems += 1
-        if time.monotonic() - self._flushed > _FLUSH_SECONDS:
-            self.flush()
-        if guide:
-            guide.observe(problem, chosen, results)
-        self.summary.measure_seconds += time.monotonic() - started
+        results = [
+            Measurement(b.kernel.name, b.status, b.reason) for b in builds if b.status != "ok"
+        ] + measured
+        self._journal.add([row(family, timing, problem, self._builds[r.kernel], r) for r in results])
+        with self._lock:
+            self._count(results)
+            if guide:
+                guide.observe(problem, chosen, measured)
 
-    def flush(self) -> None:
-        # Cleared only afterwards, so that the last flush stores what an interrupted one did not.
-        self._writer.write(self._rows)
-        self._rows, self._flushed = [], time.monotonic()
+    def _count(self, results: Sequence[Measurement]) -> None:
+        summary = self._summary
+        summary.problems += 1
+        for result in results:
+            summary.statuses[result.status] += 1
+            if result.suspect:
+                summary.suspect[result.suspect] = summary.suspect.get(result.suspect, 0) + 1
+            if result.fatal:
+                self._strikes[result.kernel] += 1
+                if self._strikes[result.kernel] == _STRIKES:
+                    summary.set_aside[result.kernel] = str(result.reason)
+                    message = f"{result.kernel} is set aside after {_STRIKES} faults: {result.reason}"
+                    warnings.warn(message, TilepickWarning, stacklevel=1)
 
     def _cost(self, problem: Problem, kernels: Sequence[Kernel]) -> float:
         roofline_seconds = roofline_us(self._family.op, self._family.device, problem) / 1e6

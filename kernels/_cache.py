@@ -3,48 +3,56 @@
 import hashlib
 import json
 import zlib
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import closing
 from dataclasses import asdict
+from functools import partial
 from pathlib import Path
-
-import joblib
 
 from tilepick._device import Device
 from tilepick._errors import DeviceError
 from tilepick._home import home, write_atomically
 from tilepick.kernels._binary import Binary, Recipe
+from tilepick.kernels._compilers import Compilers
 from tilepick.kernels._family import Progress
 
 _LONGEST_REASON = 2000
 
 
 def build_all(
-    recipes: Sequence[Recipe], device: Device, jobs: int, progress: Progress | None = None
+    recipes: Sequence[Recipe],
+    device: Device,
+    jobs: int,
+    progress: Progress | None = None,
+    compilers: Compilers | None = None,
 ) -> list[Binary | str]:
-    """For each recipe its binary, or the compiler's message. Failures are tried again by the next run."""
+    """For each recipe its binary, or the compiler's message. Failures are tried again by the next run.
+
+    One job without `compilers` runs in this process, where a compiler's crash is this process's too.
+    """
     paths = [_cache_path(recipe, device) for recipe in recipes]
-    results: dict[int, Binary | str] = {}
+    # Kernels that differ only in their arguments share a recipe, which is compiled once.
+    sharers = Counter(paths)
+    results: dict[Path, Binary | str] = {}
 
-    def outcomes() -> Iterator[tuple[int, Binary | str]]:
-        cached = [_read(path) for path in paths]
-        yield from ((index, binary) for index, binary in enumerate(cached) if binary)
-        # Pools list their largest tiles last, and those take longest to compile: start with them.
-        missing = [index for index, binary in enumerate(cached) if not binary][::-1]
-        # Kernels that differ only in their arguments share a recipe, which is compiled once.
-        sharing: dict[Path, list[int]] = {}
-        for index in missing:
-            sharing.setdefault(paths[index], []).append(index)
-        if missing:
-            parallel = joblib.Parallel(min(jobs, len(missing)), return_as="generator_unordered", batch_size=1)
-            tasks = (joblib.delayed(_compile)(i, recipes[i], device, paths[i]) for i, *_ in sharing.values())
-            for first, outcome in parallel(tasks):
-                yield from ((index, outcome) for index in sharing[paths[first]])
+    def finish(path: Path, outcome: Binary | str) -> None:
+        results[path] = outcome
+        for _ in range(sharers[path]):
+            if progress:
+                progress()
 
-    for index, outcome in outcomes():
-        results[index] = outcome
-        if progress:
-            progress()
-    return [results[index] for index in range(len(recipes))]
+    for path in sharers:
+        if binary := _read(path):
+            finish(path, binary)
+    # Pools list their largest tiles last, and those take longest to compile: start with them.
+    missing = [(path, recipe) for path, recipe in zip(paths, recipes, strict=True) if path not in results]
+    tasks = {path: partial(_compile, recipe, device, path) for path, recipe in reversed(missing)}
+    here = ((path, task()) for path, task in tasks.items())
+    with closing((compilers or Compilers()).run(tasks, jobs) if compilers or jobs > 1 else here) as outcomes:
+        for path, outcome in outcomes:
+            finish(path, outcome)
+    return [results[path] for path in paths]
 
 
 def build_one(recipe: Recipe, device: Device) -> Binary:
@@ -60,7 +68,7 @@ def _cache_path(recipe: Recipe, device: Device) -> Path:
     return home() / "kernels" / hashlib.sha256(key.encode()).hexdigest()[:32]
 
 
-def _compile(index: int, recipe: Recipe, device: Device, path: Path) -> tuple[int, Binary | str]:
+def _compile(recipe: Recipe, device: Device, path: Path) -> Binary | str:
     try:
         binary = recipe.compile(device)
     except Exception as error:  # compilers raise many kinds, and each is an outcome to record
@@ -68,11 +76,11 @@ def _compile(index: int, recipe: Recipe, device: Device, path: Path) -> tuple[in
         cause: BaseException = error
         while cause.__cause__:
             cause = cause.__cause__
-        return index, f"{type(cause).__name__}: {cause}"[-_LONGEST_REASON:]
+        return f"{type(cause).__name__}: {cause}"[-_LONGEST_REASON:]
     header = asdict(binary)
     image = header.pop("image")
     write_atomically(path, zlib.compress(json.dumps(header).encode() + b"\n" + image))
-    return index, binary
+    return binary
 
 
 def _read(path: Path) -> Binary | None:

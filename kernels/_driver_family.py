@@ -10,6 +10,7 @@ from tilepick._op import Op
 from tilepick._problem import Problem, Variant
 from tilepick.kernels._binary import Binary
 from tilepick.kernels._cache import build_all, build_one
+from tilepick.kernels._compilers import Compilers
 from tilepick.kernels._drivers import Driver
 from tilepick.kernels._family import Build, Measurement, Progress, Timing
 from tilepick.kernels._launcher import Launcher, Oracle, Tools
@@ -23,13 +24,18 @@ def launcher_for(op: Op, backend: str) -> Launcher:
 
 
 def build_kernels(
-    launcher: Launcher, device: Device, kernels: Sequence[Kernel], jobs: int, progress: Progress | None = None
+    launcher: Launcher,
+    device: Device,
+    kernels: Sequence[Kernel],
+    jobs: int,
+    progress: Progress | None = None,
+    compilers: Compilers | None = None,
 ) -> list[tuple[Build, Binary | None]]:
     """Builds for a device that need not be present."""
     recipes = [launcher.recipe(kernel, device) for kernel in kernels]
     built: list[tuple[Build, Binary | None]] = []
     for kernel, recipe, binary in zip(
-        kernels, recipes, build_all(recipes, device, jobs, progress), strict=True
+        kernels, recipes, build_all(recipes, device, jobs, progress, compilers), strict=True
     ):
         source = recipe.source_version()
         if isinstance(binary, str):
@@ -67,7 +73,10 @@ class DriverFamily:
         return [build for build, _ in built]
 
     def program(self, kernel: Kernel) -> Program:
-        """A kernel that `build` has built."""
+        """A kernel that has been built, here or by another process."""
+        if kernel.name not in self._programs:
+            binary = build_one(self.launcher.recipe(kernel, self.device), self.device)
+            self._programs[kernel.name] = Program(self.driver, binary)
         return self._programs[kernel.name]
 
     def measure(
@@ -87,6 +96,12 @@ class DriverFamily:
             return refused + race(trial, binds, timing, deadline)
         finally:
             trial.close()
+
+    def rehearse(self, problem: Problem, timing: Timing) -> None:
+        """All that `measure` does before it runs the first kernel. No kernel is to blame if this fails."""
+        self._trial(problem, timing).close()
+        # Not launched: binding it is what builds it.
+        self._bench.tools.compare(0, self._oracle.output(problem), 0, 0, 1.0, 0)
 
     def _trial(self, problem: Problem, timing: Timing) -> Trial:
         """Raises MemoryError for a problem that the device cannot hold."""

@@ -42,6 +42,8 @@ class Measurement:
     reason: str | None = None
     samples_us: tuple[float, ...] = ()
     error: float | None = None  # the largest |result − reference| / (|reference| + a typical output)
+    fatal: bool = False  # it took down the process that ran it
+    suspect: str | None = None  # why its time is not to be trusted
 
     @property
     def time_us(self) -> float | None:

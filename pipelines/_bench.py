@@ -13,8 +13,9 @@ from tilepick._errors import ModelError, NoKernelError, TilepickWarning
 from tilepick._kernel import Kernel, Pick
 from tilepick._problem import Problem
 from tilepick.datagen._pools import build_pool
-from tilepick.kernels._driver_family import DriverFamily
+from tilepick.kernels._cache import build_one
 from tilepick.kernels._family import Build, Family, Measurement, Timing
+from tilepick.kernels._fleet.supervised import SupervisedFamily
 from tilepick.kernels._toolchains.inspect import instruction_mix
 from tilepick.pipelines._candidates import Choice, candidates
 
@@ -70,11 +71,13 @@ def _pick(family: Family, problem: Problem, model: Path | None) -> Pick | None:
 
 
 def _mixes(family: Family, kernels: Sequence[Kernel], jobs: int) -> dict[str, dict[str, int]]:
-    if not isinstance(family, DriverFamily) or family.device.vendor == "cpu":
+    if not isinstance(family, SupervisedFamily) or family.device.vendor == "cpu":
         return {}
     # Threads suffice, since the work is done by a disassembler's process.
     with ThreadPoolExecutor(jobs) as threads:
-        binaries = [family.program(kernel).binary for kernel in kernels]
+        binaries = [
+            build_one(family.launcher.recipe(kernel, family.device), family.device) for kernel in kernels
+        ]
         mixes = threads.map(lambda binary: instruction_mix(binary, family.device), binaries)
         return {kernel.name: mix for kernel, mix in zip(kernels, mixes, strict=True)}
 

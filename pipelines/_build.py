@@ -14,6 +14,7 @@ from tilepick._op import Op
 from tilepick._problem import Variant
 from tilepick.datagen._pools import spread
 from tilepick.kernels._binary import Binary
+from tilepick.kernels._compilers import Compilers
 from tilepick.kernels._driver_family import build_kernels, launcher_for
 from tilepick.kernels._family import Build
 from tilepick.kernels._toolchains.inspect import instruction_mix
@@ -30,7 +31,7 @@ def build_report(
 ) -> list[dict[str, Any]]:
     """An entry for each kernel. The binaries stay in the cache, where datagen finds them."""
     advance = partial(progress.advance, progress.add_task("building", total=len(kernels)))
-    built = build_kernels(launcher_for(op, "triton"), device, kernels, jobs, advance)
+    built = build_kernels(launcher_for(op, "triton"), device, kernels, jobs, advance, Compilers())
     # Threads suffice: the time goes to NVIDIA's disassembler, a process of its own.
     return joblib.Parallel(jobs, prefer="threads")(joblib.delayed(_entry)(*pair, device) for pair in built)
 

@@ -20,6 +20,8 @@ from tilepick.datagen._shapes import Request, problems_in
 from tilepick.features._names import parse_name
 from tilepick.kernels._backends import open_family
 from tilepick.kernels._family import FAILURES, Timing
+from tilepick.kernels._fleet.local import open_host
+from tilepick.kernels._fleet.supervised import Limits
 
 READERS = [module.READER for module in modules("tilepick.datagen._readers")]
 SIZES = {"m": 64, "n": 32, "k": 16}
@@ -104,6 +106,12 @@ def test_family(backend, name):
         pytest.skip(str(error))
     with closing(family):
         check_family(family, min(default_problems(op, family.device), key=op.flops))
+
+
+def test_a_fleet_of_watched_and_supervised_families():
+    op = get_op("gemm")
+    with closing(open_host(op, "cpu", Limits())) as fleet:
+        check_family(fleet, min(default_problems(op, fleet.device), key=op.flops))
 
 
 def check_family(family, problem):

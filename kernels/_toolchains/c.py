@@ -15,6 +15,7 @@ from pathlib import Path
 from tilepick._device import Device
 from tilepick._errors import DeviceError
 from tilepick.kernels._binary import Binary
+from tilepick.kernels._child import ending
 
 _NATIVE = "-mcpu=native" if platform.machine() in ("aarch64", "ppc64le") else "-march=native"
 _FLAGS = ("-std=gnu11", "-O2", _NATIVE, "-ffp-contract=fast", "-fPIC", "-shared")
@@ -59,7 +60,7 @@ class CRecipe:
             command = [*_compiler(), *_FLAGS, *defines, "-x", "c", "-", "-o", str(library), "-lm"]
             answer = subprocess.run(command, input=self._source(), capture_output=True, encoding="utf-8")
             if answer.returncode:
-                raise RuntimeError(answer.stderr)
+                raise RuntimeError(answer.stderr or f"the compiler {ending(answer.returncode)}")
             return Binary(library.read_bytes(), self.entry, list(self.parameters))
 
     def _source(self) -> str:

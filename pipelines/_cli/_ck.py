@@ -30,10 +30,6 @@ Device = Annotated[
     str | None, _option("--device", help="The GPU that runs CK, as in mi300x. Default: the one found here.")
 ]
 SkipBuild = Annotated[bool, _option("--skip-build", "--skip_build", help="Run only what is built already.")]
-BuildTimeout = Annotated[float | None, _option(help="Seconds that one build step may take. Default: 600.")]
-Timeout = Annotated[
-    float | None, _option(help="Seconds that one kernel may take on a problem. Default: 120.")
-]
 Verify = Annotated[str | None, _option(help="Where CK computes its reference: gpu (default) or cpu.")]
 BenchmarkJobs = Annotated[
     int | None,

@@ -9,6 +9,7 @@ import typer
 from tilepick._errors import InputError
 from tilepick._op import get_op
 from tilepick.pipelines._benchmarks import Inputs, run_suite
+from tilepick.pipelines._cli import _fleet as fleet
 from tilepick.pipelines._cli import _options as options
 from tilepick.pipelines._cli._bench_table import print_bench
 from tilepick.pipelines._cli._output import print_json, print_nested, progress_bar
@@ -39,6 +40,8 @@ def bench(
     warmup: Annotated[int, typer.Option(min=0, help="Untimed launches before each sample.")] = 1,
     repeat: Annotated[int, typer.Option(min=1, help="The most launches that one sample averages.")] = 10,
     cache: Annotated[str, typer.Option(help="cold, or warm to leave operands in the cache.")] = "cold",
+    timeout: fleet.Timeout = None,
+    build_timeout: fleet.BuildTimeout = None,
     suite: Annotated[
         str | None, typer.Option(help="Run one of tilepick's own benchmarks instead; see docs/benchmarks.md.")
     ] = None,
@@ -59,6 +62,7 @@ def bench(
         _refuse(
             "to a suite", kernel=kernel, trait=trait, dtype=dtype, layout=layout, mask=mask, backend=backend
         )
+        _refuse("to a suite", timeout=timeout, build_timeout=build_timeout)
         result = run_suite(suite, Inputs(data, model, device, problems, options.job_count(jobs), seed))
         print_json(result) if json else print_nested(result)
         return
@@ -66,14 +70,15 @@ def bench(
     if shapes:
         _refuse("to --shapes", batch=batch, kv_heads=kv_heads, v_dim=v_dim)
     from tilepick.datagen._shapes import Request, problems_in
-    from tilepick.kernels._backends import open_family
     from tilepick.kernels._family import Timing
+    from tilepick.kernels._fleet.local import open_supervised
+    from tilepick.kernels._fleet.supervised import Limits
     from tilepick.pipelines._bench import bench_kernels
     from tilepick.pipelines._candidates import Choice
     from tilepick.pipelines._cli._workload import workload_settings
 
     operation, timing = get_op(op), Timing(cache, warmup, repeat, seed)
-    with closing(open_family(operation, backend)) as family:
+    with closing(open_supervised(operation, backend, Limits(timeout, build_timeout))) as family:
         variants = options.variants_from(operation, family.device, dtype=dtype, layout=layout, mask=mask)
         if sizes:
             given = options.problem_from(operation, sizes, batch=batch, kv_heads=kv_heads, v_dim=v_dim)

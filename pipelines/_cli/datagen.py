@@ -1,6 +1,6 @@
 """Commands that fill a data folder."""
 
-from contextlib import closing
+from contextlib import AbstractContextManager, closing
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -10,6 +10,7 @@ import typer
 from tilepick._op import get_op
 from tilepick._presets import resolve_device
 from tilepick.pipelines._cli import _ck as ck
+from tilepick.pipelines._cli import _fleet as fleet
 from tilepick.pipelines._cli import _options as options
 from tilepick.pipelines._cli._output import print_json, progress_bar, say
 
@@ -48,11 +49,13 @@ def datagen(
     shard: Annotated[
         str | None, typer.Option(help="I/N: measure only share I of the problems, from 0 to N-1.")
     ] = None,
+    gpus: fleet.Gpus = None,
+    scheduler: fleet.Scheduler = None,
+    timeout: fleet.Timeout = None,
+    build_timeout: fleet.BuildTimeout = None,
     build_dir: ck.BuildDir = None,
     device: ck.Device = None,
     skip_build: ck.SkipBuild = False,
-    build_timeout: ck.BuildTimeout = None,
-    timeout: ck.Timeout = None,
     verify: ck.Verify = None,
     benchmark_jobs: ck.BenchmarkJobs = None,
     seed: options.Seed = 0,
@@ -64,18 +67,17 @@ def datagen(
     from tilepick.datagen._shapes import Request, problems_in
     from tilepick.datagen._shards import parse_shard
     from tilepick.datagen._sweep import SweepOptions, sweep
-    from tilepick.kernels._backends import open_family
-    from tilepick.kernels._family import Timing
+    from tilepick.kernels._family import Family, Timing
     from tilepick.pipelines._cli._workload import workload_settings
 
     part = None if shard is None else parse_shard(shard)
-    with_ck = ck.is_chosen(
-        backend, build_dir, device, skip_build, build_timeout, timeout, verify, benchmark_jobs
-    )
+    with_ck = ck.is_chosen(backend, build_dir, device, skip_build, verify, benchmark_jobs)
     usual = Timing(cache, ck.WARMUP, ck.REPEAT) if with_ck else Timing(cache)
     timing = Timing(cache, usual.warmup if warmup is None else warmup, repeat or usual.repeat)
+    opened: AbstractContextManager[Family]
     if with_ck:
-        family = ck.open_ck(
+        fleet.refuse_with_ck(gpus, scheduler)
+        executables = ck.open_ck(
             get_op(op),
             build_dir,
             device,
@@ -86,9 +88,10 @@ def datagen(
             benchmark_jobs=benchmark_jobs,
             deadline=deadline,
         )
+        opened = closing(executables)
     else:
-        family = open_family(get_op(op), backend)
-    with closing(family):
+        opened = fleet.open_fleet(get_op(op), backend, gpus, timeout, build_timeout, scheduler, jobs)
+    with opened as family:
         masks = mask or family.op.swept.get("mask")
         variants = options.variants_from(family.op, family.device, dtype=dtype, layout=layout, mask=masks)
         settings = workload_settings(tp, tokens, context, family, dtype=dtype, layout=layout, mask=mask)
@@ -115,6 +118,7 @@ def datagen(
         print(f"{summary.out_of_time} problems did not fit the budget; run again to continue")
     for problem, why in summary.skipped.items():
         print(f"Skipped {problem}: {why}")
+    fleet.print_incidents(summary)
 
 
 def import_(

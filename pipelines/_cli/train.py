@@ -1,7 +1,7 @@
 """Commands that make and score models."""
 
 import tempfile
-from contextlib import closing
+from contextlib import AbstractContextManager, closing
 from pathlib import Path
 from typing import Annotated
 
@@ -11,6 +11,7 @@ from tilepick._errors import InputError
 from tilepick._host import host_gpu
 from tilepick._model_folder import ModelFolder
 from tilepick.pipelines._cli import _ck as ck
+from tilepick.pipelines._cli import _fleet as fleet
 from tilepick.pipelines._cli import _options as options
 from tilepick.pipelines._cli._output import print_json, print_scores, print_table, progress_bar, say
 
@@ -80,10 +81,11 @@ def evaluate(
         str | None, typer.Option(help="Which device, if the data has several; or the one that runs CK.")
     ] = None,
     ck_recipe: options.CkRecipe = False,
+    gpus: fleet.Gpus = None,
+    timeout: fleet.Timeout = None,
+    build_timeout: fleet.BuildTimeout = None,
     build_dir: ck.BuildDir = None,
     skip_build: ck.SkipBuild = False,
-    build_timeout: ck.BuildTimeout = None,
-    timeout: ck.Timeout = None,
     verify: ck.Verify = None,
     seed: options.Seed = 0,
     json: options.Json = False,
@@ -96,8 +98,7 @@ def evaluate(
     deadline, folder = options.deadline_after(budget), ModelFolder(model)
     from tilepick.datagen._load import load_dataset
     from tilepick.datagen._sweep import SweepOptions
-    from tilepick.kernels._backends import open_family
-    from tilepick.kernels._family import Timing
+    from tilepick.kernels._family import Family, Timing
     from tilepick.models._ranker import load_pool
     from tilepick.pipelines._cli._workload import settings_for_model
     from tilepick.pipelines._evaluate import evaluate_live, evaluate_stored, unseen_problems
@@ -112,9 +113,11 @@ def evaluate(
         pool = [kernel for variant in variants for kernel in load_pool(folder, variant)]
         if backend is None and all(kernel.traits.get("family") == "ck_tile" for kernel in pool):
             backend = "ck"
-        if ck.is_chosen(backend, build_dir, skip_build, build_timeout, timeout, verify):
+        opened: AbstractContextManager[Family]
+        if ck.is_chosen(backend, build_dir, skip_build, verify):
+            fleet.refuse_with_ck(gpus)
             timing = Timing(cache or "cold", ck.WARMUP, ck.REPEAT)
-            family = ck.open_ck(
+            executables = ck.open_ck(
                 folder.op,
                 build_dir,
                 device or host_gpu() or folder.device,
@@ -126,11 +129,13 @@ def evaluate(
                 # Building CK's whole list takes hours.
                 only=[kernel.name for kernel in pool],
             )
+            opened = closing(executables)
         else:
             timing = Timing(cache or "cold")
-            family = open_family(folder.op, backend or ("cpu" if folder.device.vendor == "cpu" else "triton"))
+            backend = backend or ("cpu" if folder.device.vendor == "cpu" else "triton")
+            opened = fleet.open_fleet(folder.op, backend, gpus, timeout, build_timeout)
         chosen = SweepOptions(timing, options.job_count(jobs), deadline=deadline)
-        with closing(family), tempfile.TemporaryDirectory() as scratch:
+        with opened as family, tempfile.TemporaryDirectory() as scratch:
             if not family.device.same_chip(folder.device):
                 say(f"warning: the model was trained on {folder.device}, not {family.device}")
             with progress_bar() as progress:

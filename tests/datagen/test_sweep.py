@@ -10,8 +10,9 @@ from rich.progress import Progress
 
 from support import cli
 from support.faulty import FaultyFamily
+from support.processes import eventually
 from tilepick import Gemm, Kernel
-from tilepick.datagen import _sweep
+from tilepick.datagen import _journal, _sweep
 from tilepick.datagen._sweep import SweepOptions, sweep
 
 PROBLEMS = [Gemm(m, 16, 24, dtype="fp32") for m in range(1, 7)]
@@ -136,15 +137,26 @@ def test_a_failed_build_is_stored_once_and_tried_again(tmp_path, monkeypatch):
     assert run_sweep(mended, tmp_path).statuses == {"ok": 6}
 
 
-def test_rows_survive_a_signal_during_a_write(tmp_path, monkeypatch):
-    write = _sweep.Writer.write
+def test_rows_are_stored_while_a_long_problem_is_still_running(tmp_path, monkeypatch):
+    monkeypatch.setattr(_journal, "_FLUSH_SECONDS", 0.05)
+    family, calls = FaultyFamily(["correct"]), []
+    measure = family.measure
 
-    def interrupted_once(writer, rows):
-        monkeypatch.setattr(_sweep.Writer, "write", write)
-        raise KeyboardInterrupt
+    def wait_in_the_second(*arguments):
+        calls.append(arguments)
+        if len(calls) == 2:
+            eventually(lambda: list(tmp_path.glob("*.parquet")))
+            assert len(pd.read_parquet(tmp_path)) == 1
+        return measure(*arguments)
 
-    monkeypatch.setattr(_sweep.Writer, "write", interrupted_once)
-    monkeypatch.setattr(_sweep, "_FLUSH_SECONDS", 0)
-    with pytest.raises(KeyboardInterrupt):
+    family.measure = wait_in_the_second
+    assert run_sweep(family, tmp_path).problems == 6
+
+
+def test_a_write_that_fails_in_the_background_fails_the_run(tmp_path, monkeypatch):
+    def no_space(writer, rows):
+        raise OSError("no space")
+
+    monkeypatch.setattr(_sweep.Writer, "write", no_space)
+    with pytest.raises(OSError, match="no space"):
         run_sweep(FaultyFamily(["correct"]), tmp_path)
-    assert pd.read_parquet(tmp_path)["status"].tolist() == ["ok"]

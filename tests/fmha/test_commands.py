@@ -2,14 +2,14 @@
 
 import json
 import sys
-from dataclasses import replace
 
 import pandas as pd
 import pytest
 
 from support.cli import refusal, result, run
+from support.faulty import open_without_the_mask
 from tilepick import select_attention_kernel
-from tilepick.kernels._ops.fmha.cpu import CpuAttentionLauncher
+from tilepick.kernels._fleet import local
 from tilepick.pipelines._benchmarks.attention import summary
 from tilepick.pipelines._cli._bench_table import print_bench
 
@@ -67,14 +67,7 @@ def test_bench_sweeps_traits_beyond_the_pool():
 
 
 def test_a_kernel_that_drops_the_mask_fails_the_bench(monkeypatch):
-    bind = CpuAttentionLauncher.bind
-    monkeypatch.setattr(
-        CpuAttentionLauncher,
-        "bind",
-        lambda self, program, kernel, p, buffers: bind(
-            self, program, kernel, replace(p, mask="none"), buffers
-        ),
-    )
+    monkeypatch.setattr(local, "_open", open_without_the_mask)
     outcome = run(*ATTENTION, "--kernel", KERNEL, "--mask", "causal")
     assert outcome.code == 1
     assert "FAIL" in outcome.out

@@ -42,7 +42,6 @@ def test_datagen_to_evaluation(on_hip_double, tmp_path):
     scores = run("evaluate", "--model", model, "--live", "--shapes", unseen, "--jobs", 1)
     ours = next(iter(scores["methods"].values()))
     assert (ours["problems"], ours["failed"], ours["unmeasured"]) == (2, 0, 0)
-    assert on_hip_double(rocm.live_objects) == 0
 
 
 def selftests(out):
@@ -53,6 +52,7 @@ def test_the_selftest_passes(on_hip_double):
     status, out, _ = on_hip_double(rocm.selftest_gemm)
     (finding,) = selftests(out)
     assert status == 0 and finding["detail"].startswith("6 kernels built, verified and timed")
+    assert on_hip_double(rocm.live_objects) == 0
 
 
 @pytest.mark.parametrize(

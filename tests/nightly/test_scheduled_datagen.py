@@ -2,14 +2,13 @@
 
 import os
 import signal
-import sys
 
 import pandas as pd
 import pytest
 
 from support import cli
 from tilepick.datagen._store import Writer
-from tilepick.kernels._driver_family import DriverFamily
+from tilepick.kernels._fleet.fleet import Fleet
 
 
 @pytest.fixture
@@ -37,20 +36,21 @@ def test_a_bad_shard_is_refused(datagen, text):
 
 
 def test_sigterm_stores_what_was_measured_even_if_it_comes_twice(datagen, tmp_path, monkeypatch):
-    measure, write, measured = DriverFamily.measure, Writer.write, []
+    measure, write, measured, terminated = Fleet.measure, Writer.write, [], []
 
     def measure_three(self, problem, *rest):
         if len(measured) == 3:
+            terminated.append(True)
             os.kill(os.getpid(), signal.SIGTERM)
         measured.append(problem.m)
         return measure(self, problem, *rest)
 
     def write_under_fire(self, rows):
-        if isinstance(sys.exception(), KeyboardInterrupt):
+        if terminated:
             os.kill(os.getpid(), signal.SIGTERM)
         write(self, rows)
 
-    monkeypatch.setattr(DriverFamily, "measure", measure_three)
+    monkeypatch.setattr(Fleet, "measure", measure_three)
     monkeypatch.setattr(Writer, "write", write_under_fire)
     before = signal.getsignal(signal.SIGTERM)
     assert cli.run(*datagen).code == 143

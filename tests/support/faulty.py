@@ -1,12 +1,17 @@
 """The real harness on the CPU, given kernels that really are faulty."""
 
 from dataclasses import replace
+from functools import partial
 
 from support.gemm import GEMM
 from tilepick import Kernel
+from tilepick._op import get_op
+from tilepick.kernels._backends import open_family
 from tilepick.kernels._backends.cpu import CpuTools
 from tilepick.kernels._driver_family import DriverFamily
 from tilepick.kernels._drivers.host import HostDriver
+from tilepick.kernels._fleet.supervised import Limits, SupervisedFamily
+from tilepick.kernels._ops.fmha.cpu import CpuAttentionLauncher
 from tilepick.kernels._ops.gemm.cpu import CpuGemmLauncher
 from tilepick.kernels._toolchains.c import CRecipe
 
@@ -20,6 +25,19 @@ FAULTS = [
     "adds_to_output",
     "uncompilable",
 ]
+# These go on from there. Most would take the tests' own process down, and run in a worker only.
+KERNELS = [
+    *FAULTS,
+    "segfault",
+    "aborts",
+    "endless",
+    "killed",
+    "faults_when_timed",
+    "poisons",
+    "sensitive",
+    "talks",
+    "slows_down",
+]
 
 
 class FaultyLauncher(CpuGemmLauncher):
@@ -28,7 +46,7 @@ class FaultyLauncher(CpuGemmLauncher):
 
     def recipe(self, kernel, device, bias=False):
         return CRecipe(
-            "support", "faulty_gemm.c", "gemm", "QQQQqqqqffQqqq", {"FAULT": FAULTS.index(kernel.name)}
+            "support", "faulty_gemm.c", "gemm", "QQQQqqqqffQqqq", {"FAULT": KERNELS.index(kernel.name)}
         )
 
     def reference_recipe(self, problem, device):
@@ -46,3 +64,22 @@ class FaultyFamily(DriverFamily):
 
     def pool(self, variant):
         return [Kernel(name) for name in self._names]
+
+
+class SupervisedFaultyFamily(SupervisedFamily):
+    def __init__(self, names, reference=None, **limits):
+        super().__init__(partial(FaultyFamily, names, reference), Limits(**limits))
+        self._names = names
+
+    pool = FaultyFamily.pool
+
+
+class UnmaskedLauncher(CpuAttentionLauncher):
+    def bind(self, program, kernel, problem, buffers):
+        return super().bind(program, kernel, replace(problem, mask="none"), buffers)
+
+
+def open_without_the_mask(op, backend):
+    family = open_family(get_op(op), backend)
+    family.launcher = UnmaskedLauncher()
+    return family

@@ -24,7 +24,7 @@ static Work queue[MOST_QUEUED];
 static int queued, live_objects;
 static struct ihipGraph *capturing;
 static double clock_us;
-static hipError_t last_error;
+static hipError_t last_error, sticky_error;
 
 static hipError_t fail(hipError_t error) { return last_error = error; }
 static void *create(size_t size) { live_objects++; return calloc(1, size); }
@@ -32,7 +32,7 @@ static hipError_t destroy(void *object) { live_objects--; free(object); return h
 int double_live_objects(void) { return live_objects; }
 
 static void drain(void) {
-    for (int i = 0; i < queued; i++) queue[i].run(&queue[i]);
+    for (int i = 0; i < queued && !sticky_error; i++) queue[i].run(&queue[i]);
     queued = 0;
 }
 
@@ -69,6 +69,8 @@ static void multiply(const Work *w, int wide) {
     int64_t s[7];
     for (int i = 0; i < 7; i++) s[i] = wide ? v[5 + i].i64 : v[5 + i].i32;
     int64_t m = s[0], n = s[1], k = s[2], batch = s[3];
+    const char *faulty = getenv("HIP_DOUBLE_FAULTY_BLOCKS");
+    if (faulty && w->blocks == atoi(faulty)) sticky_error = hipErrorIllegalAddress;
     float skew = getenv("HIP_DOUBLE_WRONG") ? 1.1f : 1;
     for (int64_t z = 0; z < batch; z++)
         for (int64_t i = 0; i < m; i++)
@@ -123,15 +125,20 @@ hipError_t hipGetLastError(void) { hipError_t error = last_error; last_error = h
 hipError_t hipRuntimeGetVersion(int *version) { *version = 70100000; return hipSuccess; }
 hipError_t hipSetDevice(int ordinal) { return ordinal ? fail(hipErrorInvalidDevice) : hipSuccess; }
 
+/* HIP_DOUBLE_GPUS has a digit for each GPU: its compute units. HIP_VISIBLE_DEVICES lists digits too. */
+static const char *units(void) { return getenv("HIP_DOUBLE_GPUS") ?: "8"; }
+static const char *visible(void) { return getenv("HIP_DOUBLE_GPUS") ? getenv("HIP_VISIBLE_DEVICES") : NULL; }
+
 hipError_t hipGetDeviceCount(int *count) {
-    *count = !getenv("HIP_DOUBLE_NO_DEVICE");
+    *count = getenv("HIP_DOUBLE_NO_DEVICE") ? 0 : visible() ? (strlen(visible()) + 1) / 2 : strlen(units());
     return *count ? hipSuccess : fail(hipErrorNoDevice);
 }
 
 hipError_t hipGetDeviceProperties(hipDeviceProp_t *properties, int ordinal) {
+    int gpu = visible() ? visible()[2 * ordinal] - '0' : ordinal;
     *properties = (hipDeviceProp_t){
-        .name = "Test double", .gcnArchName = "gfx90a:sramecc+:xnack-", .multiProcessorCount = 8,
-        .warpSize = 64, .sharedMemPerBlock = LDS_BYTES, .l2CacheSize = 1 << 20};
+        .name = "Test double", .gcnArchName = "gfx90a:sramecc+:xnack-", .multiProcessorCount = units()[gpu] - '0',
+        .pciBusID = 0x10 + gpu, .warpSize = 64, .sharedMemPerBlock = LDS_BYTES, .l2CacheSize = 1 << 20};
     return hipSuccess;
 }
 
@@ -141,7 +148,7 @@ hipError_t hipStreamDestroy(hipStream_t stream) { return destroy(stream); }
 hipError_t hipStreamSynchronize(hipStream_t stream) {
     if (capturing) return fail(hipErrorStreamCaptureUnsupported);
     drain();
-    return hipSuccess;
+    return sticky_error ? fail(sticky_error) : hipSuccess;
 }
 
 hipError_t hipMalloc(void **address, size_t size) {

@@ -42,14 +42,14 @@ def command(arguments, variables=()):
         return cli.run(*arguments)
 
 
-def command_on_a_small_pool(arguments):
+def command_on_a_small_pool(arguments, variables=()):
     """`evaluate --live` builds the whole pool, which takes minutes."""
     from tilepick._ops.gemm import amd_pool
     from tilepick.datagen._pools import spread
 
     whole = amd_pool.pool
     with patch.object(amd_pool, "pool", lambda *given: spread(whole(*given), 6)):
-        return command(arguments)
+        return command(arguments, variables)
 
 
 def live_objects():

@@ -1,0 +1,1 @@
+"""Families that run unattended: each GPU in a supervised process, its timings watched, many GPUs as one."""

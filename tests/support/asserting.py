@@ -1,0 +1,29 @@
+"""The Triton GEMM family, with one more kernel: one that asserts."""
+
+from support.gemm import GEMM
+from tilepick import Kernel
+from tilepick.kernels._backends.triton import open_family
+from tilepick.kernels._ops.gemm.triton import TritonGemmLauncher
+from tilepick.kernels._toolchains.triton import TritonRecipe
+
+ASSERTS = Kernel("asserts")
+# Without `debug`, Triton drops the assert.
+RECIPE = TritonRecipe(
+    "support.asserting_kernel", "asserts", {"m": "i32"}, options={"num_warps": 1, "debug": True}
+)
+
+
+class AssertingLauncher(TritonGemmLauncher):
+    def recipe(self, kernel, device, *options):
+        return RECIPE if kernel == ASSERTS else super().recipe(kernel, device, *options)
+
+    def bind(self, program, kernel, problem, buffers):
+        if kernel == ASSERTS:
+            return program.bind(1, problem.m)
+        return super().bind(program, kernel, problem, buffers)
+
+
+def open_asserting():
+    family = open_family(GEMM)
+    family.launcher = AssertingLauncher()
+    return family

@@ -1,0 +1,33 @@
+"""A Family that runs nothing, and reports the time that it is told to."""
+
+from support.gemm import GEMM
+from tilepick import Kernel
+from tilepick._presets import PRESETS
+from tilepick.kernels._family import Build, Measurement
+
+
+class ScriptedFamily:
+    op, toolchain, driver_version = GEMM, "script", "script"
+
+    def __init__(self, device="h100", unbuildable=()):
+        self.device, self.unbuildable = PRESETS[device], unbuildable
+        self.time_us, self.upcoming_us = 100.0, []
+        self.built, self.measured, self.closed = [], [], False
+
+    def pool(self, variant):
+        return [Kernel(f"{variant[0]}_{name}", {"dtype": variant[0]}) for name in "ab"]
+
+    def source_version(self, kernel):
+        return ""
+
+    def build(self, kernels, jobs, progress=None):
+        self.built += [kernel.name for kernel in kernels]
+        return [Build(k, "build_failed", "no") if k.name in self.unbuildable else Build(k) for k in kernels]
+
+    def measure(self, problem, kernels, timing, deadline=None):
+        self.measured.append(problem)
+        time_us = self.upcoming_us.pop(0) if self.upcoming_us else self.time_us
+        return [Measurement(kernel.name, samples_us=(time_us,)) for kernel in kernels]
+
+    def close(self):
+        self.closed = True
