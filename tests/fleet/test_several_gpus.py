@@ -19,8 +19,8 @@ from support import rocm
 from support.scripted import ScriptedFamily
 from tilepick import DeviceError, Gemm, TilepickWarning
 from tilepick._formula import cdiv
-from tilepick.features._names import parse_name
 from tilepick.datagen._sweep import SweepOptions, sweep
+from tilepick.features._names import parse_name
 from tilepick.kernels._fleet.fleet import Fleet, Member
 
 PROBLEMS = [Gemm(m, 64, 64) for m in range(1, 9)]
@@ -146,7 +146,9 @@ def test_a_queued_launch_that_poisons_the_context_is_traced_to_its_kernel(on_amd
     faulty = max(grids.values())
     assert on_amd(HIP_DOUBLE_FAULTY_BLOCKS=str(faulty)).code == 0
     rows = pd.read_parquet(tmp_path / "data").query("cache == 'cold'").set_index("kernel")
-    assert rows.status.to_dict() == {name: "crashed" if grid == faulty else "ok" for name, grid in grids.items()}
+    assert rows.status.to_dict() == {
+        name: "crashed" if grid == faulty else "ok" for name, grid in grids.items()
+    }
     assert set(rows.reason.fillna("")) == {"", "hipStreamSynchronize failed with hipErrorIllegalAddress"}
 
 
