@@ -13,6 +13,10 @@ from tilepick.kernels._program import Program
 
 SCRATCH_BYTES = 256 << 20
 COUNTER_BYTES = 64 << 10
+# Kernels take the addresses of their tensors to be multiples of this.
+POINTER_ALIGNMENT = 16
+# Triton kernels multiply a stride by up to 512 rows in 32 bits.
+LARGEST_ROW_STRIDE = 2**22 - 1
 
 # Reads elements of one input as float64, given the input's number and an array of flat positions.
 ReadInput = Callable[[int, Array], Array]
@@ -34,6 +38,13 @@ class Buffers(NamedTuple):
     output: int
     scratch: int  # SCRATCH_BYTES, with any content
     counters: int  # COUNTER_BYTES of zeros, which a kernel must leave as zeros
+
+
+class Workspace(NamedTuple):
+    """How much of the scratch memory and of the counters one launch uses."""
+
+    scratch_bytes: int = 0
+    counter_bytes: int = 0
 
 
 class Tolerance(NamedTuple):
@@ -68,6 +79,21 @@ class Launcher(Protocol):
         """A plain kernel, sharing no code with the others, that writes the output in fp32."""
 
     def bind_reference(self, program: Program, problem: Any, buffers: Buffers) -> Call: ...
+
+
+class ServingLauncher(Protocol):
+    """A Launcher that also runs on a caller's tensors. `strides` and `option` are the op's own."""
+
+    def recipe(self, kernel: Kernel, device: Device, *build_options: Any) -> Recipe: ...
+
+    def workspace(self, kernel: Kernel, problem: Any) -> Workspace: ...
+
+    def accepts(self, kernel: Kernel, problem: Any, strides: Any) -> bool:
+        """Whether a kernel that supports the problem can also use tensors with these strides."""
+
+    def bind(
+        self, program: Program, kernel: Kernel, problem: Any, buffers: Buffers, option: Any, strides: Any
+    ) -> Call: ...
 
 
 class Tools(Protocol):

@@ -152,6 +152,11 @@ def selector_for(
         return state.selectors.setdefault(key, selector) if hashable else selector
 
 
+def generation() -> object:
+    """Unequal to an earlier value once picks may have changed, for callers that keep what they were told."""
+    return _state, _environment.get(_MODEL_KEY)
+
+
 def pin(problem: Problem, kernel: str | Kernel) -> None:
     """Makes a kernel the pick for one problem, in this process. The pick fails if it cannot run it."""
     if not isinstance(problem, Problem):

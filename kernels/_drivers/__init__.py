@@ -45,6 +45,12 @@ class Driver(Protocol):
 
     def launch(self, call: Call) -> None: ...
 
+    def launch_on(self, call: Call, stream: int) -> None:
+        """Launches on another library's stream, given by its address."""
+
+    def make_current(self) -> None:
+        """Lets the calling thread use a driver that another thread opened."""
+
     def capture(self, calls: Sequence[Call]) -> Handle:
         """A graph of launches. Nothing runs until it is replayed."""
 

@@ -2,6 +2,7 @@
 
 import ctypes
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 from tilepick._errors import DeviceError
@@ -26,7 +27,8 @@ class CudaDriver:
         except (RuntimeError, OSError, DeviceError) as error:
             raise DeviceError(f"no NVIDIA GPU is usable ({error}); check `nvidia-smi`") from None
         self._handle = self._call("cuDeviceGet", ordinal)
-        self._call("cuCtxSetCurrent", self._call("cuDevicePrimaryCtxRetain", self._handle))
+        self._context = self._call("cuDevicePrimaryCtxRetain", self._handle)
+        self._call("cuCtxSetCurrent", self._context)
         self.stream = self._call("cuStreamCreate", driver.CUstream_flags.CU_STREAM_NON_BLOCKING.value)
         self._modules: list[Handle] = []
         self._events: list[Handle] = []
@@ -45,8 +47,7 @@ class CudaDriver:
     def _call(self, name: str, *arguments: Any) -> Any:
         status, *values = getattr(self._cu, name)(*arguments)
         if int(status):
-            kind = MemoryError if status.name == "CUDA_ERROR_OUT_OF_MEMORY" else DeviceError
-            raise kind(f"{name} failed with {status.name}")
+            raise _failure(name, status)
         return values[0] if values else None
 
     def _query(self, attribute: str) -> int:
@@ -87,6 +88,20 @@ class CudaDriver:
         shape = (call.blocks, 1, 1, call.threads, 1, 1)
         self._call("cuLaunchKernel", call.function, *shape, call.shared_bytes, self.stream, call.arguments, 0)
 
+    # These two are part of every served call, so they do without `_call`.
+    def launch_on(self, call: Call, stream: int) -> None:
+        function, blocks, threads, shared, arguments, _ = call
+        (status,) = self._cu.cuLaunchKernel(
+            function, blocks, 1, 1, threads, 1, 1, shared, self._cu.CUstream(stream), arguments, 0
+        )
+        if status:
+            raise _failure("cuLaunchKernel", status)
+
+    def make_current(self) -> None:
+        (status,) = self._cu.cuCtxSetCurrent(self._context)
+        if status:
+            raise _failure("cuCtxSetCurrent", status)
+
     def capture(self, calls: Sequence[Call]) -> Handle:
         mode = self._cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
         self._call("cuStreamBeginCapture", self.stream, mode)
@@ -122,20 +137,15 @@ class CudaDriver:
 
     def tensor_map(self, address: int, shape: Sequence[int], strides: Sequence[int], layout: Any) -> bytes:
         cu, item = self._cu, layout["elem_size"]
-        # The engine only moves bits, so an unsigned type of the right width serves every dtype.
+        element, tiling = _tiling(cu, item, tuple(layout["block_size"]), layout["swizzle"])
         descriptor = self._call(
             "cuTensorMapEncodeTiled",
-            getattr(cu.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * item}"),
+            element,
             len(shape),
             address,
             [cu.cuuint64_t(size) for size in reversed(shape)],
             [cu.cuuint64_t(stride * item) for stride in reversed(strides[:-1])],
-            [cu.cuuint32_t(size) for size in reversed(layout["block_size"])],
-            [cu.cuuint32_t(1) for _ in shape],
-            cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-            cu.CUtensorMapSwizzle(layout["swizzle"]),
-            cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-            cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+            *tiling,
         )
         return ctypes.string_at(descriptor.getPtr(), _TENSOR_MAP_BYTES)
 
@@ -147,3 +157,22 @@ class CudaDriver:
             self._cu.cuModuleUnload(module)
         self._cu.cuStreamDestroy(self.stream)
         self._cu.cuDevicePrimaryCtxRelease(self._handle)
+
+
+@cache
+def _tiling(cu: Any, item: int, block: tuple[int, ...], swizzle: int) -> tuple[Any, tuple[Any, ...]]:
+    """The parts of a descriptor that are the same for every tensor: its element type, and how it is read."""
+    # The engine only moves bits, so an unsigned type of the right width serves every dtype.
+    return getattr(cu.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * item}"), (
+        [cu.cuuint32_t(size) for size in reversed(block)],
+        [cu.cuuint32_t(1) for _ in block],
+        cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
+        cu.CUtensorMapSwizzle(swizzle),
+        cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
+        cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
+    )
+
+
+def _failure(name: str, status: Any) -> Exception:
+    kind = MemoryError if status.name == "CUDA_ERROR_OUT_OF_MEMORY" else DeviceError
+    return kind(f"{name} failed with {status.name}")

@@ -22,6 +22,7 @@ class HipDriver:
         except ImportError:
             raise DeviceError('hip-python is missing; run `pip install ".[hip]"` in the checkout') from None
         self._hip: Any = hip
+        self._ordinal = ordinal
         try:
             self._call("hipGetDeviceCount")
             self._call("hipSetDevice", ordinal)
@@ -80,8 +81,14 @@ class HipDriver:
         return self._call("hipModuleGetFunction", module, binary.entry.encode())
 
     def launch(self, call: Call) -> None:
+        self.launch_on(call, self.stream)
+
+    def launch_on(self, call: Call, stream: int) -> None:
         shape = (call.blocks, 1, 1, call.threads, 1, 1, call.shared_bytes)
-        self._call("hipModuleLaunchKernel", call.function, *shape, self.stream, call.arguments, None)
+        self._call("hipModuleLaunchKernel", call.function, *shape, stream, call.arguments, None)
+
+    def make_current(self) -> None:
+        self._call("hipSetDevice", self._ordinal)
 
     def capture(self, calls: Sequence[Call]) -> Handle:
         mode = self._hip.hipStreamCaptureMode.hipStreamCaptureModeThreadLocal

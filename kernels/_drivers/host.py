@@ -65,6 +65,12 @@ class HostDriver:
     def launch(self, call: Call) -> None:
         call.function(call.arguments)
 
+    def launch_on(self, call: Call, stream: int) -> None:
+        self.launch(call)
+
+    def make_current(self) -> None:
+        """Any thread may call a function."""
+
     def capture(self, calls: Sequence[Call]) -> Handle:
         return list(calls)
 

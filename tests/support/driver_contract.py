@@ -1,5 +1,6 @@
 """What every Driver must do. These are plain functions so that they can run in another process."""
 
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 
 import numpy as np
@@ -76,6 +77,15 @@ def passes_arguments_to_a_kernel(rig):
     assert rig.number(result) == 1.5
 
 
+def launches_on_a_given_stream_from_another_thread(rig):
+    call, result = rig.kernel(2.5)
+    stream = int(getattr(rig.driver, "stream", 0))
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(rig.driver.make_current).result()
+        thread.submit(rig.driver.launch_on, call, stream).result()
+    assert rig.number(result) == 2.5
+
+
 def runs_a_graph_only_when_it_is_replayed(rig):
     calls, results = zip(rig.kernel(2), rig.kernel(3), strict=True)
     graph = rig.driver.capture(calls)
@@ -110,6 +120,7 @@ CLAUSES = [
     survives_running_out_of_memory,
     survives_a_damaged_binary,
     passes_arguments_to_a_kernel,
+    launches_on_a_given_stream_from_another_thread,
     runs_a_graph_only_when_it_is_replayed,
     times_the_work_between_two_events,
 ]

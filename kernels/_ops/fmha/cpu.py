@@ -1,12 +1,14 @@
 """Builds and launches the C attention kernel."""
 
+from collections.abc import Sequence
+
 from tilepick._device import Device
 from tilepick._kernel import Kernel
 from tilepick._ops.fmha.cpu import LARGEST_HEAD
 from tilepick._ops.fmha.problem import Attention
 from tilepick.kernels._drivers import Call
-from tilepick.kernels._launcher import Buffers, Launcher
-from tilepick.kernels._ops.fmha.operands import measuring_scale
+from tilepick.kernels._launcher import Buffers, Launcher, Workspace
+from tilepick.kernels._ops.fmha.operands import Strides, dense_strides, measuring_scale
 from tilepick.kernels._program import Program
 from tilepick.kernels._toolchains.c import CRecipe
 
@@ -20,6 +22,12 @@ class CpuAttentionLauncher:
         defines = {name.upper(): kernel.traits[name] for name in traits} | {"LARGEST_HEAD": LARGEST_HEAD}
         return CRecipe(_PACKAGE, "cpu_kernel.c", "attention", _PARAMETERS, defines)
 
+    def workspace(self, kernel: Kernel, problem: Attention) -> Workspace:
+        return Workspace()
+
+    def accepts(self, kernel: Kernel, problem: Attention, strides: Sequence[Strides]) -> bool:
+        return list(strides) == dense_strides(problem)
+
     def bind(
         self,
         program: Program,
@@ -27,6 +35,7 @@ class CpuAttentionLauncher:
         problem: Attention,
         buffers: Buffers,
         scale: float | None = None,
+        strides: Sequence[Strides] | None = None,
     ) -> Call:
         return _bind(program, problem, buffers, scale or measuring_scale(problem))
 

@@ -1,6 +1,7 @@
 """Builds and launches the Triton attention kernel."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from tilepick._amd_tuning import amd_options
@@ -11,8 +12,8 @@ from tilepick._kernel import Kernel
 from tilepick._ops.fmha.geometry import packed_heads, split_count, tile_count, visible_keys
 from tilepick._ops.fmha.problem import Attention
 from tilepick.kernels._drivers import Call
-from tilepick.kernels._launcher import Buffers, Launcher
-from tilepick.kernels._ops.fmha.operands import dense_strides, measuring_scale, shapes
+from tilepick.kernels._launcher import LARGEST_ROW_STRIDE, Buffers, Launcher, Workspace
+from tilepick.kernels._ops.fmha.operands import Strides, dense_strides, measuring_scale, shapes
 from tilepick.kernels._program import Program
 from tilepick.kernels._toolchains.triton import TritonRecipe, triton_dtype
 
@@ -67,6 +68,18 @@ class TritonAttentionLauncher:
         module = f"{__package__}.triton_kernel"
         return TritonRecipe(module, "attention", signature, constants, multiples, options)
 
+    def workspace(self, kernel: Kernel, problem: Attention) -> Workspace:
+        t = kernel.traits
+        if not t["split_blocks"]:
+            return Workspace()
+        tiles = tile_count(problem, t)
+        return Workspace(4 * tiles * split_count(problem, t) * t["tile_m"] * (t["tile_v"] + 2), 4 * tiles)
+
+    def accepts(self, kernel: Kernel, problem: Attention, strides: Sequence[Strides]) -> bool:
+        align = kernel.traits["align"]
+        aligned = all(stride > 0 and stride % align == 0 for tensor in strides for stride in tensor)
+        return aligned and max(strides[1].row, strides[2].row) <= LARGEST_ROW_STRIDE
+
     def bind(
         self,
         program: Program,
@@ -74,10 +87,11 @@ class TritonAttentionLauncher:
         problem: Attention,
         buffers: Buffers,
         scale: float | None = None,
+        strides: Sequence[Strides] | None = None,
     ) -> Call:
         """`scale` must be positive. It defaults to the one that the oracle assumes."""
         t, p = kernel.traits, problem
-        (q, k, v), strides, tiles = buffers.inputs, dense_strides(p), tile_count(p, t)
+        (q, k, v), strides, tiles = buffers.inputs, strides or dense_strides(p), tile_count(p, t)
         keys_and_values: list[Any] = [k, k, v]
         if t["pipeline"] == "tma":
             _, k_shape, v_shape, _ = shapes(p)

@@ -4,8 +4,8 @@ from tilepick._device import Device
 from tilepick._kernel import Kernel
 from tilepick._ops.gemm.problem import Gemm
 from tilepick.kernels._drivers import Call
-from tilepick.kernels._launcher import Buffers, Launcher
-from tilepick.kernels._ops.gemm.operands import PLAIN, Epilogue
+from tilepick.kernels._launcher import Buffers, Launcher, Workspace
+from tilepick.kernels._ops.gemm.operands import PLAIN, Epilogue, Strides, dense_strides
 from tilepick.kernels._program import Program
 from tilepick.kernels._toolchains.c import CRecipe
 
@@ -26,8 +26,23 @@ class CpuGemmLauncher:
             _PACKAGE, "cpu_kernel.c", "gemm", "QQQQqqqqffQqqq", defines | _layout_defines(t["layout"])
         )
 
+    def workspace(self, kernel: Kernel, problem: Gemm) -> Workspace:
+        """Panels of A and B. The last panel of a block is whole, even if the block is not."""
+        t = kernel.traits
+        sides = t["block_m"] + t["tile_m"] + t["block_n"] + t["tile_n"]
+        return Workspace(0 if t["pipeline"] == "dot" else 4 * t["tile_k"] * sides)
+
+    def accepts(self, kernel: Kernel, problem: Gemm, strides: Strides) -> bool:
+        return strides == dense_strides(problem)
+
     def bind(
-        self, program: Program, kernel: Kernel, problem: Gemm, buffers: Buffers, epilogue: Epilogue = PLAIN
+        self,
+        program: Program,
+        kernel: Kernel,
+        problem: Gemm,
+        buffers: Buffers,
+        epilogue: Epilogue = PLAIN,
+        strides: Strides | None = None,
     ) -> Call:
         return program.bind(1, *buffers.inputs, buffers.output, buffers.scratch, *problem.sizes, *epilogue)
 

@@ -1,5 +1,6 @@
 """Builds and launches the Triton GEMM."""
 
+from operator import mod
 from typing import Any
 
 from tilepick._amd_tuning import amd_options
@@ -9,8 +10,8 @@ from tilepick._formula import cdiv
 from tilepick._kernel import Kernel
 from tilepick._ops.gemm.problem import Gemm, contiguous_sizes, output_dtype
 from tilepick.kernels._drivers import Call
-from tilepick.kernels._launcher import Buffers, Launcher
-from tilepick.kernels._ops.gemm.operands import PLAIN, Epilogue, dense_strides
+from tilepick.kernels._launcher import LARGEST_ROW_STRIDE, Buffers, Launcher, Workspace
+from tilepick.kernels._ops.gemm.operands import PLAIN, Epilogue, Strides, dense_strides
 from tilepick.kernels._program import Program
 from tilepick.kernels._toolchains.triton import TritonRecipe, triton_dtype
 
@@ -62,11 +63,33 @@ class TritonGemmLauncher:
         options = {"num_warps": t["num_warps"], "num_stages": t["num_stages"], **amd_options(t)}
         return TritonRecipe(f"{__package__}.triton_kernel", "gemm", signature, constants, multiples, options)
 
+    def workspace(self, kernel: Kernel, problem: Gemm) -> Workspace:
+        t = kernel.traits
+        if t["split_k"] == 1:
+            return Workspace()
+        tiles = cdiv(problem.m, t["tile_m"]) * cdiv(problem.n, t["tile_n"]) * problem.batch
+        return Workspace(4 * tiles * t["split_k"] * t["tile_m"] * t["tile_n"], 4 * tiles)
+
+    def accepts(self, kernel: Kernel, problem: Gemm, strides: Strides) -> bool:
+        """Each tensor's strides must be as aligned as its contiguous size."""
+        t, layout = kernel.traits, problem.layout
+        a = t["align_k" if layout[0] == "r" else "align_m"]
+        b = t["align_n" if layout[1] == "r" else "align_k"]
+        if any(map(mod, strides, (a, b, t["align_n"]) * 2)):
+            return False
+        return min(strides) > 0 and (t["index_bits"] == 64 or max(strides[:3]) <= LARGEST_ROW_STRIDE)
+
     def bind(
-        self, program: Program, kernel: Kernel, problem: Gemm, buffers: Buffers, epilogue: Epilogue = PLAIN
+        self,
+        program: Program,
+        kernel: Kernel,
+        problem: Gemm,
+        buffers: Buffers,
+        epilogue: Epilogue = PLAIN,
+        strides: Strides | None = None,
     ) -> Call:
-        t, (m, n, k, batch) = kernel.traits, problem.sizes
-        strides = dense_strides(problem)
+        t, m, n, k, batch = kernel.traits, problem.m, problem.n, problem.k, problem.batch
+        strides = strides or dense_strides(problem)
         tensors: list[Any] = [*buffers.inputs, buffers.output]
         if t["pipeline"] == "tma":
             a_shape = (batch, m, k) if problem.layout[0] == "r" else (batch, k, m)

@@ -1,0 +1,1 @@
+"""What `tilepick.integrations.torch` is made of."""

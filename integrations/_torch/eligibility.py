@@ -1,0 +1,39 @@
+"""Which calls may bypass PyTorch's dispatcher, and so autograd, autocast and tensor subclasses."""
+
+import torch
+from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_dispatch_stack
+from torch.autograd import forward_ad
+
+# Which dtypes have kernels, and their names.
+GPU_DTYPES = {torch.float16: "fp16", torch.bfloat16: "bf16"}
+CPU_DTYPES = {torch.float32: "fp32"}
+DTYPES = GPU_DTYPES | CPU_DTYPES
+_PLAIN, _STRIDED = (torch.Tensor, torch.nn.Parameter), torch.strided
+
+
+def has_kernels(tensor: torch.Tensor) -> bool:
+    return tensor.dtype in GPU_DTYPES if tensor.is_cuda else tensor.is_cpu and tensor.dtype in CPU_DTYPES
+
+
+def eligible(*tensors: torch.Tensor) -> bool:
+    """Asks only what is known when `torch.compile` traces a call."""
+    differentiating = torch.is_grad_enabled()
+    for tensor in tensors:
+        if type(tensor) not in _PLAIN or tensor.layout != _STRIDED or tensor.is_nested:
+            return False
+        if differentiating and tensor.requires_grad:
+            return False
+    first = tensors[0]
+    dtype, device = first.dtype, first.device
+    for tensor in tensors[1:]:
+        if tensor.dtype != dtype or tensor.device != device:
+            return False
+    if not has_kernels(first) or forward_ad._current_level >= 0 or _are_functorch_transforms_active():
+        return False
+    kind = "cuda" if first.is_cuda else "cpu"
+    return not torch.is_autocast_enabled(kind) or torch.get_autocast_dtype(kind) == dtype
+
+
+def observed() -> bool:
+    """Whether a tracer or a dispatch mode is recording PyTorch's operators, and would miss a launch."""
+    return _len_torch_dispatch_stack() > 0 or _is_tracing()

@@ -1,0 +1,146 @@
+"""Launches kernels on PyTorch's devices, in PyTorch's memory."""
+
+from collections.abc import Callable, Hashable, Iterable
+from contextlib import nullcontext
+from pathlib import Path
+from threading import Lock
+from typing import Any
+
+import torch
+
+from tilepick._errors import DeviceError
+from tilepick.integrations._torch.counters import Counters
+from tilepick.integrations._torch.plans import Plan, Planner, Request, warn_of_fallback
+from tilepick.kernels._drivers import Call, Driver
+from tilepick.kernels._drivers.cuda import CudaDriver
+from tilepick.kernels._drivers.hip import HipDriver
+from tilepick.kernels._drivers.host import HostDriver
+from tilepick.kernels._launcher import POINTER_ALIGNMENT, Buffers
+from tilepick.kernels._toolchains.c import c_compiler_version
+from tilepick.kernels._toolchains.triton import triton_version
+
+_MOST_CALLS = 1 << 14
+# Kernels are launched through this release's private argument ABI.
+_TRITON = "triton 3.6."
+# From a problem, and the numbers that a caller read off its tensors, to the strides that a launcher takes.
+MakeStrides = Callable[[Any, Any], Any]
+
+
+class Target:
+    """One device. `gpu` is its index among PyTorch's GPUs, or None for the CPU, which has no streams."""
+
+    def __init__(self, driver: Driver, gpu: int | None) -> None:
+        self._driver, self._gpu = driver, gpu
+        self._planner, self._counters = Planner(driver, "cpu" if gpu is None else "triton"), Counters(driver)
+        # PyTorch's allocator hands out the same addresses again and again, so packed arguments are kept.
+        self._calls: dict[Hashable, Call] = {}
+        if gpu is not None and not torch.cuda.is_current_stream_capturing():
+            self._counters.reserve()
+
+    def run(
+        self,
+        request: Request,
+        inputs: tuple[int, ...],
+        output: torch.Tensor,
+        option: Hashable,
+        steps: Hashable,
+        make_strides: MakeStrides,
+    ) -> bool:
+        """Whether a kernel was launched to fill `output`. `option` is as for the launcher's `bind`."""
+        stream = scratch = counters = 0
+        if (gpu := self._gpu) is not None:
+            # Triton and Inductor ask in these ways too; the public ones take several microseconds.
+            if torch._C._cuda_getDevice() != gpu:
+                with torch.cuda.device(gpu):
+                    return self.run(request, inputs, output, option, steps, make_strides)
+            stream = torch._C._cuda_getCurrentRawStream(gpu)
+            # A new thread has no context until PyTorch launches something from it.
+            self._driver.make_current()
+        if (plan := self._planner.plan(request)) is None:
+            return False
+        scratch_bytes, counter_bytes = plan.workspace
+        # These tensors may be freed once the launch is queued: PyTorch reuses memory only in stream order.
+        if scratch_bytes:
+            partials = output.new_empty(scratch_bytes // output.itemsize)
+            scratch = partials.data_ptr()
+        if counter_bytes:
+            counters = self._counters.address(counter_bytes, stream, torch.cuda.is_current_stream_capturing())
+            if not counters:
+                zeros = output.new_zeros(counter_bytes // output.itemsize)
+                counters = zeros.data_ptr()
+        buffers = (inputs, output.data_ptr(), scratch, counters)
+        key = (plan, buffers, option, steps)
+        if (call := self._calls.get(key)) is None:
+            if (call := _bind(plan, Buffers(*buffers), option, steps, make_strides)) is None:
+                return False
+            if len(self._calls) >= _MOST_CALLS:
+                self._calls.clear()
+            self._calls[key] = call
+        self._driver.launch_on(call, stream)
+        return True
+
+    def prepare(self, requests: Iterable[Request], jobs: int) -> None:
+        with nullcontext() if self._gpu is None else torch.cuda.device(self._gpu):
+            self._driver.make_current()
+            self._planner.prepare(requests, jobs)
+
+
+def _bind(plan: Plan, buffers: Buffers, option: object, steps: Hashable, make: MakeStrides) -> Call | None:
+    for address in buffers.inputs:
+        # A tensor that stands for zeros has no memory.
+        if address % POINTER_ALIGNMENT or not address:
+            return None
+    known, strides = plan.strides
+    if known != steps:
+        strides = make(plan.problem, steps)
+        if not plan.launcher.accepts(plan.kernel, plan.problem, strides):
+            return None
+        plan.strides = steps, strides
+    return plan.launcher.bind(plan.program, plan.kernel, plan.problem, buffers, option, strides)
+
+
+_targets: dict[torch.device, Target | None] = {}
+_opening = Lock()
+
+
+def target_for(device: torch.device) -> Target | None:
+    """None, after one warning, where tilepick's kernels cannot be built or launched."""
+    try:
+        return _targets[device]
+    except KeyError:
+        with _opening:
+            if device not in _targets:
+                try:
+                    _targets[device] = _open(device)
+                except DeviceError as error:
+                    _targets[device] = None
+                    warn_of_fallback(error)
+        return _targets[device]
+
+
+def _open(device: torch.device) -> Target:
+    if device.type == "cpu":
+        c_compiler_version()
+        return Target(HostDriver(), None)
+    return open_gpu(device.index)
+
+
+def open_gpu(index: int) -> Target:
+    if not triton_version().startswith(_TRITON):
+        raise DeviceError(f"tilepick's kernels need {_TRITON}x, and {triton_version()} is installed")
+    # Opening a driver makes its device the current one, and this puts the caller's back.
+    with torch.cuda.device(index):
+        return Target(_hip_driver(index) if torch.version.hip else CudaDriver(index), index)
+
+
+def _hip_driver(index: int) -> HipDriver:
+    """PyTorch's wheels bring a HIP runtime of their own, whose streams mean nothing to another."""
+    driver = HipDriver(index)
+    lines = Path("/proc/self/maps").read_text(errors="replace").splitlines()
+    libraries = sorted({line.split(maxsplit=5)[-1] for line in lines if "/libamdhip64" in line})
+    if len(libraries) > 1:
+        driver.close()
+        raise DeviceError(
+            f"two HIP runtimes are loaded, {' and '.join(libraries)}; point ROCM_PATH at PyTorch's"
+        )
+    return driver

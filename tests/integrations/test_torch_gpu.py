@@ -1,0 +1,133 @@
+"""`tilepick.integrations.torch` on a GPU."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+import tilepick
+from tilepick._host import host_gpu
+
+torch = pytest.importorskip("torch")
+from support import torch_cases, torch_on_double  # noqa: E402
+from support.torch_cases import assert_right, launches  # noqa: E402
+from tilepick.integrations import torch as ours  # noqa: E402
+
+pytestmark = [pytest.mark.gpu, pytest.mark.filterwarnings("ignore:no (gemm|fmha) model")]
+on_hopper = pytest.mark.skipif(getattr(host_gpu(), "arch", "") != "sm_90", reason="pins the H100's kernels")
+SPLIT = tilepick.Gemm(16, 1024, 8192)
+
+
+def random(*shape, device="cuda"):
+    return torch.randn(shape, dtype=torch.half, device=device)
+
+
+@pytest.fixture
+def split_operands():
+    torch_on_double.pin_one(SPLIT, split=True)
+    return random(SPLIT.m, SPLIT.k), random(SPLIT.n, SPLIT.k)
+
+
+@pytest.mark.parametrize("case", torch_cases.CASES)
+def test_case(case):
+    assert torch_cases.launches_in(case, "cuda", torch.half) == (case not in torch_cases.LEFT_TO_PYTORCH)
+
+
+@pytest.mark.parametrize("case", ["three axes and a bias", "causal"])
+def test_bfloat16(case):
+    assert torch_cases.launches_in(case, "cuda", torch.bfloat16) == 1
+
+
+@on_hopper
+@pytest.mark.parametrize("traits", torch_on_double.GEMM_KINDS, ids=str)
+def test_each_kind_of_gemm_reads_padded_rows(traits):
+    torch_on_double.padded_linear(traits, "cuda")
+
+
+@on_hopper
+@pytest.mark.parametrize("traits", torch_on_double.ATTENTION_KINDS, ids=str)
+def test_each_kind_of_attention_reads_part_of_a_cache(traits):
+    torch_on_double.part_of_a_cache(traits, "cuda")
+
+
+def test_a_launch_waits_for_earlier_work_on_the_current_stream():
+    x, weight = random(64, 256), random(256, 256)
+    expected, late = ours.linear(x, weight), torch.zeros_like(x)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(100_000_000)
+        result = ours.linear(late.copy_(x), weight)
+    torch.cuda.synchronize()
+    assert torch.equal(result, expected)
+
+
+@on_hopper
+def test_split_kernels_overlap_on_streams_and_in_graphs(split_operands):
+    x, weight = split_operands
+    inputs = [x, -x, 2 * x, -2 * x]
+    expected = [ours.linear(given, weight) for given in inputs]
+    assert_right(expected[0], "linear", [x, weight])
+    graphs, results = [torch.cuda.CUDAGraph() for _ in range(2)], []
+    for graph, given in zip(graphs, inputs, strict=False):
+        with torch.cuda.graph(graph):
+            results.append([ours.linear(given, weight) for _ in range(50)])
+    streams = [torch.cuda.Stream() for _ in inputs]
+    torch.cuda.synchronize()
+    for index, stream in enumerate(streams):
+        with torch.cuda.stream(stream):
+            torch.cuda._sleep(100_000_000)
+            if index < len(graphs):
+                graphs[index].replay()
+            else:
+                results.append([ours.linear(inputs[index], weight) for _ in range(50)])
+    torch.cuda.synchronize()
+    assert all(
+        torch.equal(one, wanted) for many, wanted in zip(results, expected, strict=True) for one in many
+    )
+
+
+@on_hopper
+def test_a_kernel_first_met_in_a_capture_is_replayed_on_new_values(split_operands, monkeypatch):
+    monkeypatch.setattr("tilepick.integrations._torch.targets._targets", {})
+    (x, weight), graph = split_operands, torch.cuda.CUDAGraph()
+    with launches() as seen, torch.cuda.graph(graph):
+        result = ours.linear(x, weight)
+    for _ in range(2):
+        x.normal_()
+        graph.replay()
+        assert_right(result, "linear", [x, weight])
+    assert len(seen) == 1
+
+
+@on_hopper
+def test_compiled_cuda_graphs(split_operands):
+    x, weight = split_operands
+    compiled = torch.compile(lambda x: ours.linear(x, weight).relu(), fullgraph=True, mode="reduce-overhead")
+    with torch.no_grad():
+        for _ in range(4):
+            assert torch.equal(compiled(x.normal_()), ours.linear(x, weight).relu())
+        with launches() as seen:
+            compiled(x)
+    assert not seen, "a replay does not pass through Python"
+
+
+def test_a_new_thread_may_call():
+    x, weight = random(200, 256), random(256, 256)
+    with ThreadPoolExecutor(1) as thread:
+        assert_right(thread.submit(ours.linear, x, weight).result(), "linear", [x, weight])
+
+
+def test_autocast_is_served_when_it_has_nothing_to_cast():
+    x, weight = random(64, 256), random(256, 256)
+    with launches() as seen, torch.autocast("cuda", torch.half):
+        assert ours.linear(x, weight).dtype == ours.linear(x.float(), weight).dtype == torch.half
+    with torch.autocast("cuda", torch.bfloat16):
+        assert ours.linear(x, weight).dtype == torch.bfloat16
+    assert len(seen) == 1
+
+
+def test_a_second_gpu():
+    if torch.cuda.device_count() < 2:
+        pytest.skip("one GPU")
+    x, weight = random(64, 256, device="cuda:1"), random(256, 256, device="cuda:1")
+    assert_right(ours.linear(x, weight), "linear", [x, weight])
+    assert torch.cuda.current_device() == 0

@@ -1,0 +1,36 @@
+"""The GPU path, through the real cuda-bindings and Triton's interpreter, with the shipped H100 models."""
+
+import pytest
+
+from tilepick._host import host_gpu
+
+pytest.importorskip("torch")
+from support import cuda, torch_cases, torch_on_double
+
+pytestmark = pytest.mark.skipif(host_gpu() is not None, reason="the real driver is tested instead")
+
+
+@pytest.fixture(scope="module")
+def on_double(tmp_path_factory):
+    with cuda.process_with_double(tmp_path_factory.mktemp("cuda")) as call:
+        yield call
+
+
+@pytest.mark.parametrize("case", torch_cases.CASES)
+def test_case(on_double, case):
+    assert on_double(torch_on_double.launches_in, case) == (case not in torch_cases.LEFT_TO_PYTORCH)
+
+
+@pytest.mark.parametrize("traits", torch_on_double.GEMM_KINDS, ids=str)
+def test_each_kind_of_gemm_reads_padded_rows(on_double, traits):
+    on_double(torch_on_double.padded_linear, traits)
+
+
+@pytest.mark.parametrize("traits", torch_on_double.ATTENTION_KINDS, ids=str)
+def test_each_kind_of_attention_reads_part_of_a_cache(on_double, traits):
+    on_double(torch_on_double.part_of_a_cache, traits)
+
+
+@pytest.mark.parametrize("scenario", torch_on_double.SCENARIOS, ids=lambda scenario: scenario.__name__)
+def test_scenario(on_double, scenario):
+    on_double(scenario)

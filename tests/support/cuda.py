@@ -1,0 +1,106 @@
+"""A process in which PyTorch's float16 CPU tensors count as being on an H100.
+
+The real CudaDriver and cuda-bindings call the test double, which hands each launch to Triton's interpreter.
+What PyTorch would say about streams, captures and the current device comes from `torch_state`.
+"""
+
+import ctypes
+import json
+import multiprocessing
+import subprocess
+import warnings
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import contextmanager
+from dataclasses import replace
+from importlib.util import find_spec
+from pathlib import Path
+from types import SimpleNamespace
+
+from support import interpreter
+from tilepick.kernels._drivers import Call
+from tilepick.kernels._toolchains.triton import TritonRecipe
+
+torch_state = SimpleNamespace(device=0, stream=0, capturing=None)
+launched, failures = [], []
+
+
+@contextmanager
+def process_with_double(folder):
+    """Gives a function that calls another in that process."""
+    headers = Path(find_spec("triton").origin).parent / "backends/nvidia/include"
+    flags = ["-shared", "-fPIC", "-Wl,-soname,libcuda.so.1", f"-I{headers}"]
+    source = Path(__file__).with_name("cuda_double.c")
+    subprocess.run(["cc", *flags, source, "-o", folder / "libcuda.so.1"], check=True)
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _enter, (folder,)) as pool:
+        yield lambda function, *arguments: pool.submit(_afresh, function, arguments).result()
+
+
+def _enter(folder):
+    import torch
+
+    from tilepick.integrations._torch import eligibility
+
+    interpreter.enter_interpreter(str(folder / "home"))
+    describe = TritonRecipe.compile
+    TritonRecipe.compile = lambda recipe, device: _with_tensor_maps(recipe, describe(recipe, device))
+    double = ctypes.CDLL(str(folder / "libcuda.so.1"))
+    ctypes.c_void_p.in_dll(double, "double_on_launch").value = ctypes.cast(_run, ctypes.c_void_p).value
+    torch_state.capturing = ctypes.c_int.in_dll(double, "double_capturing")
+    torch._C._cuda_getDevice = lambda: torch_state.device
+    torch._C._cuda_getCurrentRawStream = lambda index: torch_state.stream + index
+    torch.cuda.is_current_stream_capturing = lambda: bool(torch_state.capturing.value)
+    torch.cuda.device = _on_device
+    eligibility.CPU_DTYPES[torch.float16] = "fp16"
+    warnings.filterwarnings("ignore", "no fmha model")
+
+
+def _with_tensor_maps(recipe, binary):
+    blocks = [json.loads(kind[kind.index("[") : -1]) for kind in recipe.signature.values() if "[" in kind]
+    return replace(binary, tensor_maps=[{"elem_size": 2, "swizzle": 3, "block_size": b} for b in blocks])
+
+
+@contextmanager
+def _on_device(index):
+    before, torch_state.device = torch_state.device, index
+    try:
+        yield
+    finally:
+        torch_state.device = before
+
+
+@ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_uint, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
+def _run(image, blocks, arguments, stream, device):
+    recipe = TritonRecipe(**json.loads(image))
+    before = list(recipe.signature).index("arrivals")
+    place = len(replace(recipe, signature=dict(list(recipe.signature.items())[:before])).parameters())
+    counters = ctypes.c_uint64.from_address(ctypes.c_uint64.from_address(arguments + 8 * place).value).value
+    launched.append(
+        SimpleNamespace(stream=stream, device=device, counters=counters, current=torch_state.device)
+    )
+    try:
+        interpreter.InterpreterDriver().launch(Call(recipe, blocks, 0, 0, arguments, None))
+    except Exception as error:  # it cannot pass through C
+        failures.append(repr(error))
+
+
+def open_gpu(index):
+    """Makes the CPU's tensors those of a GPU that has just been opened."""
+    import torch
+
+    from tilepick.integrations._torch import targets
+
+    targets._targets[torch.device("cpu")] = targets.open_gpu(index)
+
+
+def _afresh(function, arguments):
+    import tilepick
+
+    tilepick.reset()
+    torch_state.device = torch_state.stream = torch_state.capturing.value = 0
+    launched.clear()
+    failures.clear()
+    open_gpu(0)
+    try:
+        return function(*arguments)
+    finally:
+        assert not failures, failures

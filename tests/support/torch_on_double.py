@@ -1,0 +1,107 @@
+"""Scenarios for the process that `support.cuda` sets up. They are functions so that they can run there."""
+
+from concurrent.futures import ThreadPoolExecutor
+from unittest.mock import patch
+
+import torch
+
+import tilepick
+from support import cuda, torch_cases
+from tilepick.integrations import torch as ours
+from tilepick.integrations._torch import counters
+
+SPLIT = tilepick.Gemm(20, 72, 512)
+
+
+def launches_in(case):
+    return torch_cases.launches_in(case, "cpu", torch.float16)
+
+
+def pin_one(problem, **traits):
+    """Pins a kernel of the H100's model with these traits, of which `split` says whether it is split."""
+    from tilepick._select import selector_for
+
+    selector, split = selector_for(problem.op, problem.variant, "h100", None), traits.pop("split", False)
+    kernels = map(selector.kernel, selector.candidates(problem.sizes))
+    splits = (
+        k for k in kernels if (k.traits.get("split_k", 1) > 1 or k.traits.get("split_blocks", 0) > 0) == split
+    )
+    tilepick.pin(problem, next(k for k in splits if traits.items() <= k.traits.items()))
+
+
+def checked(name, *arguments):
+    with torch_cases.launches() as seen, torch_cases.guarded_allocations():
+        result = getattr(ours, name)(*arguments)
+    torch_cases.assert_right(result, name, arguments)
+    assert len(seen) == 1
+
+
+def padded_linear(traits, device="cpu"):
+    pin_one(SPLIT, **traits)
+    x, weight = (torch.randn(rows, 528, dtype=torch.half, device=device)[:, 16:] for rows in (20, 72))
+    checked("linear", x, weight, torch.randn(72, dtype=torch.half, device=device))
+
+
+def part_of_a_cache(traits, device="cpu"):
+    pin_one(tilepick.Attention(2, 2, 1, 300, 64), **traits)
+    k, v = torch.randn(2, 2, 320, 2, 64, dtype=torch.half, device=device)[:, :, :300].transpose(2, 3)
+    checked("attention", torch.randn(2, 2, 1, 64, dtype=torch.half, device=device), k, v)
+
+
+def split_launch(stream=0, capturing=False):
+    cuda.torch_state.stream, cuda.torch_state.capturing.value = stream, capturing
+    pin_one(SPLIT, split=True)
+    checked("linear", torch.randn(20, 512, dtype=torch.half), torch.randn(72, 512, dtype=torch.half))
+    assert cuda.launched[-1].stream == stream + cuda.launched[-1].device
+    return cuda.launched[-1]
+
+
+def streams_and_captures_have_their_own_counters():
+    first, again, other = (split_launch(stream).counters for stream in (0, 0, 0x7F00_0000_1000))
+    captured = [split_launch(0, capturing=True).counters for _ in range(2)]
+    assert first == again and len({first, other, *captured}) == 4
+
+
+def counters_may_run_out():
+    with patch.object(counters, "_RESERVED_BYTES", 256):
+        cuda.open_gpu(0)
+    for capturing in (False, True, True, True):
+        split_launch(capturing=capturing)
+
+
+def the_first_call_may_be_captured():
+    cuda.torch_state.capturing.value = True
+    cuda.open_gpu(0)
+    split_launch(capturing=True)
+    split_launch(capturing=False)
+
+
+def the_tensors_device_is_used_and_the_callers_kept():
+    cuda.open_gpu(1)
+    launch = split_launch()
+    assert (launch.device, launch.current, cuda.torch_state.device) == (1, 1, 0)
+
+
+def a_new_thread_may_call():
+    with ThreadPoolExecutor(1) as thread:
+        thread.submit(padded_linear, {"pipeline": "tma"}).result()
+
+
+def rows_too_far_apart_for_32_bits_are_left_to_pytorch():
+    x, weight = torch.zeros(2, 1 << 22, dtype=torch.half)[:, :64], torch.randn(64, 64, dtype=torch.half)
+    assert not ours.linear(x, weight).any() and not cuda.launched
+
+
+SCENARIOS = [
+    streams_and_captures_have_their_own_counters,
+    counters_may_run_out,
+    the_first_call_may_be_captured,
+    the_tensors_device_is_used_and_the_callers_kept,
+    a_new_thread_may_call,
+    rows_too_far_apart_for_32_bits_are_left_to_pytorch,
+]
+GEMM_KINDS = [
+    {"pipeline": pipeline, "split": split} for pipeline in ("ptr", "tma") for split in (False, True)
+]
+ATTENTION_KINDS = list(GEMM_KINDS)
+GEMM_KINDS += [{"pipeline": "tma", "persistent": True}]
