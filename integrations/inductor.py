@@ -1,4 +1,4 @@
-"""Lets PyTorch Inductor's CK back end autotune a model's best instances in place of a random sample."""
+"""Lets PyTorch Inductor autotune only a model's best Triton GEMM configurations or CK instances."""
 
 import os
 import re
@@ -14,13 +14,14 @@ from tilepick._kernel import Kernel
 from tilepick._ops.gemm.problem import Gemm, output_dtype
 from tilepick.features._names import ck_classic
 from tilepick.features._names._split_k import with_split_k
+from tilepick.integrations._configs import DEFAULT_TOP, check_top
 from tilepick.models import Ranker, load_ranker
 
-__all__ = ["install_ck_ranking", "top_ck_instances"]
+__all__ = ["install_ck_ranking", "install_triton_ranking", "top_ck_instances"]
 
 Instance = TypeVar("Instance")
 ModelLike = Ranker | str | os.PathLike[str]
-_DEFAULT_TOP = 10
+_DEFAULT_CK_TOP = 10
 _parse = lru_cache(maxsize=1 << 14)(ck_classic.parse)
 
 
@@ -28,7 +29,7 @@ def top_ck_instances(
     instances: Iterable[Instance],
     problem: Gemm,
     model: ModelLike,
-    top: int = _DEFAULT_TOP,
+    top: int = _DEFAULT_CK_TOP,
     *,
     out_dtype: object = None,
     symbolic: Collection[str] = (),
@@ -40,7 +41,7 @@ def top_ck_instances(
     the sizes, such as "m", that are unknown until run time: they pass every check, and the problem's values
     for them serve only to rank. Raises NoKernelError if the model lacks the problem's dtype and layout.
     """
-    _check_top(top)
+    check_top(top)
     if not isinstance(problem, Gemm):
         raise InputError(f"the problem must be a tilepick.Gemm, not {problem!r}")
     for size in symbolic:
@@ -63,7 +64,7 @@ def install_ck_ranking(model: ModelLike, top: int | None = None) -> Callable[[],
     or to 10. Where the model cannot rank a problem, Inductor chooses as before, after a warning.
     """
     if top is not None:
-        _check_top(top)
+        check_top(top)
     try:
         from torch._inductor import config
         from torch._inductor.codegen.rocm.ck_universal_gemm_template import CKGemmTemplate
@@ -74,7 +75,7 @@ def install_ck_ranking(model: ModelLike, top: int | None = None) -> Callable[[],
 
     @wraps(original)
     def gen_ops(template: Any) -> list[Any]:
-        count = top or config.rocm.ck_max_profiling_configs or _DEFAULT_TOP
+        count = top or config.rocm.ck_max_profiling_configs or _DEFAULT_CK_TOP
         with config.patch({"rocm.ck_max_profiling_configs": None}):
             fitting = original(template)
         try:
@@ -91,9 +92,21 @@ def install_ck_ranking(model: ModelLike, top: int | None = None) -> Callable[[],
     return uninstall
 
 
-def _check_top(top: int) -> None:
-    if type(top) is not int or top < 1:
-        raise InputError(f"top must be a whole number of at least 1, not {top!r}")
+def install_triton_ranking(
+    model: str | os.PathLike[str] | None = None, top: int = DEFAULT_TOP
+) -> Callable[[], None]:
+    """Makes max-autotune try only the `top` best of its Triton GEMM configurations. Returns an undo function.
+
+    It replaces Inductor's choices handler, so call it in the thread that compiles. `model` is a folder, by
+    default the one that `select_kernel` uses. ATen and other back ends remain candidates. Where the model
+    cannot rank a problem, Inductor tries everything, after a warning.
+    """
+    check_top(top)
+    try:
+        from tilepick.integrations._inductor_choices import install
+    except ImportError as error:
+        raise InputError(f"Inductor is missing ({error}); run `pip install torch`") from error
+    return install(model, top)
 
 
 def _ranker(model: ModelLike) -> Ranker:

@@ -1,0 +1,114 @@
+"""Ranks the configurations of a Triton kernel that is not one of tilepick's."""
+
+import math
+import re
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from tilepick._device import Device
+from tilepick._errors import InputError, NoKernelError
+from tilepick._estimate import working_traits
+from tilepick._kernel import Kernel, Trait
+from tilepick._locate import ModelLike, default_model, named_model
+from tilepick._model_folder import ModelFolder
+from tilepick._op import get_op
+from tilepick._problem import Problem
+from tilepick.models import Ranker, load_ranker
+
+DEFAULT_TOP = 4
+_TILE = re.compile("(?:block|tile)_?(?:size_?)?([mnk])")
+# What a kernel is taken to be unless its configuration says otherwise.
+_ORDINARY: dict[str, Trait] = {
+    "pipeline": "ptr",
+    "persistent": False,
+    "swap": False,
+    "split_k": 1,
+    "split_blocks": 0,
+    "pack_heads": 0,
+}
+
+
+def check_top(top: int) -> None:
+    if type(top) is not int or top < 1:
+        raise InputError(f"top must be a whole number of at least 1, not {top!r}")
+
+
+def kernel_of(config: Mapping[str, Any]) -> Kernel:
+    """A configuration as a kernel, under a name that does not depend on the order of its keys.
+
+    >>> kernel_of({"num_warps": 4, "BLOCK_SIZE_M": 64})
+    Kernel(name='config_BLOCK_SIZE_M=64_num_warps=4', traits={'tile_m': 64, 'num_warps': 4})
+    """
+    traits: dict[str, Trait] = {}
+    settings = {
+        name: getattr(value, "value", value) for name, value in sorted(config.items())
+    }  # tl.constexpr
+    for name, value in settings.items():
+        tile = _TILE.fullmatch(name.lower())
+        traits[f"tile_{tile[1]}" if tile else name.lower()] = (
+            value if isinstance(value, Trait) else str(value)
+        )
+    return Kernel("config_" + "_".join(f"{name}={value}" for name, value in settings.items()), traits)
+
+
+def model_for(problem: Problem, model: ModelLike | None, device: Device) -> ModelFolder:
+    """The model that `select_kernel` would use."""
+    op = get_op(problem.op)
+    if folder := named_model(op, model) or default_model(op, device, problem.variant):
+        return folder
+    raise NoKernelError(f"there is no {' '.join(problem.variant)} {op.name} model for {device}; train one")
+
+
+def best_first(configs: Sequence[Mapping[str, Any]], problem: Problem, folder: ModelFolder) -> list[int]:
+    """Every configuration's index. Raises NoKernelError if the model has nothing to go by."""
+    ranker = _ranker(folder.path, folder.manifest["checksum"])
+    kernels = [kernel_of(config) for config in configs]
+    pool = [entry.kernel for entry in ranker.rank(problem)]
+    places = {kernel.name: place for place, kernel in enumerate(pool)}
+    # Those that the model was trained on go first: it has no record of the others, or has seen them fail.
+    if unseen := [_completed(kernel, pool, problem) for kernel in kernels if kernel.name not in places]:
+        if len(unseen) == len(kernels) and not any("tile_m" in kernel.traits for kernel in kernels):
+            raise NoKernelError(
+                "the model has not seen these configurations, and none has a BLOCK_M to go by"
+            )
+        ranked = [entry.kernel for entry in ranker.rank(problem, unseen)]
+        ranked.sort(key=lambda kernel: kernel.traits.get("shared_bytes", 0) > folder.device.shared_bytes)
+        places |= {kernel.name: len(pool) + place for place, kernel in enumerate(ranked)}
+    return sorted(range(len(kernels)), key=lambda index: places[kernels[index].name])
+
+
+@lru_cache(maxsize=4)
+def _ranker(path: Path, checksum: int) -> Ranker:
+    """The checksum is in the key so that a model that is trained again is loaded again."""
+    return load_ranker(path)
+
+
+def _completed(kernel: Kernel, pool: Sequence[Kernel], problem: Problem) -> Kernel:
+    """Takes what a configuration does not state, such as its registers, from the most similar kernel."""
+    stated = {name: value for name, value in _ORDINARY.items() if name in pool[0].traits} | dict(
+        kernel.traits
+    )
+    # Triton specialises a kernel on its arguments' alignment, as the pool's fastest kernel is.
+    stated |= {name: value for name, value in pool[0].traits.items() if name.startswith("align")}
+    like = min(
+        pool, key=lambda other: sum(_distance(x, other.traits.get(name)) for name, x in stated.items())
+    )
+    traits = {**like.traits, **stated}
+    if "shared_bytes" in like.traits:
+        growth = _buffered(Kernel(kernel.name, traits), problem) / _buffered(like, problem)
+        traits["shared_bytes"] = round(growth * like.traits["shared_bytes"])
+    return Kernel(kernel.name, traits)
+
+
+def _distance(ours: Trait, theirs: Trait | None) -> float:
+    if isinstance(ours, str | bool) or isinstance(theirs, str | bool | None) or min(ours, theirs) <= 0:
+        return 4 * (ours != theirs)
+    return abs(math.log2(ours / theirs))
+
+
+def _buffered(kernel: Kernel, problem: Problem) -> int:
+    op = get_op(problem.op)
+    traits = working_traits(op, kernel)
+    return int(op.work(problem, traits).step_bytes * traits["num_stages"])
