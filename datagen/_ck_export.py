@@ -8,8 +8,9 @@ import pandas as pd
 
 from tilepick._errors import InputError
 from tilepick.datagen._load import parts_of_device
-from tilepick.datagen._store import read_parts
+from tilepick.datagen._newest import rows_that_count
 from tilepick.features._names import describe
+from tilepick.kernels._family import CACHE_MODES
 
 _CONFIG = (
     *("dtype", "layout", "pipeline", "epilogue", "scheduler", "pad_m", "pad_n", "pad_k", "persistent"),
@@ -23,7 +24,7 @@ def stored_rows(folder: Path, device: str | None, dtype: str | None, layout: str
     parts = parts_of_device(folder, device)
     if parts[0].op.name != "gemm":
         raise InputError(f"{folder} holds {parts[0].op.name} data; CK's result files are for gemm")
-    everything = rows = read_parts(parts, [*_PAIR, "dtype", "layout", "status", "reason", "time_us", "cache"])
+    everything = rows = pd.concat(rows_that_count(parts, ["reason", "time_us"], mode) for mode in CACHE_MODES)
     for name, value in (("dtype", dtype), ("layout", layout)):
         if value:
             rows = rows[rows[name] == parts[0].op.problem.canonical(name, value)]
@@ -31,7 +32,7 @@ def stored_rows(folder: Path, device: str | None, dtype: str | None, layout: str
         held = ", ".join(map(" ".join, everything[["dtype", "layout"]].drop_duplicates().to_numpy()))
         raise InputError(f"{folder} holds {held}; choose one with --dtype and --layout")
     warm = rows["cache"] == "warm"
-    return (rows if warm.all() else rows[~warm]).drop_duplicates(_PAIR, keep="last")
+    return rows if warm.all() else rows[~warm]
 
 
 def benchmark_results(rows: pd.DataFrame) -> dict[str, Any]:

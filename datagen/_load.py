@@ -8,26 +8,24 @@ import numpy as np
 import pandas as pd
 
 from tilepick._device import Device
-from tilepick._errors import InputError, unknown
+from tilepick._errors import InputError
 from tilepick._kernel import Kernel
-from tilepick.datagen._store import Part, list_parts, read_parts
+from tilepick.datagen._newest import rows_that_count
+from tilepick.datagen._parts import VERSIONS, Part
+from tilepick.datagen._store import list_parts
 from tilepick.features._names import describe
-from tilepick.kernels._family import CACHE_MODES, FAILURES
+from tilepick.kernels._family import FAILURES
 from tilepick.models._dataset import Dataset
 
-_PROVENANCE = ("cache", "run", "toolchain", "driver", "source")
+_PROVENANCE = ("cache", "run", *VERSIONS)
 
 
 def load_dataset(folder: Path, device: str | None = None, cache: str | None = None) -> Dataset:
     """One device's rows. Timings from a warm cache are used when asked for, or when there are no others."""
-    if cache not in (None, *CACHE_MODES):
-        raise unknown("cache mode", cache, CACHE_MODES)
     parts = parts_of_device(folder, device)
     op = parts[0].op
     fields = [*op.problem.size_fields, *op.problem.variant_fields]
-    frame = read_parts(parts, [*fields, "kernel", "status", "time_us", "traits", *_PROVENANCE])
-    warm = frame["cache"] == "warm"
-    frame = frame[warm if cache == "warm" or (cache is None and warm.all()) else ~warm]
+    frame = rows_that_count(parts, ["time_us", "traits"], cache)
     if not (frame["status"] == "ok").any():
         raise InputError(
             f"{folder} holds no {f'{cache}-cache ' if cache else ''}timings; run `tilepick datagen`"
@@ -37,7 +35,7 @@ def load_dataset(folder: Path, device: str | None = None, cache: str | None = No
         used = frame[name].cat.remove_unused_categories()
         frame[name] = used.cat.reorder_categories(sorted(used.cat.categories))
     frame["problem"] = frame.groupby(fields, observed=True).ngroup()
-    frame = frame.drop_duplicates(["problem", "kernel"], keep="last").sort_values(["problem", "kernel"])
+    frame = frame.sort_values(["problem", "kernel"])
     statuses = frame["status"].astype(pd.CategoricalDtype(["ok", *FAILURES]))
     times = frame["time_us"].where(
         (statuses == "ok") & (frame["time_us"] > 0) & np.isfinite(frame["time_us"])

@@ -1,14 +1,20 @@
 """What a run has left to measure, given what its data folder holds."""
 
+from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
+from itertools import starmap
 from pathlib import Path
-from typing import Any
 
+import numpy as np
+
+from tilepick._formula import function
 from tilepick._kernel import Kernel
-from tilepick._problem import Problem
+from tilepick._problem import Problem, Variant
+from tilepick.datagen._history import State, pair_states
 from tilepick.datagen._pools import pool_for
-from tilepick.datagen._store import list_parts, read_parts
+from tilepick.datagen._store import list_parts
+from tilepick.features._matrix import Array
 from tilepick.kernels._family import Build, Family
 
 
@@ -25,6 +31,13 @@ class Plan:
         known = self._unbuilt.get(problem, ())
         return [b for b in builds if b.status != "build_failed" or b.kernel.name not in known]
 
+    def _add(self, problem: Problem, pool: Sequence[Kernel], needed: Array, states: Array) -> None:
+        self.kernels[problem] = [pool[place] for place in np.flatnonzero(needed).tolist()]
+        if unbuilt := {pool[place].name for place in np.flatnonzero(states == State.UNBUILT).tolist()}:
+            self._unbuilt[problem] = unbuilt
+        if (states[needed] == State.OUTDATED).any():
+            self.first.add(problem)
+
 
 def make_plan(
     family: Family,
@@ -35,38 +48,45 @@ def make_plan(
     guided: bool = False,
     again: Collection[Problem] = (),
 ) -> Plan:
-    """For each problem, the kernels that can run it and need a row. Those in `again` need all of theirs."""
-    pools = {
-        variant: pool_for(family, variant, max_kernels)
-        for variant in dict.fromkeys(problem.variant for problem in problems)
-    }
-    (stored, unbuilt), plan = _stored(family, folder, cache), Plan()
-    for problem in problems:
-        key = problem.sizes + problem.variant
-        done = set() if problem in again else set(stored.get(key, ()))
-        able = [kernel for kernel in pools[problem.variant] if kernel.supports(problem)]
-        missing = [kernel for kernel in able if kernel.name not in done]
-        if not able:
-            plan.skipped[str(problem)] = "no kernel in the pool can run it"
-        elif not missing or (done and guided):
-            plan.already_stored += 1
-        else:
-            plan.kernels[problem], plan._unbuilt[problem] = missing, set(unbuilt.get(key, ()))
-            if problem in again:
-                plan.first.add(problem)
+    """For each problem, the kernels that can run it and need a row. Those in `again` need all of theirs.
+
+    A pair needs one if it has none, or if what it has is stale, suspect or a failed build.
+    """
+    again, plan = set(again), Plan()
+    members: dict[Variant, list[Problem]] = defaultdict(list)
+    for problem in dict.fromkeys(problems):
+        members[problem.variant].append(problem)
+    pools = {variant: pool_for(family, variant, max_kernels) for variant in members}
+    parts = [part for part in list_parts(folder, family.op) if part.device.name == family.device.name]
+    for variant, states in pair_states(family, parts, members, pools, cache).items():
+        pool, chosen = pools[variant], members[variant]
+        if again:
+            repeated = np.array([problem in again for problem in chosen])
+            states[repeated[:, None] & (states == State.SETTLED)] = State.OUTDATED
+        able, settled = _able(pool, chosen), states == State.SETTLED
+        needed = able & ~settled
+        if guided:
+            needed[settled.any(axis=1)] = False
+        runnable, unfinished = able.any(axis=1), needed.any(axis=1)
+        plan.already_stored += int((runnable & ~unfinished).sum())
+        for index in np.flatnonzero(~runnable).tolist():
+            plan.skipped[str(chosen[index])] = "no kernel in the pool can run it"
+        for index in np.flatnonzero(unfinished).tolist():
+            plan._add(chosen[index], pool, needed[index], states[index])
     return plan
 
 
-def _stored(family: Family, folder: Path, cache: str) -> list[dict[tuple[Any, ...], Any]]:
-    """Kernel names by problem: those that are settled, and those whose build failed."""
-    parts = [part for part in list_parts(folder) if part.device.name == family.device.name]
-    if not parts:
-        return [{}, {}]
-    fields = [*family.op.problem.size_fields, *family.op.problem.variant_fields]
-    frame = read_parts(parts, [*fields, "kernel", "cache", "status"])
-    frame = frame[frame["cache"] == cache]
-    failed = frame["status"] == "build_failed"
-    return [
-        {key: names.array for key, names in rows.groupby(fields, observed=True)["kernel"]}
-        for rows in (frame[~failed], frame[failed])
-    ]
+def _able(pool: Sequence[Kernel], problems: Sequence[Problem]) -> Array:
+    """`Kernel.supports` for every pair of one variant. Kernels share rules, and each is tested once."""
+    kind = type(problems[0])
+    variant = dict(zip(kind.variant_fields, problems[0].variant, strict=True))
+    tests = {rule.test for kernel in pool for rule in kernel.rules}
+    # As Python's integers, since products of sizes overflow numpy's.
+    sizes = [problem.sizes for problem in problems] if tests else []
+    holds = {test: np.fromiter(starmap(function(test, kind.size_fields), sizes), bool) for test in tests}
+    able = np.empty((len(pool), len(problems)), bool)
+    for row, kernel in zip(able, pool, strict=True):
+        row[:] = all(kernel.traits.get(name, value) == value for name, value in variant.items())
+        for rule in kernel.rules:
+            row &= holds[rule.test]
+    return able.T

@@ -1,114 +1,145 @@
-"""The data folder: parquet parts and nothing else, so that any parquet reader opens it.
+"""The data folder: parquet parts, which any parquet reader opens. Reading takes no lock."""
 
-Each part carries the format version, its op and its device's description in its own metadata.
-"""
-
-import json
 import os
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import asdict
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, TypeVar
 
 import pandas as pd
 import pyarrow as pa
-import pyarrow.parquet as pq
 
-from tilepick._device import Device, device_from_dict
+from tilepick._device import Device
 from tilepick._errors import InputError, TilepickError
-from tilepick._home import write_atomically
-from tilepick._op import Op, get_op
+from tilepick._op import Op
+from tilepick.datagen._compaction import JOURNAL_PREFIX, MERGED, Journal, batches, journals, merge
+from tilepick.datagen._damage import set_aside
+from tilepick.datagen._disk import Lock, leftovers, locked, publish
+from tilepick.datagen._parts import (
+    PART_ROWS,
+    DamageError,
+    Part,
+    encode,
+    open_part,
+    read_part,
+    schema,
+    schema_with_header,
+)
+from tilepick.datagen._rivals import Rivals
 
-FORMAT = 1
-_METADATA_KEY = b"tilepick"
-_PART_ROWS = 100_000
-_RESULT_COLUMNS = {
-    "status": pa.string(),
-    "reason": pa.string(),
-    "time_us": pa.float64(),
-    "tflops": pa.float32(),
-    "spread": pa.float32(),
-    "samples": pa.int32(),
-    "error": pa.float32(),
-    "cache": pa.string(),
-    "run": pa.string(),
-    "toolchain": pa.string(),
-    "driver": pa.string(),
-    "source": pa.string(),
-    "traits": pa.string(),
-    "suspect": pa.string(),
-}
-
-
-class Part(NamedTuple):
-    path: Path
-    op: Op
-    device: Device
-
-
-def schema(op: Op) -> pa.Schema:
-    columns = dict.fromkeys(("op", "device", "kernel"), pa.string())
-    columns |= dict.fromkeys(op.problem.size_fields, pa.int64())
-    columns |= dict.fromkeys(op.problem.variant_fields, pa.string())
-    return pa.schema(columns | _RESULT_COLUMNS)
+T = TypeVar("T")
 
 
 def new_run_id() -> str:
-    """Sorts by time, and differs between runs that start together."""
-    return f"{time.strftime('%Y%m%dT%H%M%SZ', time.gmtime())}-{os.urandom(4).hex()}"
+    """Sorts by time, within a second too, and differs between runs that start together."""
+    now = time.time()
+    second = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(now))
+    return f"{second}-{int(now % 1 * 0x10000):04x}{os.urandom(2).hex()}"
 
 
-def list_parts(folder: Path) -> list[Part]:
-    """Oldest first. A folder that does not exist has none."""
-    if folder.exists() and not folder.is_dir():
+def list_parts(folder: Path, op: Op | None = None) -> list[Part]:
+    """A folder that does not exist has none. Mends what it can of a kill's leavings and of damage.
+
+    `op` is what the folder is for, should no part be left to say so.
+    """
+    if not folder.exists():
+        return []
+    if not folder.is_dir():
         raise InputError(
             f"{folder} is a file; a data folder is wanted (`tilepick import` makes one from files)"
         )
-    return [_open_part(path) for path in sorted(folder.glob("[!._]*.parquet"))]
+    if journals(folder) or leftovers(folder):
+        with suppress(OSError, DamageError), locked(folder) as lock:
+            if lock is Lock.HELD:
+                _recover(folder)
+    parts, damaged = _survey(folder)
+    for path, damage in damaged.items():
+        set_aside(path, damage, parts[0].stored_schema if parts else op and schema(op))
+    return parts
+
+
+def read_each(
+    parts: Sequence[Part], columns: Sequence[str] | None, digest: Callable[[pa.Table], T]
+) -> list[T]:
+    """What `digest` makes of each sound part of one device, with one part in memory at a time."""
+    digests = []
+    for part in parts:
+        try:
+            digests.append(digest(read_part(part, columns)))
+        except DamageError as damage:
+            set_aside(part.path, damage, part.stored_schema)
+        except FileNotFoundError:
+            # Another process has merged it, perhaps with some that were read already.
+            digests.clear()
+            now = [other for other in list_parts(part.path.parent) if other.device.name == part.device.name]
+            return read_each(now, columns, digest)
+    return digests
 
 
 def read_parts(parts: Sequence[Part], columns: Sequence[str] | None = None) -> pd.DataFrame:
-    """Rows of one op. Text columns come back as categories, which keeps millions of rows small."""
-    fields = [schema(parts[0].op).field(name) for name in columns or schema(parts[0].op).names]
-    text = [field.name for field in fields if field.type == pa.string()]
-    tables = []
-    for part in parts:
-        with _reading(part.path):
-            present = pq.read_schema(part.path).names
-            file = pq.ParquetFile(part.path, read_dictionary=[name for name in text if name in present])
-            table = file.read([field.name for field in fields if field.name in present])
-        for index, field in enumerate(fields):
-            if field.name not in present:
-                kind = pa.dictionary(pa.int32(), field.type) if field.name in text else field.type
-                table = table.add_column(index, field.name, pa.nulls(len(table), kind))
-        tables.append(table)
+    """Rows of one device. Text columns come back as categories."""
+    tables = read_each(parts, columns, lambda table: table)
+    if not tables:
+        empty = parts[0]._replace(content=encode(parts[0].stored_schema.empty_table()))
+        tables = [read_part(empty, columns)]
     return pa.concat_tables(tables).to_pandas()
 
 
-@contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except (pa.ArrowException, OSError) as error:
-        raise InputError(f"{path} is damaged ({error}); move it out of the folder") from error
+def _survey(folder: Path) -> tuple[list[Part], dict[Path, DamageError]]:
+    """The folder as it was at one moment, whatever is being merged."""
+    while True:
+        paths = _paths(folder)
+        with suppress(FileNotFoundError):
+            found = _open_all(paths)
+            if set(paths) <= set(now := _paths(folder)) and _merges(paths) == _merges(now):
+                return found
 
 
-def _open_part(path: Path) -> Part:
-    with _reading(path):
-        metadata = pq.read_schema(path).metadata or {}
-    try:
-        header = json.loads(metadata[_METADATA_KEY])
-        if header["format"] > FORMAT:
-            raise TilepickError(
-                f"{path} has format {header['format']}, newer than {FORMAT}; upgrade tilepick"
-            )
-        return Part(path, get_op(header["op"]), device_from_dict(header["device"], str(path)))
-    except (KeyError, TypeError, AttributeError, json.JSONDecodeError):
-        raise InputError(
-            f"{path} was not written by tilepick; move it out and `tilepick import` it"
-        ) from None
+def _paths(folder: Path) -> list[Path]:
+    names = (name for name in sorted(os.listdir(folder)) if name.endswith(".parquet"))  # noqa: PTH208
+    paths = [folder / name for name in names if name[0] not in "._" or name.startswith(JOURNAL_PREFIX)]
+    for path in paths:
+        if path.is_symlink() and not path.exists():
+            raise InputError(f"{path} is a link that leads nowhere; mend or remove it")
+    return paths
+
+
+def _merges(paths: Sequence[Path]) -> list[Path]:
+    return [path for path in paths if MERGED in path.name]
+
+
+def _open_all(paths: Sequence[Path]) -> tuple[list[Part], dict[Path, DamageError]]:
+    parts: dict[Path, Part] = {}
+    damaged = {}
+    for path in sorted(paths, key=lambda path: path.name.startswith(JOURNAL_PREFIX)):
+        try:
+            if path.name.startswith(JOURNAL_PREFIX):
+                journal = Journal.read(path)
+                merged = open_part(path, journal.content)
+                parts = {other: part for other, part in parts.items() if not journal.replaces(other)}
+                parts[journal.target] = merged
+            else:
+                parts[path] = open_part(path)
+        except DamageError as damage:
+            damaged[path] = damage
+    return [parts[path] for path in sorted(parts)], damaged
+
+
+def _recover(folder: Path) -> None:
+    """Needs the folder's lock."""
+    for path in leftovers(folder):
+        path.unlink(missing_ok=True)
+    for path in journals(folder):
+        Journal.read(path).finish()
+
+
+def compact(folder: Path, parts: Sequence[Part]) -> None:
+    """Merges small parts if there are many. It can wait for another day if the disk is full or busy."""
+    for batch in batches(parts):
+        with suppress(OSError, DamageError), locked(folder) as lock:
+            if lock is Lock.HELD and not journals(folder):
+                merge(batch)
 
 
 class Writer:
@@ -119,34 +150,58 @@ class Writer:
     """
 
     def __init__(self, folder: Path, op: Op, device: Device) -> None:
-        for part in list_parts(folder):
+        self.run = new_run_id()
+        parts = list_parts(folder, op)
+        for part in parts:
             if part.op is not op:
                 raise InputError(f"{folder} holds {part.op.name} data; give {op.name} a folder of its own")
             if part.device.name == device.name and not part.device.same_chip(device):
                 raise InputError(f"{folder} holds data from {part.device}, not {device}; use another folder")
-        self.run = new_run_id()
+        self._rivals = Rivals(folder, op, device, self.run, parts)
+        compact(folder, parts)
         self._folder, self._constants = folder, {"op": op.name, "device": device.name, "run": self.run}
-        header = json.dumps({"format": FORMAT, "op": op.name, "device": asdict(device)})
-        self._schema = schema(op).with_metadata({_METADATA_KEY: header})
-        self._newest, self._number = self._schema.empty_table(), 0
+        self._schema = schema_with_header(op, device)
+        self._nothing = self._schema.empty_table()
+        # The newest part's number and rows, and the rows that were given last. They change in one step.
+        self._state = 0, self._nothing, self._nothing
 
     def write(self, rows: Sequence[Mapping[str, Any]] | pd.DataFrame) -> None:
-        """Columns that are left out are null."""
+        """Columns that are left out are null. After an interrupt, the same rows may be given again."""
         frame = pd.DataFrame(rows).assign(**self._constants)
-        for start in range(0, len(frame), _PART_ROWS):
-            if len(self._newest) >= _PART_ROWS:
-                self._newest, self._number = self._schema.empty_table(), self._number + 1
-            table = pa.concat_tables([self._newest, self._table(frame.iloc[start : start + _PART_ROWS])])
-            content = pa.BufferOutputStream()
-            pq.write_table(table, content, compression="zstd")
-            path = self._folder / f"{self.run}-{self._number:05}.parquet"
+        for start in range(0, len(frame), PART_ROWS):
             try:
-                write_atomically(path, content.getvalue())
+                self._append(self._table(frame.iloc[start : start + PART_ROWS]))
             except OSError as error:
                 raise TilepickError(
-                    f"cannot write {path} ({error.strerror}); stored rows are intact"
+                    f"cannot write to {self._folder} ({error.strerror or error}); stored rows are intact, "
+                    "and the same command resumes once that is mended"
                 ) from error
-            self._newest = table
+
+    def _append(self, given: pa.Table) -> None:
+        number, newest, last = self._state
+        new = given.slice(len(last)) if given.slice(0, len(last)).equals(last) else given
+        self._folder.mkdir(parents=True, exist_ok=True)
+        self._rivals.look()  # most of the reading, while no other writer has to wait for it
+        with locked(self._folder) as lock:
+            self._rivals.look()
+            new = self._rivals.not_stored(new)
+            if not len(new):
+                return
+            # A part that is merged, or may be at this moment, must not come back.
+            in_doubt = lock is Lock.BUSY or journals(self._folder) or not self._path(number).exists()
+            if len(newest) >= PART_ROWS or (len(newest) and in_doubt):
+                number, newest, _ = self._state = number + 1, self._nothing, last
+            table = pa.concat_tables([newest, new])
+            content = encode(table)
+            try:
+                publish(self._path(number), content)
+            except FileNotFoundError:
+                # Without the lock, another process may take the temporary file for a leftover.
+                publish(self._path(number), content)
+            self._state = number, table, given
+
+    def _path(self, number: int) -> Path:
+        return self._folder / f"{self.run}-{number:05}.parquet"
 
     def _table(self, frame: pd.DataFrame) -> pa.Table:
         columns = [

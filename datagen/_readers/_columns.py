@@ -8,7 +8,7 @@ import pandas as pd
 
 from tilepick._errors import InputError
 from tilepick._op import Op
-from tilepick._problem import LARGEST_SIZE, Variant
+from tilepick._problem import LARGEST_SIZE, Problem, Variant
 from tilepick.datagen._readers._tables import Table
 
 _NO_VALUE = {"nan", "na", "n/a", "#n/a", "null", "none", "-", "--", "\u2013", "\u2014"}
@@ -67,6 +67,8 @@ def sizes(table: Table, name: str) -> pd.Series:
     if not pd.api.types.is_numeric_dtype(column):
         # 4,096 and 4.096 cannot be fractions here. 1.000 can, unless the others show the mark's use.
         text = column.astype(str)
+        if text.str.fullmatch("[1-9][0-9]{0,13}", na=False).all():
+            return text.astype("int64")
         for mark in ".,":
             grouped = text.str.fullmatch(_grouped(mark)).fillna(False)
             if (grouped & ~text.str.fullmatch(r"\d+[.,]000")).any():
@@ -93,12 +95,13 @@ def problem_columns(table: Table, op: Op, variant: Variant) -> pd.DataFrame:
     for name in problem.size_fields:
         source = name if name in table.frame else problem.size_fallbacks.get(name, name)
         columns[name] = sizes(table, source) if source in table.frame else defaults[name]
-    # Sizes that are each fine may not fit together.
-    for line, *row in columns.drop_duplicates().itertuples():
-        try:
-            op.make(row, variant)
-        except InputError as error:
-            raise table.error(line, str(error)) from None
+    # Sizes that are each fine may not fit together, if the problem has checks of its own.
+    if problem.__post_init__ is not Problem.__post_init__:
+        for line, *row in columns.drop_duplicates().itertuples():
+            try:
+                op.make(row, variant)
+            except InputError as error:
+                raise table.error(line, str(error)) from None
     for name in problem.variant_fields:
         columns[name] = (
             _canonical(table, op, name).fillna(defaults[name]) if name in table.frame else defaults[name]

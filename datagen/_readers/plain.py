@@ -8,12 +8,12 @@ import pandas as pd
 from tilepick._errors import InputError
 from tilepick._op import Op
 from tilepick._problem import Variant
+from tilepick.datagen._parts import schema
 from tilepick.datagen._readers import Reader, Results
 from tilepick.datagen._readers._columns import problem_columns
 from tilepick.datagen._readers._tables import Table, read_table
 from tilepick.datagen._readers._times import DURATIONS, RATES, flops_of, times_us
 from tilepick.datagen._readers._traits import trait_text
-from tilepick.datagen._store import schema
 from tilepick.features._names import describe
 from tilepick.kernels._family import CACHE_MODES, FAILURES
 

@@ -27,7 +27,8 @@ def completed(workload: Workload, variants: Sequence[Variant], settings: Workloa
             f"{workload.path} has only {', '.join(map(' '.join, lacking))} problems, for which no kernels "
             "are in use here; to take just its sizes, cut the other columns from `tilepick shapes FILE`"
         )
-    problems = [problem for problem in problems if problem.variant not in lacking]
+    if lacking:
+        problems = [problem for problem in problems if problem.variant not in lacking]
     notes += [
         f"left out the {' '.join(v)} problems ({counts[v]}): no such kernels are in use" for v in lacking
     ]

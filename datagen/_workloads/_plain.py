@@ -22,8 +22,13 @@ def read(table: Table, workload: Workload) -> None:
         # In aiter's quantised lists this is the operands' type, and `dtype`, if present, is the output's.
         operands = table.frame.pop("q_dtype_w")
         table.frame["dtype"] = operands.fillna(table.frame["dtype"]) if "dtype" in table.frame else operands
-    for fields in stated_columns(table, workload).drop_duplicates().to_dict("records"):
-        workload.add(fields)
+    columns = stated_columns(table, workload).dropna(axis="columns", how="all").drop_duplicates()
+    names, gaps = tuple(columns), columns.isna().any(axis="columns").tolist()
+    for gap, values in zip(gaps, zip(*(columns[name].tolist() for name in names), strict=True), strict=True):
+        if gap:
+            workload.add(dict(zip(names, values, strict=True)))
+        else:
+            workload.add_checked(names, values)
 
 
 def stated_columns(table: Table, workload: Workload, understood: Collection[str] = ()) -> pd.DataFrame:

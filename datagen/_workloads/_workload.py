@@ -40,5 +40,8 @@ class Workload:
         """InputError if the fields make no problem."""
         stated = {name: value for name, value in fields.items() if value is not None}
         problem = self.op.problem(**stated)
-        entry = {name: getattr(problem, name) for name in stated}
-        self.entries.setdefault(tuple(entry.items()), entry)
+        self.add_checked(tuple(stated), tuple(getattr(problem, name) for name in stated))
+
+    def add_checked(self, names: tuple[str, ...], values: tuple[Any, ...]) -> None:
+        """For fields that are known to make a problem, and are spelt as it spells them."""
+        self.entries.setdefault((names, values), dict(zip(names, values, strict=True)))

@@ -3,25 +3,19 @@
 The log's times are made up, which is good for a stopwatch only, so the data folder is not kept.
 """
 
-import json
-import os
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from tilepick._errors import TilepickError
 from tilepick._ops.gemm.problem import Gemm
 from tilepick.kernels._backends._ck.output import unit_times_us
 from tilepick.pipelines._benchmarks import Inputs
+from tilepick.pipelines._benchmarks._child import timed
 from tilepick.pipelines._benchmarks._ck_pool import ck_names
 
 _PROBLEMS = 218
-_COMMAND = "import sys; from tilepick.pipelines._cli import main; sys.exit(main())"
 _PROBLEM = """{{
    "split_k":1,
    "m":{m},
@@ -56,26 +50,13 @@ def run(inputs: Inputs) -> dict[str, Any]:
     with tempfile.TemporaryDirectory() as scratch:
         log = Path(scratch) / "ck.log"
         _write_log(log, inputs.problems or _PROBLEMS, inputs.seed)
-        arguments = ["import", str(log), "--data", f"{scratch}/data", "--device", "mi350x", "--json"]
+        arguments = ["import", str(log), "--data", f"{scratch}/data", "--device", "mi350x"]
         return {"log_mb": log.stat().st_size / 1e6, "first": _timed(arguments), "again": _timed(arguments)}
 
 
 def _timed(arguments: list[str]) -> dict[str, float]:
-    """In a process of its own, so that start-up counts and writing the log does not."""
-    start = time.perf_counter()
-    with subprocess.Popen([sys.executable, "-c", _COMMAND, *arguments], stdout=subprocess.PIPE) as child:
-        assert child.stdout
-        printed = child.stdout.read()
-        _, status, usage = os.wait4(child.pid, 0)
-        child.returncode = os.waitstatus_to_exitcode(status)
-    if child.returncode:
-        raise TilepickError(f"the import exited with {child.returncode}; see its message above")
-    return {
-        "rows_added": json.loads(printed)[0]["added"],
-        "wall_s": time.perf_counter() - start,
-        "cpu_s": usage.ru_utime + usage.ru_stime,
-        "peak_mb": usage.ru_maxrss / 1024,
-    }
+    printed, cost = timed(arguments)
+    return {"rows_added": printed[0]["added"], **cost}
 
 
 def _write_log(path: Path, problems: int, seed: int) -> None:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from tilepick.datagen._load import parts_of_device
-from tilepick.datagen._store import read_parts
+from tilepick.datagen._newest import rows_that_count
 from tilepick.models._dataset import Dataset
 from tilepick.pipelines._report._html import Html, code, folded, note, table
 
@@ -38,11 +38,9 @@ def _kernels(rows: pd.DataFrame) -> Html:
 
 
 def _stored(data: Dataset, folder: Path) -> pd.DataFrame:
-    """The rows that `load_dataset` took: one cache mode, and the last attempt at each pair."""
-    pair = [*data.op.problem.size_fields, *data.op.problem.variant_fields, "kernel"]
-    frame = read_parts(parts_of_device(folder, data.device.name), [*pair, "status", "reason", "cache"])
-    frame = frame[(frame["cache"] == "warm") == ("warm" in data.provenance.get("cache", ()))]
-    frame = frame.drop_duplicates(pair, keep="last")
+    """The rows that `load_dataset` took."""
+    cache = "warm" if "warm" in data.provenance.get("cache", ()) else "cold"
+    frame = rows_that_count(parts_of_device(folder, data.device.name), ["reason"], cache)
     return frame.loc[frame["status"] != "ok", ["kernel", "status", "reason"]].astype(object).fillna("")
 
 

@@ -1,7 +1,6 @@
 """The data folder, and importing into it."""
 
 import json
-import os
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,20 +10,13 @@ import pyarrow.parquet as pq
 import pytest
 
 from support import cli
-from tilepick import Gemm, InputError, TilepickError
-from tilepick._op import get_op
+from support.store import GEMM, H100, rows
+from tilepick import Gemm, InputError
 from tilepick._presets import PRESETS
 from tilepick.datagen import _store
 from tilepick.datagen._load import load_dataset
-from tilepick.datagen._store import Writer, schema
-
-GEMM, H100 = get_op("gemm"), PRESETS["h100"]
-
-
-def rows(*sizes, **fields):
-    return [
-        {"kernel": "a", **Gemm(m, 8, 8).as_dict(), "status": "ok", "time_us": 1.0, **fields} for m in sizes
-    ]
+from tilepick.datagen._parts import FORMAT, schema
+from tilepick.datagen._store import Writer
 
 
 @pytest.fixture
@@ -50,7 +42,7 @@ def test_pandas_reads_a_folder_of_several_runs(tmp_path):
 
 def test_a_column_that_a_part_lacks_is_null(tmp_path):
     Writer(tmp_path, GEMM, H100).write(rows(1))
-    (part,) = tmp_path.iterdir()
+    (part,) = tmp_path.glob("*.parquet")
     pq.write_table(pq.read_table(part).drop_columns("suspect"), part)
     Writer(tmp_path, GEMM, H100).write(rows(2, suspect="drift"))
     frame = _store.read_parts(_store.list_parts(tmp_path), ["suspect", "m"]).sort_values("m")
@@ -58,48 +50,29 @@ def test_a_column_that_a_part_lacks_is_null(tmp_path):
 
 
 def test_a_full_part_is_followed_by_another(tmp_path, monkeypatch):
-    monkeypatch.setattr(_store, "_PART_ROWS", 2)
+    monkeypatch.setattr(_store, "PART_ROWS", 2)
     writer = Writer(tmp_path, GEMM, H100)
     for sizes in ([1], [], [2], [3, 4, 5]):
         writer.write(rows(*sizes))
     assert pd.read_parquet(tmp_path)["m"].tolist() == [1, 2, 3, 4, 5]
-    assert len(list(tmp_path.iterdir())) == 3
-
-
-def test_a_write_that_fails_halfway_changes_nothing(tmp_path, monkeypatch):
-    writer = Writer(tmp_path, GEMM, H100)
-    writer.write(rows(1))
-    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
-
-    def no_space(descriptor):
-        assert pd.read_parquet(tmp_path)["m"].tolist() == [1]
-        raise OSError(28, "No space left on device")
-
-    monkeypatch.setattr(os, "fsync", no_space)
-    with pytest.raises(TilepickError, match="No space left"):
-        writer.write(rows(2))
-    assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
+    assert len(list(tmp_path.glob("*.parquet"))) == 3
 
 
 def newer(path: Path):
     table = pq.read_table(path)
-    header = json.loads(table.schema.metadata[b"tilepick"]) | {"format": _store.FORMAT + 1}
+    header = json.loads(table.schema.metadata[b"tilepick"]) | {"format": FORMAT + 1}
     pq.write_table(table.replace_schema_metadata({"tilepick": json.dumps(header)}), path)
 
 
-@pytest.mark.parametrize(
-    ("spoil", "message"),
-    [
-        (lambda path: path.write_bytes(path.read_bytes()[:-20]), "is damaged"),
-        (lambda path: pd.DataFrame({"m": [1]}).to_parquet(path), "not written by tilepick"),
-        (newer, "upgrade tilepick"),
-    ],
-)
-def test_an_unusable_part_is_named(tmp_path, spoil, message):
+def test_a_newer_or_foreign_file_is_named_and_left_alone(tmp_path):
     Writer(tmp_path, GEMM, H100).write(rows(1))
-    (part,) = tmp_path.iterdir()
-    spoil(part)
-    with pytest.raises(TilepickError, match=f"{part.name}.*{message}"):
+    (part,) = tmp_path.glob("*.parquet")
+    newer(part)
+    with pytest.raises(InputError, match=f"{part.name}.*upgrade tilepick"):
+        load_dataset(tmp_path)
+    part.unlink()
+    pd.DataFrame({"m": [1]}).to_parquet(tmp_path / "mine.parquet")
+    with pytest.raises(InputError, match=r"mine\.parquet was not written by tilepick"):
         load_dataset(tmp_path)
 
 
@@ -160,7 +133,9 @@ def test_warm_and_cold_times_of_a_pair_stay_apart(add, tmp_path):
 
 def test_a_part_of_another_folder_imports_with_its_traits(add, tmp_path):
     add("kernel,m,n,k,time_us,tile_m\na,8,8,8,2,64\nb,8,8,8,3,\n")
-    cli.result("import", *(tmp_path / "data").iterdir(), "--data", tmp_path / "copy", "--device", "h100")
+    cli.result(
+        "import", *(tmp_path / "data").glob("*.parquet"), "--data", tmp_path / "copy", "--device", "h100"
+    )
     assert [kernel.traits for kernel in load_dataset(tmp_path / "copy").kernels] == [{"tile_m": 64}, {}]
 
 

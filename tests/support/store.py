@@ -1,0 +1,71 @@
+"""Rows for tests of the data folder, the readers that must open it, and writers to kill."""
+
+import os
+import signal
+import sys
+from importlib.util import find_spec
+from itertools import count
+
+import pandas as pd
+
+from tilepick import Gemm
+from tilepick._op import get_op
+from tilepick._presets import PRESETS
+from tilepick.datagen import _compaction
+from tilepick.datagen._store import Writer, list_parts, read_parts
+
+GEMM, H100 = get_op("gemm"), PRESETS["h100"]
+
+
+def rows(*sizes, **fields):
+    return [
+        {"kernel": "a", **Gemm(m, 8, 8).as_dict(), "status": "ok", "time_us": 1.0, **fields} for m in sizes
+    ]
+
+
+def run(folder, *sizes, **fields):
+    """Stores one run, and returns its part."""
+    writer = Writer(folder, GEMM, H100)
+    writer.write(rows(*sizes, **fields))
+    return folder / f"{writer.run}-00000.parquet"
+
+
+def stored(folder):
+    parts = list_parts(folder)
+    return sorted(read_parts(parts)["m"]) if parts else []
+
+
+def seen_from_outside(folder):
+    """The m of every row, on which pandas, Polars and DuckDB must agree."""
+    seen = sorted(pd.read_parquet(folder).get("m", []))
+    if find_spec("polars") and find_spec("duckdb"):
+        import duckdb
+        import polars
+
+        assert sorted(polars.read_parquet(folder)["m"]) == seen
+        assert sorted(m for (m,) in duckdb.sql(f"select m from '{folder}/*.parquet'").fetchall()) == seen
+    return seen
+
+
+def write_forever(folder, first, flushed):
+    """Short runs, so that much of the time goes to compacting. Sends each m once it is stored."""
+    _compaction._FEWEST_PARTS = 3
+    for m in count(first, 2):
+        writer = Writer(folder, GEMM, H100)
+        for size in (m, m + 1):
+            writer.write(rows(size))
+            flushed.send(size)
+
+
+def die_at_step(folder, step):
+    """Compacts and writes twice, unless it is killed just before its `step`th change to a folder."""
+    steps = count()
+
+    def kill(event, _):
+        if event in ("os.link", "os.rename", "os.remove") and next(steps) == step:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    sys.addaudithook(kill)
+    writer = Writer(folder, GEMM, H100)
+    writer.write(rows(101))
+    writer.write(rows(102))
