@@ -1,7 +1,7 @@
 """Merges small parts, so that no reader ever sees a row twice and no kill loses one.
 
-The merged part is first stored inside a journal, which outside readers see as empty. Then its sources go, it
-takes its own name, and the journal goes. Whoever finds a journal finishes the job, or reads through it.
+The merged part is first stored wrapped, which outside readers see as empty. Then its sources go, it takes its
+own name, and the wrapped copy goes. Whoever finds such a pending merge finishes it, or reads through it.
 """
 
 import os
@@ -24,17 +24,17 @@ from tilepick.datagen._parts import (
     wrap,
 )
 
-JOURNAL_PREFIX, MERGED = "_merging-", "-merged-"
+PENDING_PREFIX, MERGED = "_merging-", "-merged-"
 _FEWEST_PARTS = 8
 
 
-class Journal(NamedTuple):
+class Merge(NamedTuple):
     path: Path
     content: bytes
     sources: dict[str, int]  # name: size
 
     @classmethod
-    def read(cls, path: Path) -> "Journal":
+    def read(cls, path: Path) -> "Merge":
         content, label = unwrap(path.read_bytes())
         if not isinstance(label.get("sources"), dict):
             raise DamageError("it does not list what it merges")
@@ -43,7 +43,7 @@ class Journal(NamedTuple):
 
     @property
     def target(self) -> Path:
-        return self.path.with_name(self.path.name.removeprefix(JOURNAL_PREFIX))
+        return self.path.with_name(self.path.name.removeprefix(PENDING_PREFIX))
 
     def replaces(self, path: Path) -> bool:
         """A source that has grown since, as it can where hosts do not share locks, has rows of its own."""
@@ -59,8 +59,8 @@ class Journal(NamedTuple):
         self.path.unlink()
 
 
-def journals(folder: Path) -> list[Path]:
-    return sorted(folder.glob(f"{JOURNAL_PREFIX}*.parquet"))
+def pending_merges(folder: Path) -> list[Path]:
+    return sorted(folder.glob(f"{PENDING_PREFIX}*.parquet"))
 
 
 def batches(parts: Sequence[Part]) -> Iterator[list[Part]]:
@@ -90,6 +90,6 @@ def merge(batch: Sequence[Part]) -> None:
     # Named for its last source, so that the folder stays in order of time.
     last = batch[-1].path
     name = f"{last.stem.partition(MERGED)[0]}{MERGED}{os.urandom(4).hex()}.parquet"
-    journal = Journal(last.with_name(JOURNAL_PREFIX + name), encode(table), sources)
-    publish(journal.path, wrap(journal.content, table.schema, {"sources": sources}))
-    journal.finish()
+    pending = Merge(last.with_name(PENDING_PREFIX + name), encode(table), sources)
+    publish(pending.path, wrap(pending.content, table.schema, {"sources": sources}))
+    pending.finish()

@@ -13,7 +13,7 @@ import pyarrow as pa
 from tilepick._device import Device
 from tilepick._errors import InputError, TilepickError
 from tilepick._op import Op
-from tilepick.datagen._compaction import JOURNAL_PREFIX, MERGED, Journal, batches, journals, merge
+from tilepick.datagen._compaction import MERGED, PENDING_PREFIX, Merge, batches, merge, pending_merges
 from tilepick.datagen._damage import set_aside
 from tilepick.datagen._disk import Lock, leftovers, locked, publish
 from tilepick.datagen._parts import (
@@ -49,7 +49,7 @@ def list_parts(folder: Path, op: Op | None = None) -> list[Part]:
         raise InputError(
             f"{folder} is a file; a data folder is wanted (`tilepick import` makes one from files)"
         )
-    if journals(folder) or leftovers(folder):
+    if pending_merges(folder) or leftovers(folder):
         with suppress(OSError, DamageError), locked(folder) as lock:
             if lock is Lock.HELD:
                 _recover(folder)
@@ -98,7 +98,7 @@ def _survey(folder: Path) -> tuple[list[Part], dict[Path, DamageError]]:
 
 def _paths(folder: Path) -> list[Path]:
     names = (name for name in sorted(os.listdir(folder)) if name.endswith(".parquet"))  # noqa: PTH208
-    paths = [folder / name for name in names if name[0] not in "._" or name.startswith(JOURNAL_PREFIX)]
+    paths = [folder / name for name in names if name[0] not in "._" or name.startswith(PENDING_PREFIX)]
     for path in paths:
         if path.is_symlink() and not path.exists():
             raise InputError(f"{path} is a link that leads nowhere; mend or remove it")
@@ -112,13 +112,13 @@ def _merges(paths: Sequence[Path]) -> list[Path]:
 def _open_all(paths: Sequence[Path]) -> tuple[list[Part], dict[Path, DamageError]]:
     parts: dict[Path, Part] = {}
     damaged = {}
-    for path in sorted(paths, key=lambda path: path.name.startswith(JOURNAL_PREFIX)):
+    for path in sorted(paths, key=lambda path: path.name.startswith(PENDING_PREFIX)):
         try:
-            if path.name.startswith(JOURNAL_PREFIX):
-                journal = Journal.read(path)
-                merged = open_part(path, journal.content)
-                parts = {other: part for other, part in parts.items() if not journal.replaces(other)}
-                parts[journal.target] = merged
+            if path.name.startswith(PENDING_PREFIX):
+                pending = Merge.read(path)
+                merged = open_part(path, pending.content)
+                parts = {other: part for other, part in parts.items() if not pending.replaces(other)}
+                parts[pending.target] = merged
             else:
                 parts[path] = open_part(path)
         except DamageError as damage:
@@ -130,15 +130,15 @@ def _recover(folder: Path) -> None:
     """Needs the folder's lock."""
     for path in leftovers(folder):
         path.unlink(missing_ok=True)
-    for path in journals(folder):
-        Journal.read(path).finish()
+    for path in pending_merges(folder):
+        Merge.read(path).finish()
 
 
 def compact(folder: Path, parts: Sequence[Part]) -> None:
     """Merges small parts if there are many. It can wait for another day if the disk is full or busy."""
     for batch in batches(parts):
         with suppress(OSError, DamageError), locked(folder) as lock:
-            if lock is Lock.HELD and not journals(folder):
+            if lock is Lock.HELD and not pending_merges(folder):
                 merge(batch)
 
 
@@ -188,7 +188,7 @@ class Writer:
             if not len(new):
                 return
             # A part that is merged, or may be at this moment, must not come back.
-            in_doubt = lock is Lock.BUSY or journals(self._folder) or not self._path(number).exists()
+            in_doubt = lock is Lock.BUSY or pending_merges(self._folder) or not self._path(number).exists()
             if len(newest) >= PART_ROWS or (len(newest) and in_doubt):
                 number, newest, _ = self._state = number + 1, self._nothing, last
             table = pa.concat_tables([newest, new])

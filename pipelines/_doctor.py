@@ -15,6 +15,7 @@ from tilepick._op import Op, get_op, op_names
 from tilepick.kernels._backends import default_backend, open_driver
 from tilepick.kernels._toolchains.c import c_compiler_version
 from tilepick.kernels._toolchains.triton import triton_version
+from tilepick.pipelines._retired import retired_in, retirement_notice
 
 
 class Finding(NamedTuple):
@@ -67,4 +68,5 @@ def _model(op: Op) -> str:
     folder = named_model(op, None) or default_model(op, local_device(), [None] * len(op.default_variant))
     if folder is None:
         raise TilepickError("none for this device; `tilepick datagen` and `tilepick train` make one")
-    return f"{folder.path}, trained on {folder.device}"
+    retired = retired_in(folder)
+    return retirement_notice(folder, retired) if retired else f"{folder.path}, trained on {folder.device}"

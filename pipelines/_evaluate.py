@@ -21,6 +21,7 @@ from tilepick.models._fit import Settings
 from tilepick.models._ranker import load_pool, trained_groups
 from tilepick.models._splits import groups
 from tilepick.pipelines._comparison import Comparison
+from tilepick.pipelines._retired import warn_of_retired
 from tilepick.pipelines._train import Recipe, Say, score_held_out
 
 
@@ -88,13 +89,15 @@ def evaluate_live(
     progress: Progress,
 ) -> Comparison:
     """Every candidate, the pick among them, is verified and timed on each problem into `folder`."""
-    for variant in {problem.variant for problem in problems}:
+    variants = sorted({problem.variant for problem in problems})
+    for variant in variants:
         offered = {kernel.name for kernel in family.pool(variant)}
         if not any(kernel.name in offered for kernel in load_pool(model, variant)):
             raise InputError(
                 f"none of the model's {' '.join(variant)} kernels runs on {family.device} with this backend; "
                 "score it on stored timings with --data"
             )
+    warn_of_retired(model, variants)
     sweep(family, folder, problems, options, progress)
     data = load_dataset(folder, family.device.name, options.timing.cache)
     wanted = set(problems)

@@ -18,6 +18,7 @@ from tilepick._op import Op
 from tilepick._problem import Problem
 from tilepick._problem_log import LOG_VARIABLE
 from tilepick._select import forget_models
+from tilepick.datagen._damage import damaged_files
 from tilepick.datagen._store import new_run_id
 from tilepick.models._dataset import Dataset
 from tilepick.models._fit import Settings
@@ -28,6 +29,7 @@ from tilepick.pipelines._comparison import Comparison
 from tilepick.pipelines._nightly_folder import MODEL, NightlyFolder
 from tilepick.pipelines._nightly_gate import Gate, Verdict, held_out
 from tilepick.pipelines._report import write_report
+from tilepick.pipelines._retired import retired_among, warn_of_retired
 from tilepick.pipelines._train import Recipe, Say, train_model
 
 
@@ -42,6 +44,9 @@ class Summary:
     outcome: str = "running"  # then promoted, rejected, undecided, interrupted or failed
     reason: str | None = None
     datagen: dict[str, Any] | None = None
+    slower: list[dict[str, Any]] | None = None  # kernels, than when they were last timed
+    damaged: list[str] | None = None  # the data folder's files that are set aside
+    retired: list[str] | None = None  # kernels of the model that the night began with
     candidate: dict[str, Any] | None = None
     incumbent: dict[str, Any] | None = None
     report: str | None = None
@@ -86,6 +91,9 @@ class Night:
         summary, own = self.summary, self._folder.current()
         # Promotion takes over as the device's default, so a first candidate has that model to match.
         incumbent = own or _default_for(data)
+        summary.damaged = [str(path) for path in damaged_files(source)]
+        summary.retired = warn_of_retired(incumbent) if incumbent else []
+        data = _without_retired(data)
         mask = held_out(data, trained_groups(incumbent) if incumbent else (), named, summary.seed)
         if (count := int((mask & ~np.isnan(data.best_us)).sum())) < gate.min_problems:
             summary.outcome = "undecided"
@@ -126,6 +134,21 @@ def _default_for(data: Dataset) -> ModelFolder | None:
     return next(
         filter(None, (default_model(data.op, data.device, variant) for variant in data.variants)), None
     )
+
+
+def _without_retired(data: Dataset) -> Dataset:
+    """Their rows outlive them. Imported timings are of kernels built elsewhere, whatever their names."""
+    if not data.provenance.get("driver"):
+        return data
+    keep = np.ones(len(data), bool)
+    for variant in data.variants:
+        retired = set(retired_among(data.kernels, data.op, data.device, variant))
+        problems = np.array([problem.variant == variant for problem in data.problems])
+        kernels = np.array([kernel.name in retired for kernel in data.kernels])
+        keep &= ~(problems[data.problem_index] & kernels[data.kernel_index])
+    if not keep.any():
+        raise InputError("none of the measured kernels is in the pool any more; run `tilepick datagen`")
+    return data.with_rows(keep)
 
 
 def _scored(model: ModelFolder, results: Sequence[Outcome]) -> dict[str, Any]:

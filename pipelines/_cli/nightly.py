@@ -16,7 +16,7 @@ from tilepick.pipelines._cli._output import print_json, progress_bar, say
 
 # 1 is what Python exits with on a bug, and 2 means an error in every command.
 _EXIT_CODES = {"promoted": 0, "rejected": 3, "undecided": 4, "busy": 5}
-_BUDGET, _NEW_PROBLEMS, _SEEDS = "1h", 500, 2**31
+_BUDGET, _NEW_PROBLEMS, _RETIMED, _SEEDS = "1h", 500, 10, 2**31
 
 Out = Annotated[Path, typer.Option("--out", help="The folder of nightly runs. OUT/current is the model.")]
 
@@ -37,6 +37,12 @@ def nightly(
         int | None,
         typer.Option(
             min=0, max=1_000_000, help=f"Problems to sample beside --shapes. Default: {_NEW_PROBLEMS}."
+        ),
+    ] = None,
+    retime: Annotated[
+        int | None,
+        typer.Option(
+            min=0, help=f"Stored problems to time again, to find slower kernels. Default: {_RETIMED}."
         ),
     ] = None,
     budget: Annotated[
@@ -72,6 +78,7 @@ def nightly(
         tokens,
         context,
         new,
+        retime,
         budget,
         jobs,
         max_kernels,
@@ -97,6 +104,7 @@ def nightly(
     from tilepick.pipelines._nightly import Night
     from tilepick.pipelines._nightly_folder import BusyError, NightlyFolder
     from tilepick.pipelines._nightly_gate import Gate
+    from tilepick.pipelines._nightly_watch import slower_kernels, to_revisit
 
     night = Night(NightlyFolder(out), random.SystemRandom().randrange(_SEEDS) if seed is None else seed)
     summary, timing = night.summary, Timing(cache)
@@ -117,13 +125,18 @@ def nightly(
                     problems = problems_in(shapes, requests, settings)
                     named = set(problems) if shapes else set()
                     if count := _NEW_PROBLEMS if new is None else new:
-                        problems = list(dict.fromkeys(problems + problems_in(f"wide:{count}", requests)))
+                        problems += problems_in(f"wide:{count}", requests)
+                    measured = {problem.variant for problem in problems}
+                    count = _RETIMED if retime is None else retime
+                    outdated, again = to_revisit(family, data, measured, cache, max_kernels, count)
+                    problems = list(dict.fromkeys(problems + outdated + again))
                     say(f"{len(problems)} problems on {family.device.card}, as {family.device}")
-                    chosen = SweepOptions(timing, options.job_count(jobs), max_kernels, deadline)
+                    chosen = SweepOptions(timing, options.job_count(jobs), max_kernels, deadline, again=again)
                     with progress_bar() as progress:
                         swept = sweep(family, data, problems, chosen, progress)
                     # asdict would rebuild a Counter from its pairs, and so count those.
                     summary.datagen = vars(swept) | {"statuses": dict(swept.statuses)}
+                    summary.slower = slower_kernels(family, data, cache, summary.run)
                     device = family.device.name
             night.decide(load_dataset(data, device, cache), data, named, Gate(min_problems, tolerance), say)
     except BusyError as error:
@@ -132,6 +145,10 @@ def nightly(
         print_json(asdict(summary))
     else:
         print(f"{summary.outcome.capitalize()}: {summary.reason}")
+        for entry in summary.slower or ():
+            print("Slower: {kernel} takes {ratio:.2f}× as long, on {problems} problems".format(**entry))
+        for name in summary.damaged or ():
+            print(f"Damaged and set aside: {name}")
         for label, path in (("Current model", summary.current), ("Report", summary.report)):
             if path:
                 print(f"{label}: {path}")

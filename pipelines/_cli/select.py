@@ -12,8 +12,10 @@ from tilepick._errors import InputError
 from tilepick._op import get_op
 from tilepick._presets import resolve_device
 from tilepick._select import selector_for
+from tilepick._selector import TreeSelector
 from tilepick.pipelines._cli import _options as options
 from tilepick.pipelines._cli._output import print_json, print_nested, print_table, printable, say
+from tilepick.pipelines._retired import warn_of_retired
 
 _SOURCES = {
     "measured": "the fastest when this very problem was measured",
@@ -54,6 +56,8 @@ def select(
         say(f"warning: {printable(name)} is denied but is not in the pool; check its spelling")
     problem = operation.make(checked.sizes, selector.variant)
     pick = selector.pick(problem.sizes)
+    if isinstance(selector, TreeSelector):
+        warn_of_retired(selector.folder, [selector.variant])
     result: dict[str, Any] = {
         "kernel": pick.name,
         "source": pick.source,

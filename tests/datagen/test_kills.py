@@ -15,7 +15,7 @@ import pytest
 
 from support import cli
 from support.store import die_at_step, run, seen_from_outside, stored, write_forever
-from tilepick.datagen._compaction import journals
+from tilepick.datagen._compaction import pending_merges
 
 pytestmark = pytest.mark.filterwarnings("error::tilepick.TilepickWarning")
 
@@ -85,7 +85,7 @@ def test_a_kill_before_each_step_of_compacting_and_writing(forks, tmp_path, monk
         process.join()
         outside = seen_from_outside(folder)
         assert len(outside) == len(set(outside))
-        if journals(folder):
+        if pending_merges(folder):
             interrupted_merges += 1
             with monkeypatch.context() as read_only:
                 read_only.setattr("tilepick.datagen._store.locked", refuse)
@@ -93,7 +93,7 @@ def test_a_kill_before_each_step_of_compacting_and_writing(forks, tmp_path, monk
         else:
             assert outside[:8] == before
         assert stored(folder) == seen_from_outside(folder) in (before, [*before, 101], [*before, 101, 102])
-        assert not journals(folder) and list(folder.parent.iterdir()) == [folder]
+        assert not pending_merges(folder) and list(folder.parent.iterdir()) == [folder]
         if process.exitcode != -signal.SIGKILL:
             break
     assert (process.exitcode, len(list(folder.glob("*.parquet")))) == (0, 2)
@@ -109,7 +109,7 @@ def test_datagen_resumes_after_kills(tmp_path):
     (tmp_path / "shapes.csv").write_text("m,n,k\n" + "".join(f"{m},8,8\n" for m in range(1, 41)))
     arguments = ["datagen", "--backend", "cpu", "--max-kernels", "2", "--jobs", "1", "--cache", "warm"]
     arguments += ["--data", str(folder), "--shapes", str(tmp_path / "shapes.csv")]
-    eager = "from tilepick.datagen import _sweep; _sweep._FLUSH_SECONDS *= 0"
+    eager = "from tilepick.datagen import _sweep; _sweep._FLUSH_SECONDS = 0"
     command = [sys.executable, "-c", f"{eager}; from tilepick.pipelines._cli import main; main()"]
     for _ in range(3):
         before = len(stored(folder))

@@ -205,7 +205,7 @@ def test_each_night_measures_new_problems_on_the_cpu(tmp_path):
     frame = pd.read_parquet(tmp_path / "data")
     assert tilepick.select_kernel(8, 8, 16, model=model).name in set(frame["kernel"])
     assert first["datagen"]["statuses"] == {"ok": len(frame)}
-    code, second = night(tmp_path, *given)
+    code, second = night(tmp_path, *given, "--retime", 0)
     assert (code, second["datagen"]["already_stored"], second["datagen"]["problems"]) == (4, 5, 3)
 
 
