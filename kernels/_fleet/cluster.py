@@ -4,6 +4,7 @@ Tasks are pinned to a worker, and the fleet decides where a lost worker's proble
 task, and a result reaches the store only through the client.
 """
 
+import logging
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
@@ -58,9 +59,16 @@ def _connect(address: str) -> Any:
     # Given no address, dask would start a cluster of its own.
     if not address.strip():
         raise InputError("--scheduler is empty; give an address such as tcp://10.0.0.1:8786")
+    # Its tracebacks would say at length what the fleet says in a line.
+    logging.getLogger("distributed.client").setLevel(logging.CRITICAL)
+    # In two steps, so that a client that fails can be closed. Left open, it holds up the exit for a minute.
+    client = Client.__new__(Client)
     try:
-        return Client(address, timeout=_CONNECT_SECONDS, set_as_default=False, name="tilepick")
+        client.__init__(address, timeout=_CONNECT_SECONDS, set_as_default=False, name="tilepick")
+        return client
     except (OSError, ValueError, TypeError, RuntimeError) as error:
+        with suppress(Exception):
+            client.close()
         raise InputError(
             f"no dask scheduler answers at {address} ({error}); give an address such as tcp://10.0.0.1:8786, "
             "and for tls:// set dask's certificates"

@@ -54,6 +54,7 @@ class SupervisedFamily:
         self._opener, self._limits, self._environment = opener, limits or Limits(), environment
         self._compilers = Compilers(self._limits.build_seconds or BUILD_SECONDS)
         self._child: Child | None = None
+        self._sent: dict[str, Kernel] = {}  # what that child knows
         self._closed = False
         self._offenders: set[str] = set()
         op, self.device, self.toolchain, self.driver_version, self.launcher = self._start()
@@ -93,7 +94,9 @@ class SupervisedFamily:
         pair = self._limits.pair_seconds or _PAIR_SECONDS + launch_seconds * _SAMPLES * (1 + timing.warmup)
         # Most kernels need far less. If these need more, they are run one by one, and none is blamed.
         seconds = min(pair + launch_seconds * max(len(kernels) - 1, 0) * (1 + timing.warmup), _LONGEST_LIMIT)
-        return self._call(seconds, worker.measure, problem, kernels, timing, deadline)
+        new = {kernel.name: kernel for kernel in kernels if self._sent.get(kernel.name) != kernel}
+        self._sent |= new
+        return self._call(seconds, worker.measure, problem, [k.name for k in kernels], new, timing, deadline)
 
     def _one_by_one(
         self, problem: Problem, kernels: Sequence[Kernel], timing: Timing, deadline: float | None
@@ -136,7 +139,7 @@ class SupervisedFamily:
     def _start(self) -> Any:
         if self._closed:
             raise DeviceError("the worker was stopped")
-        self._child = Child(self._environment)
+        self._child, self._sent = Child(self._environment), {}
         try:
             return self._call(_SETUP_SECONDS, worker.start, self._opener)
         except MemoryError as error:

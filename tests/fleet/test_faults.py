@@ -90,7 +90,7 @@ def test_memory_that_runs_out_at_a_launch_is_that_kernels_fault(monkeypatch):
         monkeypatch.setattr(worker, "_family", family, raising=False)
         family.launcher.bind = out_of_memory
         with pytest.raises(DeviceError, match="ran out of memory: no room"):
-            worker.measure(PROBLEM, [Kernel("correct")], Timing(), None)
+            worker.measure(PROBLEM, ["correct"], {"correct": Kernel("correct")}, Timing(), None)
 
 
 def test_a_repeat_offender_is_set_aside_and_no_process_is_left(tmp_path):

@@ -21,7 +21,7 @@ static void misbehave(void) {
     if (FAULT == ENDLESS && getenv("SIGNAL_FILE")) fclose(fopen(getenv("SIGNAL_FILE"), "w"));
     while (FAULT == ENDLESS) sleep(1);
     if (FAULT == SLOWS_DOWN)
-        for (volatile int turns = access(getenv("SIGNAL_FILE"), F_OK) ? 100000 : 5000000; turns; turns--) {}
+        for (volatile int turns = access(getenv("SIGNAL_FILE"), F_OK) ? 400000 : 12000000; turns; turns--) {}
 }
 
 static void multiply(const float *a, const float *b, float *c, int64_t m, int64_t n, int64_t k) {
