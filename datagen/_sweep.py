@@ -125,7 +125,6 @@ class _Sweep:
         if agenda.error:
             raise agenda.error
         summary.out_of_time += len(agenda)
-        summary.measure_seconds = self._spent_seconds / self._lanes
         if isinstance(family, Fleet):
             summary.workers, summary.left_out = dict(family.measured), dict(family.left_out)
         return summary
@@ -165,17 +164,18 @@ class _Sweep:
         while problem := self._agenda.take():
             cost, started = self._costs[problem], time.monotonic()
             fits = cost * (self._spent_seconds + 1) / (self._predicted_seconds + 1) <= self._seconds_left()
-            if fits:
-                self._measure(problem)
+            results = self._measure(problem) if fits else []
             with self._lock:
-                if fits:
+                seconds = time.monotonic() - started
+                self._summary.measure_seconds += seconds / self._lanes
+                self._summary.out_of_time += not fits
+                # The time that it takes to trace a fault says nothing of the next problem's.
+                if results and not any(result.fatal for result in results):
                     self._predicted_seconds += cost
-                    self._spent_seconds += time.monotonic() - started
-                else:
-                    self._summary.out_of_time += 1
+                    self._spent_seconds += seconds
             self._progress.advance(self._task, cost)
 
-    def _measure(self, problem: Problem) -> None:
+    def _measure(self, problem: Problem) -> list[Measurement]:
         family, guide, summary = self._family, self._options.guide, self._summary
         with self._lock:
             wanted = self._plan.needing_rows(
@@ -184,7 +184,7 @@ class _Sweep:
             builds = [build for build in wanted if build.kernel.name not in summary.set_aside]
             if not builds:
                 summary.already_stored += not wanted
-                return
+                return []
             runnable = [build.described_kernel for build in builds if build.status == "ok"]
             chosen = guide.choose(problem, runnable) if guide else runnable
         timing = replace(self._options.timing, seed=zlib.crc32(f"{self._run} {problem}".encode()))
@@ -192,15 +192,15 @@ class _Sweep:
             measured = family.measure(problem, chosen, timing, self._options.deadline)
         except MemoryError:
             summary.skipped[str(problem)] = "it does not fit in the device's memory"
-            return
-        results = [
-            Measurement(b.kernel.name, b.status, b.reason) for b in builds if b.status != "ok"
-        ] + measured
+            return []
+        unbuilt = [Measurement(b.kernel.name, b.status, b.reason) for b in builds if b.status != "ok"]
+        results = unbuilt + measured
         self._journal.add([row(family, timing, problem, self._builds[r.kernel], r) for r in results])
         with self._lock:
             self._count(results)
             if guide:
                 guide.observe(problem, chosen, measured)
+        return results
 
     def _count(self, results: Sequence[Measurement]) -> None:
         summary = self._summary
