@@ -1,7 +1,6 @@
 """Commands that keep a model fresh with nobody watching."""
 
 import random
-from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
@@ -11,6 +10,7 @@ import typer
 from tilepick._errors import InputError
 from tilepick._op import get_op
 from tilepick._problem import Problem
+from tilepick.pipelines._cli import _fleet as fleet
 from tilepick.pipelines._cli import _options as options
 from tilepick.pipelines._cli._output import print_json, progress_bar, say
 
@@ -53,6 +53,10 @@ def nightly(
         int | None, typer.Option(min=1, help="Measure only a spread of each pool.")
     ] = None,
     cache: Annotated[str, typer.Option(help="cold, or warm to leave operands in the cache.")] = "cold",
+    gpus: fleet.Gpus = None,
+    scheduler: fleet.Scheduler = None,
+    timeout: fleet.Timeout = None,
+    build_timeout: fleet.BuildTimeout = None,
     measure: Annotated[bool, typer.Option(help="Measure first, or use the data as it is.")] = True,
     device: Annotated[
         str | None, typer.Option(help="With --no-measure: which device, if the data has several.")
@@ -82,6 +86,10 @@ def nightly(
         budget,
         jobs,
         max_kernels,
+        gpus,
+        scheduler,
+        timeout,
+        build_timeout,
     )
     if not measure and any(value is not None for value in for_measuring):
         raise InputError(
@@ -98,7 +106,6 @@ def nightly(
     from tilepick.datagen._load import load_dataset
     from tilepick.datagen._shapes import Request, problems_in
     from tilepick.datagen._sweep import SweepOptions, sweep
-    from tilepick.kernels._backends import open_family
     from tilepick.kernels._family import Timing
     from tilepick.pipelines._cli._workload import workload_settings
     from tilepick.pipelines._nightly import Night
@@ -109,10 +116,14 @@ def nightly(
     night = Night(NightlyFolder(out), random.SystemRandom().randrange(_SEEDS) if seed is None else seed)
     summary, timing = night.summary, Timing(cache)
     named: set[Problem] = set()
+    swept = None
     try:
         with night.running(keep):
             if measure:
-                with closing(open_family(get_op(op or "gemm"), backend)) as family:
+                operation = get_op(op or "gemm")
+                with fleet.open_fleet(
+                    operation, backend, gpus, timeout, build_timeout, scheduler, jobs
+                ) as family:
                     night.check_fits(family.op, family.device)
                     masks = mask or family.op.swept.get("mask")
                     variants = options.variants_from(
@@ -145,6 +156,8 @@ def nightly(
         print_json(asdict(summary))
     else:
         print(f"{summary.outcome.capitalize()}: {summary.reason}")
+        if swept:
+            fleet.print_incidents(swept)
         for entry in summary.slower or ():
             print("Slower: {kernel} takes {ratio:.2f}× as long, on {problems} problems".format(**entry))
         for name in summary.damaged or ():

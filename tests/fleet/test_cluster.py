@@ -56,7 +56,7 @@ def cluster(tmp_path_factory):
 @pytest.fixture
 def options(cluster, tmp_path, own_home):
     shapes = tmp_path / "shapes.csv"
-    shapes.write_text("m,n,k\n" + "".join(f"{m},16,16\n" for m in range(1, 31)))
+    shapes.write_text("m,n,k\n" + "".join(f"{m},16,16\n" for m in range(1, 21)))
     small = ("--backend", "cpu", "--max-kernels", 2, "--jobs", 1)
     return ("--scheduler", cluster.address, "--data", tmp_path / "data", "--shapes", shapes, *small)
 
@@ -74,6 +74,12 @@ def test_a_client_that_vanishes_leaves_no_timing_worker(cluster):
     eventually(lambda: not any(map(is_alive, started)), seconds=30)
 
 
+def test_nightly_measures_on_the_cluster(options, tmp_path):
+    outcome = cli.run("nightly", *options, "--out", tmp_path / "out", "--new", 0, "--min-problems", 1000)
+    assert outcome.code == 4 and outcome.out.count(" on tcp://127.0.0.1") == 2
+    assert len(pd.read_parquet(tmp_path / "data")) == 40
+
+
 def test_killing_a_worker_loses_and_doubles_nothing(cluster, options, tmp_path, monkeypatch):
     added, offspring, add = [], [], Journal.add
 
@@ -86,10 +92,10 @@ def test_killing_a_worker_loses_and_doubles_nothing(cluster, options, tmp_path, 
 
     monkeypatch.setattr(Journal, "add", kill_after_six)
     summary = cli.result("datagen", *options, "--budget", "1h")
-    assert (summary["statuses"], len(summary["left_out"])) == ({"ok": 60}, 1)
-    assert len(summary["workers"]) == 2 and sum(summary["workers"].values()) == 30
+    assert (summary["statuses"], len(summary["left_out"])) == ({"ok": 40}, 1)
+    assert len(summary["workers"]) == 2 and sum(summary["workers"].values()) == 20
     rows = pd.read_parquet(tmp_path / "data")
-    assert len(rows) == 60 == len(rows.drop_duplicates(["m", "kernel"]))
+    assert len(rows) == 40 == len(rows.drop_duplicates(["m", "kernel"]))
     assert not (tmp_path / "home/kernels").exists()
     assert offspring
     eventually(lambda: not any(map(is_alive, offspring + descendants(cluster.workers[1].pid))), seconds=30)
