@@ -23,6 +23,12 @@ def launcher_for(op: Op, backend: str) -> Launcher:
     return import_module(f"tilepick.kernels._ops.{op.name}.{backend}").LAUNCHER
 
 
+def pool_with(launcher: Launcher, op: Op, device: Device, variant: Variant) -> list[Kernel]:
+    """The op's own kernels, and any that the launcher adds to them."""
+    own = op.pool(device, variant)
+    return own + launcher.extra_kernels(variant) if own and hasattr(launcher, "extra_kernels") else own
+
+
 def build_kernels(
     launcher: Launcher,
     device: Device,
@@ -60,7 +66,7 @@ class DriverFamily:
         self._programs: dict[str, Program] = {}
 
     def pool(self, variant: Variant) -> list[Kernel]:
-        return self.op.pool(self.device, variant)
+        return pool_with(self.launcher, self.op, self.device, variant)
 
     def source_version(self, kernel: Kernel) -> str:
         return self.launcher.recipe(kernel, self.device).source_version()

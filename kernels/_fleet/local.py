@@ -25,7 +25,9 @@ def open_watched(op: Op, backend: str | None, limits: Limits, gpu: Gpu | None) -
 
 
 def gpus_for(backend: str | None) -> list[Gpu]:
-    return visible_gpus() if (backend or default_backend()) == "triton" else []
+    return (
+        visible_gpus() if (default_backend() if backend in (None, "torch") else backend) == "triton" else []
+    )
 
 
 def open_host(op: Op, backend: str | None, limits: Limits, chosen: Sequence[str] | None = None) -> Fleet:

@@ -12,7 +12,7 @@ from tilepick._op import get_op
 from tilepick._problem import Problem, Variant
 from tilepick.kernels._child import Child, ChildLostError
 from tilepick.kernels._compilers import BUILD_SECONDS, Compilers
-from tilepick.kernels._driver_family import DriverFamily, build_kernels
+from tilepick.kernels._driver_family import DriverFamily, build_kernels, pool_with
 from tilepick.kernels._family import Build, Measurement, Progress, Timing
 from tilepick.kernels._fleet import worker
 
@@ -61,7 +61,7 @@ class SupervisedFamily:
         self.op = get_op(op)
 
     def pool(self, variant: Variant) -> list[Kernel]:
-        return self.op.pool(self.device, variant)
+        return pool_with(self.launcher, self.op, self.device, variant)
 
     def source_version(self, kernel: Kernel) -> str:
         return self.launcher.recipe(kernel, self.device).source_version()

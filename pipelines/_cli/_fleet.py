@@ -41,6 +41,8 @@ def open_fleet(
     if scheduler is None:
         chosen = None if gpus is None else [index.strip() for index in gpus.split(",")]
         return closing(open_host(op, backend, limits, chosen))
+    if backend == "torch":
+        raise InputError("the torch backend runs on this machine; leave out --scheduler, and use --shard")
     if gpus is not None:
         raise InputError("--gpus is for this machine; with --scheduler, start a worker for each GPU to use")
     return open_cluster(scheduler, op, backend, limits, jobs)

@@ -21,7 +21,10 @@ OpName = Annotated[str, typer.Option("--op", help="The operation.")]
 Data = Annotated[Path, typer.Option("--data", help="The data folder.")]
 Model = Annotated[Path, typer.Option("--model", help="The model folder.")]
 Backend = Annotated[
-    str | None, typer.Option(help="Whose kernels to run. Default: triton on a GPU, else cpu.")
+    str | None,
+    typer.Option(
+        help="Whose kernels to run. Default: triton on a GPU, else cpu. torch adds torch.mm to those."
+    ),
 ]
 DeviceName = Annotated[
     str | None, typer.Option("--device", help="A preset such as h100, or a description file.")

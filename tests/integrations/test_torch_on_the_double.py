@@ -5,7 +5,7 @@ import pytest
 from tilepick._host import host_gpu
 
 pytest.importorskip("torch")
-from support import cuda, torch_cases, torch_on_double
+from support import cuda, rocm, torch_cases, torch_on_double
 
 pytestmark = pytest.mark.skipif(host_gpu() is not None, reason="the real driver is tested instead")
 
@@ -34,3 +34,9 @@ def test_each_kind_of_attention_reads_part_of_a_cache(on_double, traits):
 @pytest.mark.parametrize("scenario", torch_on_double.SCENARIOS, ids=lambda scenario: scenario.__name__)
 def test_scenario(on_double, scenario):
     on_double(scenario)
+
+
+def test_rocm(tmp_path):
+    rocm.build_double(tmp_path)
+    with rocm.process_with(tmp_path) as call:
+        call(torch_on_double.on_rocm, tmp_path / "lib/libamdhip64.so")

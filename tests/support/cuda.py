@@ -20,7 +20,7 @@ from support import interpreter
 from tilepick.kernels._drivers import Call
 from tilepick.kernels._toolchains.triton import TritonRecipe
 
-torch_state = SimpleNamespace(device=0, stream=0, capturing=None)
+torch_state = SimpleNamespace(device=0, stream=0, capturing=ctypes.c_int())
 launched, failures = [], []
 
 
@@ -36,22 +36,26 @@ def process_with_double(folder):
 
 
 def _enter(folder):
-    import torch
-
-    from tilepick.integrations._torch import eligibility
-
     interpreter.enter_interpreter(str(folder / "home"))
     describe = TritonRecipe.compile
     TritonRecipe.compile = lambda recipe, device: _with_tensor_maps(recipe, describe(recipe, device))
     double = ctypes.CDLL(str(folder / "libcuda.so.1"))
     ctypes.c_void_p.in_dll(double, "double_on_launch").value = ctypes.cast(_run, ctypes.c_void_p).value
     torch_state.capturing = ctypes.c_int.in_dll(double, "double_capturing")
+    pretend_cpu_is_a_gpu()
+
+
+def pretend_cpu_is_a_gpu():
+    import torch
+
+    from tilepick.integrations._torch import eligibility
+
     torch._C._cuda_getDevice = lambda: torch_state.device
     torch._C._cuda_getCurrentRawStream = lambda index: torch_state.stream + index
     torch.cuda.is_current_stream_capturing = lambda: bool(torch_state.capturing.value)
     torch.cuda.device = _on_device
     eligibility.CPU_DTYPES[torch.float16] = "fp16"
-    warnings.filterwarnings("ignore", "no fmha model")
+    warnings.filterwarnings("ignore", "no (gemm|fmha) model")
 
 
 def _with_tensor_maps(recipe, binary):

@@ -1,8 +1,11 @@
 """Scenarios for the process that `support.cuda` sets up. They are functions so that they can run there."""
 
+import ctypes
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import patch
 
+import pytest
 import torch
 
 import tilepick
@@ -90,6 +93,22 @@ def a_new_thread_may_call():
 def rows_too_far_apart_for_32_bits_are_left_to_pytorch():
     x, weight = torch.zeros(2, 1 << 22, dtype=torch.half)[:, :64], torch.randn(64, 64, dtype=torch.half)
     assert not ours.linear(x, weight).any() and not cuda.launched
+
+
+def on_rocm(library):
+    """For a process with the HIP double, which queues a launch until a stream is waited for."""
+    cuda.pretend_cpu_is_a_gpu()
+    torch.version.hip = "7.1"
+    cuda.open_gpu(0)
+    x, weight = torch.randn(2, 24, 80, dtype=torch.half)[:, :, 16:]
+    with torch_cases.launches() as seen:
+        result = ours.linear(x, weight)
+    ctypes.CDLL(str(library)).hipStreamSynchronize(None)
+    torch_cases.assert_right(result, "linear", [x, weight])
+    assert len(seen) == 1
+    ctypes.CDLL(str(shutil.copy(library, library.with_suffix(".so.7"))))
+    with pytest.raises(tilepick.DeviceError, match="two HIP runtimes"):
+        cuda.open_gpu(0)
 
 
 SCENARIOS = [

@@ -1,0 +1,112 @@
+"""The suites that compare with PyTorch. They run on the GPU if there is one."""
+
+import math
+
+import pytest
+
+from support import cli
+from tilepick import Gemm
+from tilepick._host import host_gpu
+from tilepick._op import get_op
+from tilepick._presets import PRESETS
+from tilepick.datagen._shapes import Request
+from tilepick.pipelines._benchmarks import inductor, vendor
+from tilepick.pipelines._benchmarks._unseen_gemms import unseen_gemms
+
+
+def suite(name, problems):
+    pytest.importorskip("torch")
+    return cli.result("bench", "--suite", name, "--problems", problems, "--jobs", 1)
+
+
+def test_problems_are_unseen_and_m_is_log_uniform():
+    request = Request(get_op("gemm"), ("fp8", "rcr"), PRESETS["h100"])
+    seen = {(p.n, p.k) for p in unseen_gemms(request, 100, ())}
+    problems = unseen_gemms(request, 700, seen, step=16)
+    assert not any((p.n, p.k) in seen or p.n % 16 or p.k % 16 for p in problems)
+    shares = [sum(p.m <= limit for p in problems) / 700 for limit in (16, 128, 1024, 16384)]
+    assert shares == pytest.approx([4 / 14, 7 / 14, 10 / 14, 1], abs=0.06)
+
+
+def test_speedups_are_given_by_band_with_and_without_the_vendor():
+    def row(m, speedup, picked=False):
+        return {
+            "m": m,
+            "aligned": m > 16,
+            "kernel": "ours",
+            "time_us": 1,
+            "vendor_us": speedup,
+            "vendor_picked": picked,
+        }
+
+    rows = {
+        "a": row(16, 4),
+        "b": row(17, 1),
+        "c": row(1025, 0.25, True),
+        "d": row(1, None) | {"failure": "why"},
+    }
+    result = vendor.summary(rows)
+    assert {
+        name: (band["problems"], round(band["geomean"], 9)) for name, band in result["own kernels"].items()
+    } == {
+        "all m": (3, 1),
+        "m <= 128": (2, 2),
+        "m <= 16": (1, 4),
+        "16 < m <= 128": (1, 1),
+        "m > 1024": (1, 0.25),
+        "n and k multiples of 8": (2, 0.5),
+    }
+    assert result["with the vendor as a candidate"]["all m"]["geomean"] == pytest.approx(4 ** (1 / 3))
+    assert result["failed"] == {"d": "why"} and list(result["worst"]) == ["c ours", "b ours", "a ours"]
+
+
+def test_vendor():
+    rows = suite("vendor", 2)["problems"].values()
+    assert len(rows) >= 2 and all(row["time_us"] > 0 and row["vendor_us"] > 0 for row in rows)
+
+
+def test_host_time():
+    result = suite("host_time", 4)
+    assert result["left_to_pytorch"] == 0 and 0 < result["m seen before"]["ratio"] < math.inf
+
+
+def test_llama():
+    result = suite("llama", 2)
+    decode, prefill = (step for name, step in result.items() if name.startswith(("decode", "prefill")))
+    assert [row["left_to_pytorch"] for row in decode.values()] == [5, 1, 0]
+    assert all(
+        0 < row["error"] < (2e-2 if host_gpu() else 1e-4) for row in [*decode.values(), *prefill.values()]
+    )
+
+
+def test_inductor_times_one_compilation(tmp_path, monkeypatch):
+    pytest.importorskip("torch")
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
+    row = inductor._compile(Gemm(64, 64, 64))
+    assert row["compile_s"] > row["tuning_s"] and row["time_us"] > 0 and row["difference"] < 1e-2
+
+
+def test_inductor_runs_are_compared():
+    plain = [{"compile_s": 6, "tuning_s": 4, "time_us": 9, "best_triton_us": triton} for triton in (8, None)]
+    ranked = [{"compile_s": 3, "tuning_s": 1, "time_us": 10, "best_triton_us": 10}] * 2
+    result = inductor.summary(plain, ranked)
+    assert (result["compile"]["times_less"], result["tuning"]["times_less"]) == (2, 4)
+    assert result["speed"] == pytest.approx({"compared": 2, "geomean": 0.9, "worst": 0.9})
+    assert result["triton_speed"] == pytest.approx({"compared": 1, "geomean": 0.8, "worst": 0.8})
+
+
+@pytest.mark.gpu
+def test_inductor_builds_fewer_configurations():
+    (runs,) = suite("inductor", 1)["problems"].values()
+    assert 0 < runs["ranked"]["triton_configurations"] <= 4 < runs["plain"]["triton_configurations"]
+
+
+@pytest.mark.parametrize("name", ["vendor", "host_time", "llama", "inductor"])
+def test_a_suite_says_that_it_needs_torch(name, monkeypatch):
+    from importlib import metadata
+
+    def missing(package):
+        raise metadata.PackageNotFoundError(package)
+
+    monkeypatch.setattr(metadata, "version", missing)
+    assert "pip install torch" in cli.refusal("bench", "--suite", name)

@@ -1,0 +1,98 @@
+"""PyTorch's product as one more candidate."""
+
+from contextlib import closing
+
+import pandas as pd
+import pytest
+
+import tilepick
+from support import cli
+from tilepick import Gemm
+from tilepick._host import host_gpu
+from tilepick._op import get_op
+from tilepick.kernels._backends import open_family
+from tilepick.kernels._family import Timing
+from tilepick.kernels._launcher import Buffers
+from tilepick.kernels._ops.gemm import torch as vendor
+
+torch = pytest.importorskip("torch")
+DTYPE = "fp16" if host_gpu() else "fp32"
+
+
+@pytest.fixture(scope="module")
+def family():
+    with closing(open_family(get_op("gemm"), "torch")) as opened:
+        yield opened
+
+
+def measured(family, problem):
+    (kernel,) = filter(vendor.is_vendors, family.pool(problem.variant))
+    family.build([kernel], jobs=1)
+    return family.measure(problem, [kernel], Timing())[0]
+
+
+@pytest.mark.parametrize(
+    "problem",
+    [
+        *(Gemm(17, 40, 72, 1, DTYPE, layout) for layout in ("rcr", "rrr", "crr", "ccr")),
+        Gemm(5, 7, 9, 3, DTYPE),
+        pytest.param(Gemm(1, 512, 16384, dtype="bf16"), marks=pytest.mark.gpu),
+        pytest.param(Gemm(3, 512, 4096, dtype="fp8"), marks=pytest.mark.gpu),
+    ],
+    ids=str,
+)
+def test_it_is_verified_and_timed(family, problem):
+    if problem.dtype not in family.device.peak_tflops:
+        pytest.skip(f"the device has no {problem.dtype}")
+    result = measured(family, problem)
+    assert (result.status, result.reason) == ("ok", None) and len(result.samples_us) >= 5
+    # An empty graph, as when PyTorch's launch escapes the capture, would take no time.
+    assert result.time_us > 1
+
+
+def test_a_wrong_or_failing_product_gets_no_time(family, monkeypatch):
+    def fail(*_, **__):
+        raise RuntimeError("no algorithm\nand more")
+
+    monkeypatch.setattr(torch, "mm", lambda a, b, out: out.fill_(1))
+    assert measured(family, Gemm(8, 8, 64, dtype=DTYPE)).status == "wrong"
+    monkeypatch.setattr(torch, "mm", fail)
+    result = measured(family, Gemm(8, 8, 32, dtype=DTYPE))
+    assert (result.status, result.reason) == ("crashed", "PyTorch failed: no algorithm")
+
+
+def test_8_bit_floats_go_through_scaled_mm():
+    a, b = (torch.randn(rows, 32).to(torch.float8_e4m3fn) for rows in (3, 16))
+    c = torch.empty(3, 16, dtype=torch.half)
+    buffers = Buffers((a.data_ptr(), b.data_ptr()), c.data_ptr(), 0, 0)
+    vendor.product(Gemm(3, 16, 32, dtype="fp8"), buffers, on_gpu=False)(0)
+    torch.testing.assert_close(c, (a.float() @ b.float().T).half())
+
+
+@pytest.mark.skipif(host_gpu() is not None, reason="datagen would find this process on its GPU")
+def test_it_joins_a_folder_and_is_served_by_pytorch(tmp_path, own_home, monkeypatch):
+    from support.torch_cases import assert_right, launches
+    from tilepick.integrations.torch import linear
+
+    name, shapes, data = f"torch_gemm_{DTYPE}_rcr", tmp_path / "shapes.csv", tmp_path / "data"
+    shapes.write_text("m,n,k\n" + "".join(f"{m},{n},64\n" for m in (1, 64) for n in (32, 64)))
+    # The last kernel of a pool is the vendor's, and this spread leaves little else.
+    monkeypatch.setattr("tilepick.datagen._pools.spread", lambda kernels, _: [kernels[0], kernels[-1]])
+    cli.result("datagen", "--backend", "torch", "--data", data, "--shapes", shapes, "--jobs", 1)
+    rows = pd.read_parquet(data)
+    assert rows[rows.kernel == name].status.tolist() == ["ok"] * 4
+    assert set(rows[rows.kernel == name].source) == {vendor.torch_version()}
+
+    cli.result("train", "--data", data, "--out", tmp_path / "model", "--no-score")
+    a, b = torch.randn(2, 64, 64)
+    for kernel in set(rows.kernel):
+        tilepick.pin(Gemm(64, 64, 64, dtype=DTYPE), kernel)
+        with launches() as seen:
+            assert_right(linear(a, b), "linear", [a, b])
+        assert len(seen) == (kernel != name)
+
+
+def test_what_it_cannot_do_is_refused(tmp_path):
+    datagen = ("datagen", "--backend", "torch", "--data", tmp_path)
+    assert "is for GEMM" in cli.refusal(*datagen, "--op", "fmha")
+    assert "leave out --scheduler" in cli.refusal(*datagen, "--scheduler", "unused")
