@@ -42,14 +42,12 @@ def kernel_of(config: Mapping[str, Any]) -> Kernel:
     Kernel(name='config_BLOCK_SIZE_M=64_num_warps=4', traits={'tile_m': 64, 'num_warps': 4})
     """
     traits: dict[str, Trait] = {}
-    settings = {
-        name: getattr(value, "value", value) for name, value in sorted(config.items())
-    }  # tl.constexpr
+    # A tl.constexpr holds its number in `value`.
+    settings = {name: getattr(value, "value", value) for name, value in sorted(config.items())}
     for name, value in settings.items():
         tile = _TILE.fullmatch(name.lower())
-        traits[f"tile_{tile[1]}" if tile else name.lower()] = (
-            value if isinstance(value, Trait) else str(value)
-        )
+        trait = f"tile_{tile[1]}" if tile else name.lower()
+        traits[trait] = value if isinstance(value, Trait) else str(value)
     return Kernel("config_" + "_".join(f"{name}={value}" for name, value in settings.items()), traits)
 
 
@@ -87,9 +85,8 @@ def _ranker(path: Path, checksum: int) -> Ranker:
 
 def _completed(kernel: Kernel, pool: Sequence[Kernel], problem: Problem) -> Kernel:
     """Takes what a configuration does not state, such as its registers, from the most similar kernel."""
-    stated = {name: value for name, value in _ORDINARY.items() if name in pool[0].traits} | dict(
-        kernel.traits
-    )
+    stated = {name: value for name, value in _ORDINARY.items() if name in pool[0].traits}
+    stated |= kernel.traits
     # Triton specialises a kernel on its arguments' alignment, as the pool's fastest kernel is.
     stated |= {name: value for name, value in pool[0].traits.items() if name.startswith("align")}
     like = min(

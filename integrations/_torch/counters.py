@@ -1,5 +1,6 @@
 """The counters through which the blocks of a split kernel find out which of them is last."""
 
+from contextlib import suppress
 from threading import Lock
 
 from tilepick._formula import cdiv
@@ -25,7 +26,8 @@ class Counters:
 
     def reserve(self) -> None:
         """Not during a capture, which forbids allocating and waiting."""
-        with self._lock:
+        # PyTorch's cache may hold all of the device's memory, and launches can do without these.
+        with self._lock, suppress(MemoryError):
             if not self._end:
                 start = self._driver.allocate(_RESERVED_BYTES)
                 self._driver.fill(start, 0, _RESERVED_BYTES)

@@ -18,13 +18,9 @@ def attention(q: Tensor, k: Tensor, v: Tensor, mask: str, scale: float | None, g
     (batch, heads, seqlen_q, head_dim), (k_batch, kv_heads, seqlen_k, k_dim) = q.shape, k.shape
     v_batch, v_heads, seqlen_v, v_dim = v.shape
     sizes = (batch, heads, seqlen_q, seqlen_k, head_dim, kv_heads, v_dim)
-    if 0 in sizes or (k_batch, k_dim, v_batch, v_heads, seqlen_v) != (
-        batch,
-        head_dim,
-        batch,
-        kv_heads,
-        seqlen_k,
-    ):
+    if 0 in sizes or not batch == k_batch == v_batch:
+        return None
+    if (k_dim, v_heads, seqlen_v) != (head_dim, kv_heads, seqlen_k):
         return None
     if (heads % kv_heads if gqa else heads != kv_heads) or q.is_neg() or k.is_neg() or v.is_neg():
         return None
@@ -36,16 +32,10 @@ def attention(q: Tensor, k: Tensor, v: Tensor, mask: str, scale: float | None, g
         return None
     # Only a tensor with several heads and several rows shows its layout.
     shown = steps[1] if kv_heads > 1 < seqlen_k else steps[0]
-    variant = (
-        DTYPES[q.dtype],
-        usual_mask(mask, seqlen_q, seqlen_k),
-        "bshd" if shown[1] < shown[2] else "bhsd",
-    )
+    layout = "bshd" if shown[1] < shown[2] else "bhsd"
+    request = ("fmha", sizes, (DTYPES[q.dtype], usual_mask(mask, seqlen_q, seqlen_k), layout), ())
     output, inputs = empty_output(q, v_dim), (q.data_ptr(), k.data_ptr(), v.data_ptr())
-    launched = target.run(
-        ("fmha", sizes, variant, ()), inputs, output, scale, (*steps, output.stride()), _strides
-    )
-    return output if launched else None
+    return output if target.run(request, inputs, output, scale, (*steps, output.stride()), _strides) else None
 
 
 def usual_mask(mask: str, seqlen_q: int, seqlen_k: int) -> str:

@@ -12,6 +12,7 @@ import tilepick
 from support import cuda, torch_cases
 from tilepick.integrations import torch as ours
 from tilepick.integrations._torch import counters
+from tilepick.kernels._drivers.cuda import CudaDriver
 
 SPLIT = tilepick.Gemm(20, 72, 512)
 
@@ -72,6 +73,12 @@ def counters_may_run_out():
         split_launch(capturing=capturing)
 
 
+def the_device_may_have_no_room_for_counters():
+    with patch.object(CudaDriver, "allocate", side_effect=MemoryError):
+        cuda.open_gpu(0)
+        split_launch()
+
+
 def the_first_call_may_be_captured():
     cuda.torch_state.capturing.value = True
     cuda.open_gpu(0)
@@ -114,6 +121,7 @@ def on_rocm(library):
 SCENARIOS = [
     streams_and_captures_have_their_own_counters,
     counters_may_run_out,
+    the_device_may_have_no_room_for_counters,
     the_first_call_may_be_captured,
     the_tensors_device_is_used_and_the_callers_kept,
     a_new_thread_may_call,
