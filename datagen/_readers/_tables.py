@@ -4,7 +4,6 @@ import csv
 import io
 import re
 import unicodedata
-import warnings
 from collections.abc import Iterator
 from dataclasses import MISSING, dataclass, fields
 from pathlib import Path
@@ -19,11 +18,13 @@ from tilepick.datagen._readers._text import LONGEST_LINE, open_text
 
 _DELIMITERS = (",", ";", "\t", "|")
 _HEADER_WITHIN_LINES = 50
-_MOST_COLUMNS = 1000
+_MOST_COLUMNS, _MOST_DELIMITERS = 1000, 10_000
+_LONGEST_MESSAGE = 400
 # Comments and code fences. A spreadsheet's #DIV/0! is a value that went wrong, and must not hide its row.
 _REMARK = re.compile(r"\s*(?:```|#(?!N/A\b|[A-Z/0]+[!?]))")
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
 _SUMMARY = r"(?i)(?:(?:grand )?totals?|sum|average|mean|geomean):?"
+_TOO_MANY_VALUES = "it has more values than the header; quote any that hold a delimiter"
 _SYNONYMS = {"b": "batch", "batch_size": "batch", "batch_count": "batch", "kernel_name": "kernel"}
 _SYNONYMS |= {"nhead_q": "heads", "nhead_k": "kv_heads", "hdim_q": "head_dim", "hdim_v": "v_dim"}
 
@@ -37,6 +38,8 @@ class Table:
     delimiter: str | None = None
 
     def error(self, where: Any, message: str) -> InputError:
+        if len(message) > _LONGEST_MESSAGE:  # it quotes a cell
+            message = f"{message[: _LONGEST_MESSAGE // 2]}...{message[-_LONGEST_MESSAGE // 2 :]}"
         return InputError(f"{self.path}, {'line' if self.delimiter else 'row'} {where}: {message}")
 
 
@@ -102,6 +105,7 @@ def _read_parquet(path: Path) -> Table:
         frame = pd.read_parquet(path)
     except (pa.ArrowException, OSError) as error:
         raise InputError(f"{path} is a damaged parquet file ({error}); write it again") from error
+    _require_few_columns(path, len(frame.columns))
     frame = frame.reset_index(drop=not any(frame.index.names)).rename(columns=column_name)
     frame = frame.apply(_tidied)
     return Table(path, frame.set_axis(frame.index + 1))
@@ -121,39 +125,45 @@ def _read_text(path: Path, required: list[str]) -> Table:
     with open_text(path) as file:
         line, delimiter, names = _find_header(file, path, required)
         try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("error", pd.errors.ParserWarning)
-                # One spare column takes in a delimiter at the end of a row.
-                frame = pd.read_csv(
-                    io.StringIO("".join(_body(file, path, line + 1))),
-                    sep=delimiter,
-                    names=range(len(names) + 1),
-                    index_col=False,
-                    dtype=str,
-                    keep_default_na=False,
-                    skip_blank_lines=False,
-                    skipinitialspace=True,
-                )
-        except (pd.errors.ParserError, pd.errors.ParserWarning) as error:
-            cause = re.sub(r"(?<=line )\d+", lambda number: str(int(number[0]) + line), str(error).strip())
-            raise InputError(f"{path}: rows do not match the header ({cause}); check the quotes") from error
-    frame = frame.apply(_tidied).set_axis(frame.index + line + 1)
+            # One spare column takes in a delimiter at the end of a row. Empty lines stand in for those down to
+            # the header, so that pandas counts lines as the file does and takes no row's width for the table's.
+            frame = pd.read_csv(
+                io.StringIO("\n" * line + "".join(_body(file, path, line + 1, delimiter))),
+                sep=delimiter,
+                names=range(len(names) + 1),
+                index_col=False,
+                dtype=str,
+                keep_default_na=False,
+                skip_blank_lines=False,
+                skipinitialspace=True,
+            )
+        except pd.errors.ParserError as error:
+            raise InputError(f"{path}{_parser_complaint(str(error))}") from error
+    frame = frame.set_axis(frame.index + 1).iloc[line:].apply(_tidied)
     # The header comes again where files were joined.
     repeats = frame[names.index(required[0])].astype(str).str.lower() == required[0]
     table = Table(path, frame[~repeats], delimiter)
     if (spare := table.frame.pop(len(names)).dropna()).size:
-        raise table.error(
-            spare.index[0], "it has more values than the header; quote any that hold a delimiter"
-        )
+        raise table.error(spare.index[0], _TOO_MANY_VALUES)
     table.frame.columns = pd.Index(names)
     return table
 
 
-def _body(file: TextIO, path: Path, first_line: int) -> Iterator[str]:
+def _parser_complaint(said: str) -> str:
+    if wide := re.search(r"fields in line (\d+)", said):
+        return f", line {wide[1]}: {_TOO_MANY_VALUES}"
+    if unclosed := re.search(r"inside string starting at row (\d+)", said):
+        return f", line {int(unclosed[1]) + 1}: a quoted value never ends; check the quotes"
+    return f": rows do not match the header ({said.strip()}); check the quotes"
+
+
+def _body(file: TextIO, path: Path, first_line: int, delimiter: str) -> Iterator[str]:
     """The lines below the header. A remark becomes an empty line, so that the others keep their numbers."""
     for number, line in enumerate(iter(lambda: file.readline(LONGEST_LINE), ""), first_line):
         if len(line) == LONGEST_LINE:
             raise InputError(f"{path}, line {number}: over {LONGEST_LINE} characters long; is this a table?")
+        if len(line) > _MOST_DELIMITERS and line.count(delimiter) > _MOST_DELIMITERS:
+            raise InputError(f"{path}, line {number}: over {_MOST_DELIMITERS} delimiters; is this a table?")
         if "\0" in line:
             raise InputError(f"{path}, line {number}: it holds a NUL byte; the file may be damaged")
         if not line.isascii() or "\x1b" in line:
@@ -170,7 +180,11 @@ def _find_header(file: TextIO, path: Path, required: list[str]) -> tuple[int, st
             cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
             names = [column_name(cell) for cell in cells]
             if set(required) <= set(names):
-                if len(names) > _MOST_COLUMNS:
-                    raise InputError(f"{path} has over {_MOST_COLUMNS} columns; remove those not needed")
+                _require_few_columns(path, len(names))
                 return number, delimiter, names
     raise InputError(f"{path} has no header with the columns {', '.join(required)} near its top")
+
+
+def _require_few_columns(path: Path, count: int) -> None:
+    if count > _MOST_COLUMNS:
+        raise InputError(f"{path} has over {_MOST_COLUMNS} columns; remove those not needed")

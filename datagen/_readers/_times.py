@@ -17,6 +17,8 @@ _MICROSECONDS = {
     "s": 1e6,
     "seconds": 1e6,
 }
+# From a picosecond to eleven days. A ratio of two times beyond them could overflow.
+_POSSIBLE_US = 1e-6, 1e12
 _STEMS = ("time_", "latency_", "avg_time_", "mean_time_", "duration_", "runtime_", "")
 # Column name: microseconds in one of its units.
 DURATIONS = {
@@ -54,7 +56,7 @@ def times_us(table: Table, flops: pd.Series) -> pd.Series:
         better = (steps < 1000) & (candidate_steps > steps)
         candidate = values * DURATIONS[name] if name in DURATIONS else flops / (values * RATES[name])
         times, steps = times.mask(better, candidate), steps.mask(better, candidate_steps)
-    return times.where(~impossible & np.isfinite(times) & (times > 0))
+    return times.where(~impossible & times.between(*_POSSIBLE_US))
 
 
 def _resolution(values: pd.Series) -> float:

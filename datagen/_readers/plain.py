@@ -19,6 +19,7 @@ from tilepick.kernels._family import CACHE_MODES, FAILURES
 
 _PASSED = ("ok", "pass", "passed", "success", "valid", "correct", "true", "yes", "y", "1")
 _VERDICTS = ("is_valid", "valid", "verified")
+_LONGEST_NAME = 10_000
 
 
 class PlainTable:
@@ -41,6 +42,8 @@ def read_results(table: Table, op: Op, variant: Variant) -> Results:
         raise table.error(frame["kernel"].isna().idxmax(), "the kernel has no name")
     _require_one_device(table)
     kernels = frame["kernel"].astype(str)
+    if (long := kernels.str.len() > _LONGEST_NAME).any():
+        raise table.error(long.idxmax(), f"the kernel's name has over {_LONGEST_NAME} characters; shorten it")
     _take_variant_from_names(table, op, kernels)
     rows = problem_columns(table, op, variant).assign(kernel=kernels)
     rows["status"], rows["reason"] = _outcomes(frame)
@@ -54,6 +57,10 @@ def read_results(table: Table, op: Op, variant: Variant) -> Results:
     notes = [f"ignored {', '.join(ignored)}: not constant for each kernel"] if ignored else []
     for status, count in rows["status"][rows["status"] != "ok"].value_counts().items():
         notes.append(f"{count} rows are marked as failures: {status}")
+    if "status" in frame:
+        words = _words(frame["status"].drop_duplicates())
+        if unknown := [ascii(word[:40]) for word in words.unique() if word not in (*_PASSED, *FAILURES)]:
+            notes.append(f"took the status {', '.join(unknown[:5])} for unsupported; write ok for a success")
     return Results(op, rows[~timeless], +skipped, notes)
 
 
@@ -74,13 +81,17 @@ def _take_variant_from_names(table: Table, op: Op, kernels: pd.Series) -> None:
     table.frame = table.frame.assign(**stated)
 
 
+def _words(column: pd.Series) -> pd.Series:
+    return column.dropna().astype(str).str.lower().str.removesuffix(".0").str.rstrip(".!")
+
+
 def _outcomes(frame: pd.DataFrame) -> tuple[pd.Series, pd.Series]:
     """Each row's status and, for a failure, its reason."""
     status = pd.Series("ok", index=frame.index, dtype=object)
     reason = pd.Series(None, index=frame.index, dtype=object)
     for name in (*_VERDICTS, "status"):
         if name in frame:
-            said = frame[name].dropna().astype(str).str.lower().str.removesuffix(".0")
+            said = _words(frame[name])
             failed = said[~said.isin(_PASSED)]
             status[failed.index] = failed.where(
                 failed.isin(FAILURES), "wrong" if name == "verified" else "unsupported"

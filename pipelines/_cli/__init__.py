@@ -1,5 +1,6 @@
 """The `tilepick` command. Each module here exposes `COMMANDS`, and imports heavy libraries only when run."""
 
+import io
 import os
 import sys
 import warnings
@@ -41,6 +42,9 @@ def build_app() -> typer.Typer:
 def main(arguments: Sequence[str] | None = None) -> int:
     # LightGBM's threads spin while they wait, which makes training ten times slower on a busy machine.
     os.environ.setdefault("GOMP_SPINCOUNT", "2000")
+    # Kernel names and units need not be ASCII, and a scheduler's locale may be.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     given = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
     termination = Termination()
     code = _run(given, termination)

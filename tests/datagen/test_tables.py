@@ -105,7 +105,12 @@ def test_parquet_with_categories_padding_and_an_index(tmp_path):
         (CLEAN.replace("31.25", "about 31"), "line 2: time_us is 'about 31'"),
         (CLEAN.replace("bf16", "int3"), "line 3: unknown dtype 'int3'"),
         (CLEAN.replace("large", ""), "line 3: the kernel has no name"),
-        (CLEAN.replace("large", '"large'), "check the quotes"),
+        ("title\n" + CLEAN.replace("large", '"large'), "line 4: a quoted value never ends"),
+        (CLEAN.replace("31.25", "31,25,7,8"), "line 2: it has more values"),
+        (CLEAN.replace("31.25", "31" + "," * 500_000), "line 2: over 10000 delimiters"),
+        (CLEAN.replace("large", "x" * 10_001), "line 3: the kernel's name has over 10000"),
+        (CLEAN.replace("bf16", "x" * 100_000), r"line 3: unknown dtype 'x{,200}\.\.\.x{,200}'; choose"),
+        (pd.DataFrame(dict.fromkeys(map(str, range(1001)), ())).to_parquet(), "over 1000 columns"),
         (CLEAN.replace("time_us", "time"), "no time column"),
         (CLEAN.replace("kernel", "name"), "no kernel column"),
         (CLEAN.replace("dtype", "M"), "two columns that both mean m"),
@@ -133,10 +138,10 @@ def test_a_doubtful_table_is_refused_with_its_cause(save, content, message):
 
 @pytest.mark.parametrize("column", ["time_us", "tflops"])
 def test_impossible_times_never_become_labels(save, column):
-    cells = ["nan", "inf", "-inf", "-3", "0", "", "n/a", "2.5"]
+    cells = ["nan", "inf", "-inf", "-3", "0", "", "n/a", "1e-300", "1e300", "2.5"]
     results = read(save(f"kernel,m,n,k,{column}\n" + "".join(f"k{cell},8,8,8,{cell}\n" for cell in cells)))
     assert results.rows["kernel"].tolist() == ["k2.5"]
-    assert results.skipped == {"no positive, finite time": 7}
+    assert results.skipped == {"no positive, finite time": 9}
 
 
 def test_a_rounded_time_gives_way_to_a_finer_rate(save):
@@ -162,6 +167,12 @@ def test_failures_keep_a_reason_and_lose_their_time(save):
     assert results.rows["time_us"].notna().tolist() == [True, False, False]
     assert results.rows["reason"].tolist()[1:] == ["verified is false", "status is timeout"]
     assert "1 rows are marked as failures: wrong" in results.notes
+
+
+def test_an_unknown_status_is_named(save):
+    results = read(save("kernel,m,n,k,us,status\na,8,8,8,1,OK.\nb,8,8,8,1,done\n"))
+    assert results.rows["status"].tolist() == ["ok", "unsupported"]
+    assert "took the status 'done' for unsupported" in results.notes[-1]
 
 
 def test_a_name_that_states_its_variant_beats_the_default(save):

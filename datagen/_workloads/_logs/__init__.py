@@ -60,14 +60,16 @@ def read(workload: Workload) -> None:
 def _lines(path: Path) -> Iterator[tuple[int, str]]:
     """Lines with their numbers, less comments. A command continued with a backslash is one line."""
     with open_text(path) as file:
-        held, number, first = "", 1, 1
+        held: list[str] = []
+        length, number, first = 0, 1, 1
         for piece in iter(lambda: file.readline(LONGEST_LINE), ""):
             number += piece.endswith("\n")
-            line = held + _COLOUR_CODE.sub("", piece).strip()
-            if line.endswith(" \\") and len(line) < LONGEST_LINE:
-                held = line[:-1]
+            text = _COLOUR_CODE.sub("", piece).strip()
+            length += len(text)
+            if (text.endswith(" \\") or (held and text == "\\")) and length < LONGEST_LINE:
+                held.append(text[:-1])
                 continue
-            if not line.startswith("#"):
+            if not (line := "".join([*held, text])).startswith("#"):
                 yield first, line
-            held, first = "", number
-        yield first, held
+            held, length, first = [], 0, number
+        yield first, "".join(held)
