@@ -4,11 +4,12 @@ import os
 import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from rich.progress import Progress
 
 from tilepick._device import Device
 from tilepick._errors import InputError, TilepickError
@@ -20,6 +21,8 @@ from tilepick._problem_log import LOG_VARIABLE
 from tilepick._select import forget_models
 from tilepick.datagen._damage import damaged_files
 from tilepick.datagen._store import new_run_id
+from tilepick.datagen._sweep import SweepOptions, SweepSummary, sweep
+from tilepick.kernels._family import Family
 from tilepick.models._dataset import Dataset
 from tilepick.models._fit import Settings
 from tilepick.models._methods import OURS, methods_of
@@ -28,6 +31,7 @@ from tilepick.models._scoring import Outcome, outcomes, score
 from tilepick.pipelines._comparison import Comparison
 from tilepick.pipelines._nightly_folder import MODEL, NightlyFolder
 from tilepick.pipelines._nightly_gate import Gate, Verdict, held_out
+from tilepick.pipelines._nightly_watch import slower_kernels, to_revisit
 from tilepick.pipelines._report import write_report
 from tilepick.pipelines._retired import retired_among, warn_of_retired
 from tilepick.pipelines._train import Recipe, Say, train_model
@@ -84,6 +88,27 @@ class Night:
                 f"{self._folder.path} holds {model.op.name} models for {model.device}; "
                 f"give {op.name} on {device} another --out"
             )
+
+    def measure(
+        self,
+        family: Family,
+        folder: Path,
+        problems: Sequence[Problem],
+        options: SweepOptions,
+        retime: int,
+        progress: Progress,
+        say: Say,
+    ) -> SweepSummary:
+        """Tonight's problems, after the stored ones of their variants that are stale or to be timed again."""
+        variants, cache = {problem.variant for problem in problems}, options.timing.cache
+        outdated, again = to_revisit(family, folder, variants, cache, options.max_kernels, retime)
+        problems = list(dict.fromkeys([*problems, *outdated, *again]))
+        say(f"{len(problems)} problems on {family.device.card}, as {family.device}")
+        swept = sweep(family, folder, problems, replace(options, again=again), progress)
+        # asdict would rebuild a Counter from its pairs, and so count those.
+        self.summary.datagen = vars(swept) | {"statuses": dict(swept.statuses)}
+        self.summary.slower = slower_kernels(family, folder, cache, self.summary.run)
+        return swept
 
     def decide(self, data: Dataset, source: Path, named: Collection[Problem], gate: Gate, say: Say) -> None:
         """The model that is promoted is the very one that was judged, not one trained again on everything."""

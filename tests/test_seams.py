@@ -7,7 +7,10 @@ from contextlib import closing
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
+from support.properties import seeded, spoilt
 from tilepick import Attention, DeviceError, Gemm, InputError
 from tilepick._estimate import working_traits
 from tilepick._formula import function
@@ -142,3 +145,20 @@ def test_reader(reader, tmp_path):
         path.write_bytes(damaged)
         with pytest.raises(InputError, match=path.name):
             reader_for(path).read(path, gemm, gemm.default_variant)
+
+
+@pytest.mark.parametrize("reader", READERS, ids=lambda reader: reader.name)
+@seeded(30)
+@given(st.data())
+def test_a_reader_makes_sense_of_a_damaged_file_or_names_it(reader, tmp_path_factory, data):
+    insertions = [b"0", b"-", b".", b",", b'"', b"[", b"\n", b"\xff", b"e999", b"NaN", b"null", b"9" * 5000]
+    path = tmp_path_factory.getbasetemp() / "damaged-results"
+    path.write_bytes(data.draw(spoilt(READER_SAMPLES[reader.name], insertions)))
+    try:
+        results = reader_for(path).read(path, get_op("gemm"), ("fp16", "rcr"))
+    except InputError as error:
+        assert str(path) in str(error)
+    else:
+        rows = results.rows
+        assert (rows[list(results.op.problem.size_fields)] >= 1).all(axis=None)
+        assert (rows["time_us"].between(0, math.inf, "neither") == (rows["status"] == "ok")).all()

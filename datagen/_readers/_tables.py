@@ -16,6 +16,8 @@ from tilepick._errors import InputError
 from tilepick._op import Op
 from tilepick.datagen._readers._text import LONGEST_LINE, open_text
 
+# The last three come of damage to what pandas notes in the footer.
+PARQUET_ERRORS = (pa.ArrowException, OSError, ValueError, LookupError, TypeError)
 _DELIMITERS = (",", ";", "\t", "|")
 _HEADER_WITHIN_LINES = 50
 _MOST_COLUMNS, _MOST_DELIMITERS = 1000, 10_000
@@ -103,7 +105,7 @@ def _without_summaries(frame: pd.DataFrame) -> pd.DataFrame:
 def _read_parquet(path: Path) -> Table:
     try:
         frame = pd.read_parquet(path)
-    except (pa.ArrowException, OSError) as error:
+    except PARQUET_ERRORS as error:
         raise InputError(f"{path} is a damaged parquet file ({error}); write it again") from error
     _require_few_columns(path, len(frame.columns))
     frame = frame.reset_index(drop=not any(frame.index.names)).rename(columns=column_name)
@@ -125,8 +127,8 @@ def _read_text(path: Path, required: list[str]) -> Table:
     with open_text(path) as file:
         line, delimiter, names = _find_header(file, path, required)
         try:
-            # One spare column takes in a delimiter at the end of a row. Empty lines stand in for those down to
-            # the header, so that pandas counts lines as the file does and takes no row's width for the table's.
+            # One spare column takes in a delimiter at the end of a row. Empty lines stand in for those down
+            # to the header, so that pandas numbers lines as the file does, and no row sets the width.
             frame = pd.read_csv(
                 io.StringIO("\n" * line + "".join(_body(file, path, line + 1, delimiter))),
                 sep=delimiter,

@@ -4,7 +4,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tilepick._op import Op, get_op
@@ -13,7 +12,7 @@ from tilepick._problem import Variant
 from tilepick.datagen._readers import Reader, Results
 from tilepick.datagen._readers._ck import assumed_variant, name_split_k
 from tilepick.datagen._readers._columns import numbers, problem_columns
-from tilepick.datagen._readers._tables import Table, is_parquet, read_table
+from tilepick.datagen._readers._tables import PARQUET_ERRORS, Table, is_parquet, read_table
 from tilepick.datagen._readers.plain import read_results
 from tilepick.kernels._backends._ck.output import unit_times_us
 
@@ -28,7 +27,7 @@ class CkParquet:
     def recognises(self, path: Path) -> bool:
         try:
             return is_parquet(path) and set(pq.read_schema(path).names) >= _SIGNATURE
-        except (pa.ArrowException, OSError):
+        except PARQUET_ERRORS:
             return False
 
     def read(self, path: Path, op: Op, variant: Variant) -> Results:

@@ -105,13 +105,12 @@ def nightly(
         raise InputError("a data folder holds only parquet files; put --out outside --data")
     from tilepick.datagen._load import load_dataset
     from tilepick.datagen._shapes import Request, problems_in
-    from tilepick.datagen._sweep import SweepOptions, sweep
+    from tilepick.datagen._sweep import SweepOptions
     from tilepick.kernels._family import Timing
     from tilepick.pipelines._cli._workload import workload_settings
     from tilepick.pipelines._nightly import Night
     from tilepick.pipelines._nightly_folder import BusyError, NightlyFolder
     from tilepick.pipelines._nightly_gate import Gate
-    from tilepick.pipelines._nightly_watch import slower_kernels, to_revisit
 
     night = Night(NightlyFolder(out), random.SystemRandom().randrange(_SEEDS) if seed is None else seed)
     summary, timing = night.summary, Timing(cache)
@@ -137,17 +136,10 @@ def nightly(
                     named = set(problems) if shapes else set()
                     if count := _NEW_PROBLEMS if new is None else new:
                         problems += problems_in(f"wide:{count}", requests)
-                    measured = {problem.variant for problem in problems}
+                    chosen = SweepOptions(timing, options.job_count(jobs), max_kernels, deadline)
                     count = _RETIMED if retime is None else retime
-                    outdated, again = to_revisit(family, data, measured, cache, max_kernels, count)
-                    problems = list(dict.fromkeys(problems + outdated + again))
-                    say(f"{len(problems)} problems on {family.device.card}, as {family.device}")
-                    chosen = SweepOptions(timing, options.job_count(jobs), max_kernels, deadline, again=again)
                     with progress_bar() as progress:
-                        swept = sweep(family, data, problems, chosen, progress)
-                    # asdict would rebuild a Counter from its pairs, and so count those.
-                    summary.datagen = vars(swept) | {"statuses": dict(swept.statuses)}
-                    summary.slower = slower_kernels(family, data, cache, summary.run)
+                        swept = night.measure(family, data, problems, chosen, count, progress, say)
                     device = family.device.name
             night.decide(load_dataset(data, device, cache), data, named, Gate(min_problems, tolerance), say)
     except BusyError as error:

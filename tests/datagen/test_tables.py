@@ -4,9 +4,9 @@ import json
 
 import pandas as pd
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given
 
+from support.properties import seeded, spoilt
 from tilepick import Gemm, InputError
 from tilepick._op import get_op
 from tilepick.datagen._readers import reader_for
@@ -180,11 +180,11 @@ def test_a_name_that_states_its_variant_beats_the_default(save):
     assert rows[["dtype", "layout"]].to_numpy().tolist() == [["fp32", "rrr"], ["fp16", "rcr"]]
 
 
-@settings(max_examples=60, derandomize=True, deadline=None, database=None)
-@given(st.integers(0, len(CLEAN)), st.integers(0, 6), st.text(',;\t"\n .-#e019é', max_size=5))
-def test_a_damaged_table_is_read_sanely_or_refused(tmp_path_factory, start, length, insert):
+@seeded(60)
+@given(spoilt(CLEAN, list(',;\t"\n .-#e019é')))
+def test_a_damaged_table_is_read_sanely_or_refused(tmp_path_factory, text):
     path = tmp_path_factory.getbasetemp() / "damaged.csv"
-    path.write_text(CLEAN[:start] + insert + CLEAN[start + length :], encoding="utf-8")
+    path.write_text(text, encoding="utf-8")
     try:
         rows = read(path).rows
     except InputError as error:

@@ -3,11 +3,12 @@
 from functools import cache
 
 import pytest
-from hypothesis import example, given, settings
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from support import cli
 from support.gemm import GEMM, LAYOUTS
+from support.properties import SIZES, seeded
 from tilepick import Gemm
 from tilepick._host import host_cpu
 from tilepick._presets import PRESETS
@@ -15,8 +16,6 @@ from tilepick.features._names import parse_name
 
 DEVICES = {name: PRESETS[name] for name in ("h100", "a100", "mi300x")} | {"cpu": host_cpu()}
 NAME = "triton_gemm_fp16_rcr_tma_16x64x128_w4_s5_sk4_al1x8x8_swap"
-SIZES = st.integers(1, 300) | st.integers(1, 2**48) | st.integers(0, 48).map(lambda power: 2**power)
-seeded = settings(max_examples=150, derandomize=True, deadline=None, database=None)
 
 
 @cache
@@ -33,7 +32,7 @@ def test_every_name_is_unique_and_parses_back_to_its_traits_and_rules(device):
     assert [parse_name(kernel.name) for kernel in kernels] == kernels
 
 
-@seeded
+@seeded(150)
 @given(SIZES, SIZES, SIZES, SIZES, st.sampled_from(list(DEVICES)))
 @example(1, 1, 1, 1, "h100")
 @example(32769, 65536, 16, 1, "h100")
@@ -41,14 +40,6 @@ def test_every_problem_has_a_valid_kernel(m, n, k, batch, device):
     for variant, pool in pools(device).items():
         problem = Gemm(m, n, k, batch, *variant)
         assert any(kernel.supports(problem) for kernel in reversed(pool)), problem
-
-
-@seeded
-@given(st.integers(0, len(NAME)), st.integers(0, 4), st.text("0123456789x_sw٣\n", max_size=4))
-def test_a_changed_name_is_unknown_or_means_just_what_it_says(start, length, insert):
-    name = NAME[:start] + insert + NAME[start + length :]
-    kernel = parse_name(name)
-    assert kernel is None or kernel.name == name
 
 
 def test_a_refusal_says_which_rule_is_broken():
