@@ -1,5 +1,6 @@
 """The data folder: parquet parts, which any parquet reader opens. Reading takes no lock."""
 
+import errno
 import os
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -29,6 +30,8 @@ from tilepick.datagen._parts import (
 from tilepick.datagen._rivals import Rivals
 
 T = TypeVar("T")
+# How a part shows that another process has merged or replaced it. The second is NFS's way.
+_GONE = (errno.ENOENT, errno.ESTALE)
 
 
 def new_run_id() -> str:
@@ -69,8 +72,10 @@ def read_each(
             digests.append(digest(read_part(part, columns)))
         except DamageError as damage:
             set_aside(part.path, damage, part.stored_schema)
-        except FileNotFoundError:
-            # Another process has merged it, perhaps with some that were read already.
+        except OSError as error:
+            if error.errno not in _GONE:
+                raise
+            # It may have been merged with some that were read already.
             digests.clear()
             now = [other for other in list_parts(part.path.parent) if other.device.name == part.device.name]
             return read_each(now, columns, digest)
@@ -90,8 +95,12 @@ def _survey(folder: Path) -> tuple[list[Part], dict[Path, DamageError]]:
     """The folder as it was at one moment, whatever is being merged."""
     while True:
         paths = _paths(folder)
-        with suppress(FileNotFoundError):
+        try:
             found = _open_all(paths)
+        except OSError as error:
+            if error.errno not in _GONE:
+                raise
+        else:
             if set(paths) <= set(now := _paths(folder)) and _merges(paths) == _merges(now):
                 return found
 

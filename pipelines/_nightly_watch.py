@@ -1,6 +1,8 @@
 """Keeps earlier nights' measurements honest: which to take again, and which kernels got slower."""
 
 from collections.abc import Collection
+from functools import reduce
+from operator import and_
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,9 +13,8 @@ import pyarrow.compute as pc
 
 from tilepick._problem import Problem, Variant
 from tilepick.datagen._newest import run_order
-from tilepick.datagen._parts import Part
+from tilepick.datagen._parts import VERSIONS, Part
 from tilepick.datagen._plan import make_plan
-from tilepick.datagen._shapes import in_useful_order
 from tilepick.datagen._store import list_parts, read_each
 from tilepick.kernels._family import Family
 
@@ -37,17 +38,29 @@ def to_revisit(
     """The sample changes little from night to night, so that most of it was timed by the last run too."""
     kind = family.op.problem
     fields = [*kind.size_fields, *kind.variant_fields]
+    sources = {family.source_version(kernel) for variant in variants for kernel in family.pool(variant)}
 
-    def distinct(table: pa.Table) -> list[dict[str, Any]]:
-        measured = table.filter((pc.field("cache") == cache) & pc.field("driver").is_valid())
-        return measured.select(fields).to_pandas().drop_duplicates().to_dict("records")
+    def distinct(table: pa.Table) -> pd.DataFrame:
+        rows = table.filter((pc.field("cache") == cache) & pc.field("driver").is_valid()).to_pandas()
+        fresh = (rows["toolchain"] == family.toolchain) & (rows["driver"] == family.driver_version)
+        doubtful = ~(fresh & rows["source"].isin(sources) & rows["suspect"].isna())
+        return rows[fields].assign(doubtful=doubtful).drop_duplicates()
 
-    found = read_each(_parts(family, folder), [*fields, "cache", "driver"], distinct)
-    stored = in_useful_order({kind(**row) for rows in found for row in rows})
-    stored = [problem for problem in stored if problem.variant in variants]
-    outdated = make_plan(family, folder, stored, cache, max_kernels).first
-    sample = [p for variant in variants for p in [p for p in stored if p.variant == variant][:count]]
-    return Revisit([problem for problem in stored if problem in outdated], sample)
+    def problems(rows: pd.DataFrame) -> list[Problem]:
+        made = (kind(**row) for row in rows[fields].drop_duplicates().to_dict("records"))
+        return [problem for problem in made if problem.variant in variants]
+
+    found = read_each(_parts(family, folder), [*fields, "cache", "suspect", *VERSIONS], distinct)
+    if not found:
+        return Revisit([], [])
+    stored = pd.concat(found, ignore_index=True)
+    # Most doubtful rows have been measured again since, which the plan knows.
+    doubtful = problems(stored[stored["doubtful"]])
+    outdated = make_plan(family, folder, doubtful, cache, max_kernels).first
+    stored = stored[fields].drop_duplicates()
+    shuffled = stored.iloc[np.argsort(pd.util.hash_pandas_object(stored, index=False).to_numpy())]
+    sample = shuffled.groupby(list(kind.variant_fields), observed=True).head(count)
+    return Revisit([problem for problem in doubtful if problem in outdated], problems(sample))
 
 
 def slower_kernels(family: Family, folder: Path, cache: str, since: str) -> list[dict[str, Any]]:
@@ -56,18 +69,19 @@ def slower_kernels(family: Family, folder: Path, cache: str, since: str) -> list
     pair = ["kernel", *kind.size_fields, *kind.variant_fields]
     usable = (pc.field("status") == "ok") & (pc.field("cache") == cache)
     usable &= pc.field("driver").is_valid() & pc.field("suspect").is_null()
-    tables = read_each(
-        _parts(family, folder),
-        [*pair, "run", "time_us", "status", "cache", "driver", "suspect"],
-        lambda table: table.filter(usable).select([*pair, "run", "time_us"]),
-    )
-    if not tables:
+    recent = pc.field("run").cast(pa.string()) > since
+
+    def newest(wanted: pc.Expression) -> pd.DataFrame:
+        columns = [*pair, "run", "time_us", "status", "cache", "driver", "suspect"]
+        tables = read_each(_parts(family, folder), columns, lambda table: table.filter(usable & wanted))
+        rows = pa.concat_tables(tables).to_pandas()
+        return rows.iloc[np.argsort(run_order(rows), kind="stable")].drop_duplicates(pair, keep="last")
+
+    if not _parts(family, folder) or (now := newest(recent)).empty:
         return []
-    frame = pa.concat_tables(tables).to_pandas()
-    frame = frame.iloc[np.argsort(run_order(frame), kind="stable")]
-    recent = frame["run"].isin([run for run in frame["run"].cat.categories if run > since])
-    now, before = (rows.drop_duplicates(pair, keep="last") for rows in (frame[recent], frame[~recent]))
-    both: pd.DataFrame = now.merge(before, on=pair, suffixes=("", "_before"))
+    # A rough filter keeps most of a large folder out of memory.
+    alike = reduce(and_, (pc.field(name).isin(now[name].unique()) for name in kind.size_fields))
+    both = now.merge(newest(~recent & alike), on=pair, suffixes=("", "_before"))
     ratios = (both["time_us"] / both["time_us_before"]).groupby(both["kernel"], observed=True)
     slower = [
         {"kernel": name, "ratio": round(float(values.median()), 3), "problems": len(values)}

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from tilepick._errors import InputError, TilepickWarning
 from tilepick._problem import Problem, Variant
 from tilepick.datagen._workloads import Workload, WorkloadSettings
+from tilepick.datagen._workloads._workload import Fields
 
 
 def completed(workload: Workload, variants: Sequence[Variant], settings: WorkloadSettings) -> list[Problem]:
@@ -18,7 +19,9 @@ def completed(workload: Workload, variants: Sequence[Variant], settings: Workloa
         if name not in settings.chosen and all(settings.has_kernels(tuple(d.values())) for d in changed):
             defaults = changed
     entries = workload.entries.values()
-    problems = list(dict.fromkeys(kind(**default | entry) for default in defaults for entry in entries))
+    problems = list(
+        dict.fromkeys(_problem(kind, default | entry) for default in defaults for entry in entries)
+    )
     counts = Counter(problem.variant for problem in problems)
     # One fp32 call in a trace must not stop the rest from being measured.
     lacking = [variant for variant in counts if variant not in variants and not settings.has_kernels(variant)]
@@ -40,3 +43,13 @@ def completed(workload: Workload, variants: Sequence[Variant], settings: Workloa
         text = note if note.isprintable() else ascii(note)
         warnings.warn(f"{workload.path}: {text}", TilepickWarning, stacklevel=1)
     return problems
+
+
+def _problem(kind: type[Problem], fields: Fields) -> Problem:
+    """A workload's entries are checked already, and checking a large file's again would take seconds."""
+    if len(fields) < len(kind.size_fields) + len(kind.variant_fields):
+        return kind(**fields)
+    problem = object.__new__(kind)
+    for name, value in fields.items():
+        object.__setattr__(problem, name, value)
+    return problem

@@ -26,7 +26,7 @@ _ROWS, _FEW_PROBLEMS, _VARIANT = 10_000_000, 2000, ("fp32", "rcr")
 def run(inputs: Inputs) -> dict[str, Any]:
     """A tenth of the rows, then all. Each of `inputs.problems` adds a row for each CPU kernel.
 
-    A GPU's pool is ten times as large, so as many rows are a tenth as many problems to ask for.
+    A GPU has some five times as many rows a problem, so there a fifth of the problems would be all of them.
     """
     rng = np.random.default_rng(inputs.seed)
     results: dict[str, Any] = {}
@@ -39,7 +39,7 @@ def run(inputs: Inputs) -> dict[str, Any]:
         for start, end in ((0, count // 10), (count // 10, count)):
             _store(family, data, problems[start:end], rng)
             result = results[f"{end * kernels} rows"] = {}
-            for asked in sorted({min(_FEW_PROBLEMS, end), end // 10 or 1, end}):
+            for asked in sorted({min(_FEW_PROBLEMS, end), end // 5 or 1, end}):
                 problems[:asked].to_csv(shapes, index=False)
                 result[f"asking for {asked} problems"] = _resume(data, shapes, asked)
     return results

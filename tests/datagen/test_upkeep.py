@@ -114,6 +114,18 @@ def test_a_run_and_a_reader_go_on_after_their_parts_are_merged(tmp_path):
     assert sorted(read_parts(listed)["m"]) == seen_from_outside(tmp_path) == [*range(1, 8), 20, 21]
 
 
+def test_a_part_that_nfs_reports_as_replaced_is_read_again(tmp_path, monkeypatch):
+    run(tmp_path, 1)
+
+    def stale_once(*_):
+        monkeypatch.undo()
+        raise OSError(errno.ESTALE, "Stale file handle")
+
+    for step in ("open_part", "read_part"):
+        monkeypatch.setattr(f"tilepick.datagen._store.{step}", stale_once)
+        assert stored(tmp_path) == [1]
+
+
 def test_a_stopped_process_that_holds_the_lock_stops_no_other(tmp_path):
     eight_runs(tmp_path)
     with _disk.locked(tmp_path):

@@ -5,6 +5,7 @@ from contextlib import closing
 from dataclasses import replace
 
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 from rich.progress import Progress
 
@@ -81,6 +82,13 @@ def test_a_stored_problem_is_measured_again_on_request(family, store, tmp_path):
     store(PROBLEMS)
     plan = make_plan(family, tmp_path, PROBLEMS, "cold", again=PROBLEMS[:1])
     assert (list(plan.kernels), plan.first) == (PROBLEMS[:1], {PROBLEMS[0]})
+
+
+def test_a_part_with_no_rows_settles_nothing(family, store, tmp_path):
+    store(PROBLEMS)
+    (part,) = tmp_path.glob("*.parquet")
+    pq.write_table(pq.read_table(part).slice(0, 0), part)
+    assert list(make_plan(family, tmp_path, PROBLEMS, "cold").kernels) == PROBLEMS
 
 
 def test_variants_do_not_stand_in_for_each_other(family, store, tmp_path):
