@@ -36,9 +36,11 @@ def drained(pipe):
 def test_a_hundred_random_kills_of_two_writers_beside_a_reader(forks, tmp_path):
     rng, folder, flushed, firsts = random.Random(7), tmp_path / "data", set(), count(1, 100_000)
 
-    def start():
+    def start(writes_a_run):
         ours, theirs = forks.Pipe(duplex=False)
-        process = forks.Process(target=write_forever, args=(folder, next(firsts), theirs), daemon=True)
+        process = forks.Process(
+            target=write_forever, args=(folder, next(firsts), writes_a_run, theirs), daemon=True
+        )
         process.start()
         theirs.close()
         return process, ours
@@ -56,7 +58,7 @@ def test_a_hundred_random_kills_of_two_writers_beside_a_reader(forks, tmp_path):
         return found
 
     for _ in range(50):
-        writers = [start(), start()]
+        writers = [start(writes_a_run) for writes_a_run in rng.sample([1, 1000], 2)]
         try:
             flushed.update(pipe.recv() for _, pipe in writers)
             time.sleep(rng.uniform(0, 0.03))

@@ -47,14 +47,14 @@ def seen_from_outside(folder):
     return seen
 
 
-def write_forever(folder, first, flushed):
-    """Short runs, so that much of the time goes to compacting. Sends each m once it is stored."""
+def write_forever(folder, first, writes_a_run, flushed):
+    """Short runs spend much of their time compacting. Sends each m once it is stored."""
     _compaction._FEWEST_PARTS = 3
-    for m in count(first, 2):
+    for start in count(first, writes_a_run):
         writer = Writer(folder, GEMM, H100)
-        for size in (m, m + 1):
-            writer.write(rows(size))
-            flushed.send(size)
+        for m in range(start, start + writes_a_run):
+            writer.write(rows(m))
+            flushed.send(m)
 
 
 def die_at_step(folder, step):
