@@ -17,6 +17,9 @@ from tilepick.datagen._store import read_each
 from tilepick.features._matrix import Array
 from tilepick.kernels._family import Family
 
+# On a card that is always shared, every attempt is suspect, and a run would never get to new problems.
+_MOST_SUSPECT_ATTEMPTS = 2
+
 
 class State(IntEnum):
     MISSING = 0
@@ -45,8 +48,12 @@ def pair_states(
     if parts and problems:
         # Every column is read, so that damage to any is found now, while its pairs can be measured again.
         digests = read_each(parts, None, _Digester(family, problems, pools, cache))
+        attempts = np.zeros(states.size, np.uint8)
         for rows in sorted((rows for digest in digests for rows in digest), key=lambda rows: rows[:2]):
-            states.flat[rows.cells] = rows.states
+            states.flat[rows.cells] = rows.states if rows.trusted else State.OUTDATED
+            if not rows.trusted:
+                attempts[rows.cells] += rows.states != State.OUTDATED
+        states.flat[np.flatnonzero(attempts >= _MOST_SUSPECT_ATTEMPTS)] = State.SETTLED
     blocks = np.split(states, np.cumsum(counts, dtype=int))
     return {variant: block[:, : len(pools[variant])] for variant, block in zip(pools, blocks, strict=False)}
 
@@ -91,7 +98,7 @@ class _Digester:
         wanted = (problem >= 0) & (place >= 0) & _is(table, "cache", self._cache)
         trusted = _is(table, "suspect", None)
         states = np.where(_is(table, "status", "build_failed"), State.UNBUILT, State.SETTLED).astype(np.int8)
-        states[~trusted | self._stale(table, kernel, names)] = State.OUTDATED
+        states[self._stale(table, kernel, names)] = State.OUTDATED
         run, runs = _codes(table, "run")
         cells, group = problem.astype(np.int64) * self._width + place, 2 * run + trusted
         return [

@@ -59,6 +59,14 @@ def test_stale_and_suspect_rows_are_due_first(family, store, tmp_path, column, g
     assert len(plan.kernels[PROBLEMS[1]]) == 2
 
 
+def test_a_pair_that_was_suspect_twice_is_left_until_its_versions_change(family, store, tmp_path):
+    store(PROBLEMS[:1], driver="older")
+    for _ in range(2):
+        store(PROBLEMS[:2], suspect="another process")
+        store(PROBLEMS[2:], suspect="another process", driver="older")
+    assert list(make_plan(family, tmp_path, PROBLEMS, "cold").kernels) == PROBLEMS[2:]
+
+
 def test_a_sweep_measures_stale_problems_first_and_keeps_their_old_rows(family, store, tmp_path):
     stale = [PROBLEMS[0], PROBLEMS[3]]
     store(stale, driver="older")
