@@ -28,18 +28,24 @@ def amd_gpu(root: Path) -> Device | None:
     if not (root / "dev/kfd").exists():
         return None
     nodes = _usable_gpus(root)
-    # HIP chooses among those that ROCr leaves, and reads CUDA's variable when it has none of its own.
-    for_hip = os.environ.get("HIP_VISIBLE_DEVICES", os.environ.get("CUDA_VISIBLE_DEVICES"))
-    for listed in (os.environ.get("ROCR_VISIBLE_DEVICES"), for_hip):
+    for listed in (os.environ.get("ROCR_VISIBLE_DEVICES"), hip_visible_devices()):
         if listed is not None:
             nodes = _chosen(nodes, listed)
     return _device(nodes[0]) if nodes else None
 
 
+def hip_visible_devices() -> str | None:
+    """HIP's list, which numbers the GPUs that ROCr leaves; None for all of them.
+
+    An empty list hides every GPU. Older runtimes, such as ROCm 5.2's, take it for unset.
+    """
+    return os.environ.get("HIP_VISIBLE_DEVICES", os.environ.get("CUDA_VISIBLE_DEVICES"))
+
+
 def _usable_gpus(root: Path) -> list[_Node]:
     """A container sees the topology of every GPU, but has the render nodes of its own only."""
     folders = [path for path in root.glob("sys/class/kfd/kfd/topology/nodes/*") if path.name.isdigit()]
-    nodes = [_Node(path, _properties(path)) for path in sorted(folders, key=lambda path: int(path.name))]
+    nodes = [_Node(path, read_properties(path)) for path in sorted(folders, key=lambda path: int(path.name))]
     return [
         node
         for node in nodes
@@ -66,7 +72,7 @@ def _chosen(nodes: Sequence[_Node], listed: str) -> list[_Node]:
 def _device(node: _Node) -> Device:
     found = node.properties
     version = found["gfx_target_version"]
-    caches_kb = [_properties(path).get("size", 0) for path in node.path.glob("caches/*")]
+    caches_kb = [read_properties(path).get("size", 0) for path in node.path.glob("caches/*")]
     return identify_amd(
         card=next((card for card, ids in _CARDS.items() if found.get("device_id") in ids), ""),
         arch=f"gfx{version // 10000}{version // 100 % 100:x}{version % 100:x}",
@@ -77,7 +83,7 @@ def _device(node: _Node) -> Device:
     )
 
 
-def _properties(folder: Path) -> dict[str, int]:
+def read_properties(folder: Path) -> dict[str, int]:
     """Empty for a GPU that the process's control group may not use."""
     try:
         lines = [line.partition(" ") for line in (folder / "properties").read_text().splitlines()]

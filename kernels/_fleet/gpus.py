@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from tilepick._errors import DeviceError
 from tilepick._host import host_gpu
+from tilepick._kfd import hip_visible_devices
 from tilepick.kernels._child import Child
 
 _LISTING_SECONDS = 120.0
@@ -28,9 +29,10 @@ def visible_gpus() -> list[Gpu]:
             vendor, identities = child.call(_LISTING_SECONDS, _listing, found.vendor if found else None)
     except DeviceError:
         return []
-    # HIP numbers the GPUs that ROCR_VISIBLE_DEVICES leaves, and reads CUDA's variable if its own is empty.
     variable = "HIP_VISIBLE_DEVICES" if vendor == "amd" else "CUDA_VISIBLE_DEVICES"
-    listed = os.environ.get(variable) or os.environ.get("CUDA_VISIBLE_DEVICES")
+    listed = hip_visible_devices() if vendor == "amd" else os.environ.get(variable)
+    if listed == "":
+        return []
     entries = dict.fromkeys(map(str.strip, listed.split(",")) if listed else map(str, range(len(identities))))
     return [
         Gpu(vendor, identity, {variable: entry} if len(identities) > 1 else {})

@@ -4,12 +4,12 @@ Drivers report the host's process ids, which mean nothing inside a container. So
 worker's own: one process is taken to be the worker, and any more are neighbours.
 """
 
-import re
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
+from tilepick._kfd import read_properties
 from tilepick.kernels._fleet.gpus import Gpu
 
 _KFD = Path("/sys/class/kfd/kfd")
@@ -48,10 +48,10 @@ def _kfd_counter(identity: str, kfd: Path) -> Callable[[], int] | None:
 
 
 def _pci_address(node: Path) -> str | None:
-    found = dict(re.findall(r"^(\w+) (\d+)$", _text(node / "properties"), re.MULTILINE))
-    if not int(found.get("simd_count", 0)):
+    found = read_properties(node)
+    if not found.get("simd_count"):
         return None
-    domain, location = int(found.get("domain", 0)), int(found.get("location_id", 0))
+    domain, location = found.get("domain", 0), found.get("location_id", 0)
     return f"{domain:04x}:{location >> 8:02x}:{location >> 3 & 0x1F:02x}"
 
 

@@ -134,8 +134,14 @@ def test_every_visible_amd_gpu_of_one_type_gets_a_worker(on_amd, tmp_path):
 def test_gpus_are_chosen_among_the_visible(on_amd):
     status, _, err = on_amd("--gpus", "0,2", HIP_DOUBLE_GPUS="888", HIP_VISIBLE_DEVICES="1,2")
     assert (status, err) == (2, "tilepick: --gpus is '0,2'; choose from 0,1\n")
-    _, out, _ = on_amd("--gpus", "1", "--json", HIP_DOUBLE_GPUS="48")
+    _, out, _ = on_amd("--gpus", "1", "--json", HIP_DOUBLE_GPUS="48", HIP_VISIBLE_DEVICES="0,1")
     assert json.loads(out)["workers"] == {"GPU 1": 4}
+
+
+def test_an_empty_list_hides_the_gpus_that_an_older_runtime_shows(on_amd):
+    # Without HIP_DOUBLE_GPUS, the double shows one GPU whatever the variables say.
+    status, _, err = on_amd("--gpus", "0", HIP_VISIBLE_DEVICES="", CUDA_VISIBLE_DEVICES="0")
+    assert status == 2 and "finds no GPU" in err
 
 
 def test_a_queued_launch_that_poisons_the_context_is_traced_to_its_kernel(on_amd, tmp_path):

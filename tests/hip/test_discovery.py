@@ -92,6 +92,8 @@ def test_an_architecture_with_no_preset_has_its_own_limits_and_no_fp8(machine):
         ({"HIP": "7,0"}, None),
         ({"HIP": "-1"}, None),
         ({"HIP": ""}, None),
+        ({"HIP": "", "CUDA": "1"}, None),
+        ({"CUDA": ""}, None),
         ({"ROCR": ""}, None),
     ],
     ids=str,

@@ -23,7 +23,8 @@ def build_double(rocm):
 
 def environment(rocm):
     """Real GPUs are hidden, so that the tests mean the same on every machine."""
-    return {"ROCM_PATH": str(rocm), "CUDA_VISIBLE_DEVICES": "", "ROCR_VISIBLE_DEVICES": ""}
+    hidden = {"CUDA_VISIBLE_DEVICES": "", "ROCR_VISIBLE_DEVICES": ""}
+    return {"ROCM_PATH": str(rocm), "HIP_VISIBLE_DEVICES": "0", **hidden}
 
 
 def _enter(variables):
