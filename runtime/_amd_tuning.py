@@ -1,7 +1,7 @@
 """The compiler options that only AMD targets have, as part of a Triton kernel's name and traits."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 from tilepick._device import Device
@@ -58,6 +58,13 @@ def split_tuning(name: str) -> tuple[str, AmdTuning | None]:
     """
     match = _SUFFIX.fullmatch(name)
     return (match[1], AmdTuning(*map(int, match.groups()[1:]))) if match else (name, None)
+
+
+def tuned_kernel(config: Callable[..., Any], traits: Mapping[str, Any], op: Op) -> Kernel:
+    """The kernel of a configuration class, from traits that may include AMD's options."""
+    options = amd_options(traits)
+    kernel = config(**{name: value for name, value in traits.items() if name not in options}).kernel()
+    return AmdTuning(**options).apply(kernel, op) if options else kernel
 
 
 def amd_options(traits: Mapping[str, Any]) -> dict[str, int]:

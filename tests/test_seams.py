@@ -83,6 +83,14 @@ def test_op(name):
         op.make([0] * len(fields), variant)
 
 
+@pytest.mark.parametrize("name", op_names())
+@pytest.mark.parametrize("device", [PRESETS["h100"], PRESETS["mi300x"], host_cpu()], ids=lambda d: d.name)
+def test_op_makes_a_kernel_from_its_traits(name, device):
+    op = get_op(name)
+    pool = op.pool(device, default_problems(op, device)[0].variant)
+    assert pool and [op.configured(kernel.traits) for kernel in pool] == pool
+
+
 @pytest.mark.filterwarnings("ignore::tilepick.TilepickWarning")
 @pytest.mark.parametrize("name", op_names())
 def test_op_selects_a_kernel_that_can_run(name):

@@ -97,12 +97,12 @@ class AttentionOp(Op):
         return (cpu.pool if device.vendor == "cpu" else triton_pool.pool)(device, dtype)
 
     def configured(self, traits: Mapping[str, Any]) -> Kernel:
+        from tilepick._amd_tuning import tuned_kernel
         from tilepick._ops.fmha import cpu, triton
 
         fields = dict(traits)
-        return (cpu.CpuAttention if fields.pop("family") == "cpu" else triton.TritonAttention)(
-            **fields
-        ).kernel()
+        config = cpu.CpuAttention if fields.pop("family") == "cpu" else triton.TritonAttention
+        return tuned_kernel(config, fields, self)
 
     def select(self, problem: Attention, device: Device | None, model: Path | None) -> Pick:
         fields = problem.as_dict()

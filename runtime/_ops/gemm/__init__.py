@@ -76,10 +76,11 @@ class GemmOp(Op):
         return pools.get(device.vendor, triton_pool.pool)(device, dtype, layout)
 
     def configured(self, traits: Mapping[str, Any]) -> Kernel:
+        from tilepick._amd_tuning import tuned_kernel
         from tilepick._ops.gemm import cpu, triton
 
         fields = dict(traits)
-        return (cpu.CpuGemm if fields.pop("family") == "cpu" else triton.TritonGemm)(**fields).kernel()
+        return tuned_kernel(cpu.CpuGemm if fields.pop("family") == "cpu" else triton.TritonGemm, fields, self)
 
     def select(self, problem: Gemm, device: Device | None, model: Path | None) -> Pick:
         return select_kernel(**problem.as_dict(), device=device, model=model)
