@@ -73,6 +73,8 @@ def _pick(family: Family, problem: Problem, model: Path | None) -> Pick | None:
 def _mixes(family: Family, kernels: Sequence[Kernel], jobs: int) -> dict[str, dict[str, int]]:
     if not isinstance(family, SupervisedFamily) or family.device.vendor == "cpu":
         return {}
+    # The vendor's library has no binary of ours to read.
+    kernels = [kernel for kernel in kernels if kernel.traits["family"] == "triton"]
     # Threads suffice, since the work is done by a disassembler's process.
     with ThreadPoolExecutor(jobs) as threads:
         binaries = [
