@@ -1,14 +1,12 @@
-"""Commands that fill a data folder."""
+"""The command that measures kernels into a data folder."""
 
 from contextlib import AbstractContextManager, closing
-from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from tilepick._op import get_op
-from tilepick._presets import resolve_device
 from tilepick.pipelines._cli import _ck as ck
 from tilepick.pipelines._cli import _fleet as fleet
 from tilepick.pipelines._cli import _options as options
@@ -121,32 +119,4 @@ def datagen(
     fleet.print_incidents(summary)
 
 
-def import_(
-    files: Annotated[list[Path], typer.Argument(help="Tables of measurements.")],
-    data: options.Data,
-    device: Annotated[str, typer.Option(help="What they were measured on: a preset or a description file.")],
-    op: options.OpName = "gemm",
-    dtype: options.Dtype = None,
-    layout: options.Layout = None,
-    mask: options.Mask = None,
-    json: options.Json = False,
-) -> None:
-    """Add measurements made elsewhere. --dtype, --layout and --mask apply where a file does not say."""
-    from tilepick.datagen._import import import_files
-
-    target = resolve_device(device)
-    variant = options.one_variant(get_op(op), target, dtype=dtype, layout=layout, mask=mask)
-    report = import_files(files, data, target, get_op(op), variant)
-    if json:
-        print_json([asdict(entry) for entry in report])
-        return
-    for entry in report:
-        print(f"{entry.file} ({entry.format}): added {entry.added} rows")
-        for line in [
-            *(f"{count} rows not added: {why}" for why, count in entry.skipped.items()),
-            *entry.notes,
-        ]:
-            print(f"  {line}")
-
-
-COMMANDS = {"datagen": datagen, "import": import_}
+COMMANDS = {"datagen": datagen}

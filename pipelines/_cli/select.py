@@ -1,20 +1,16 @@
-"""Commands that answer from a model or a name, with no device."""
+"""The command that names a kernel, with no device."""
 
-import csv
-import sys
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 import tilepick
-from tilepick._errors import InputError
 from tilepick._op import get_op
-from tilepick._presets import resolve_device
 from tilepick._select import selector_for
 from tilepick._selector import TreeSelector
 from tilepick.pipelines._cli import _options as options
-from tilepick.pipelines._cli._output import print_json, print_nested, print_table, printable, say
+from tilepick.pipelines._cli._output import print_json, print_table, printable, say
 from tilepick.pipelines._retired import warn_of_retired
 
 _SOURCES = {
@@ -96,49 +92,4 @@ def select(
         )
 
 
-def traits(name: Annotated[str, typer.Argument(help="A kernel's name.")], json: options.Json = False) -> None:
-    """Print the traits and validity rules that a kernel's name states."""
-    from tilepick.features._names import parse_name
-
-    kernel = parse_name(name)
-    if kernel is None:
-        raise InputError(f"{name[:200]!r} follows no naming grammar that tilepick knows; see docs/kernels.md")
-    result = {**kernel.traits, "rules": dict(kernel.rules)}
-    print_json(result) if json else print_nested(result)
-
-
-def shapes(
-    source: Annotated[
-        str, typer.Argument(metavar="SET|FILE", help="Shape sets, as in llm,wide:50, or a file.")
-    ],
-    tp: options.Tp = None,
-    tokens: options.Tokens = None,
-    context: options.Context = None,
-    op: options.OpName = "gemm",
-    dtype: options.Dtypes = None,
-    layout: options.Layouts = None,
-    mask: options.Masks = None,
-    device: Annotated[
-        str, typer.Option(help="Samplers keep to sizes that this device runs quickly.")
-    ] = "h100",
-    seed: options.Seed = 0,
-    json: options.Json = False,
-) -> None:
-    """Print the distinct problems in a shape set or a file, as CSV."""
-    from tilepick.datagen._shapes import Request, problems_in
-    from tilepick.pipelines._cli._workload import workload_settings
-
-    operation, target = get_op(op), resolve_device(device)
-    variants = options.variants_from(operation, target, dtype=dtype, layout=layout, mask=mask)
-    settings = workload_settings(tp, tokens, context, dtype=dtype, layout=layout, mask=mask)
-    requests = [Request(operation, variant, target, seed) for variant in variants]
-    rows = [problem.as_dict() for problem in problems_in(source, requests, settings)]
-    if json:
-        print_json(rows)
-        return
-    writer = csv.DictWriter(sys.stdout, list(rows[0]), lineterminator="\n")
-    writer.writeheader()
-    writer.writerows(rows)
-
-
-COMMANDS = {"select": select, "traits": traits, "shapes": shapes}
+COMMANDS = {"select": select}

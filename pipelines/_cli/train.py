@@ -1,19 +1,12 @@
-"""Commands that make and score models."""
+"""The command that makes a model."""
 
-import tempfile
-from contextlib import AbstractContextManager, closing
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from tilepick._errors import InputError
-from tilepick._host import host_gpu
-from tilepick._model_folder import ModelFolder
-from tilepick.pipelines._cli import _ck as ck
-from tilepick.pipelines._cli import _fleet as fleet
 from tilepick.pipelines._cli import _options as options
-from tilepick.pipelines._cli._output import print_json, print_scores, print_table, progress_bar, say
+from tilepick.pipelines._cli._output import print_json, print_scores, print_table, say
 
 Cache = Annotated[
     str | None, typer.Option(help="Use cold- or warm-cache timings. Default: cold if there are any.")
@@ -59,92 +52,4 @@ def train(
     print(f"Wrote {out}: {made['kernels']} kernels, from {made['rows']} rows of {made['problems']} problems")
 
 
-def evaluate(
-    model: options.Model,
-    data: Annotated[Path | None, typer.Option(help="Score on the timings in this folder.")] = None,
-    live: Annotated[bool, typer.Option("--live", help="Run every candidate on new problems, here.")] = False,
-    problems: Annotated[int, typer.Option(min=1, help="How many problems --live samples.")] = 200,
-    keep: Annotated[
-        Path | None, typer.Option(help="A data folder for the timings that --live makes.")
-    ] = None,
-    shapes: options.Shapes = None,
-    tp: options.Tp = None,
-    tokens: options.Tokens = None,
-    context: options.Context = None,
-    dtype: options.Dtypes = None,
-    layout: options.Layouts = None,
-    mask: options.Masks = None,
-    backend: options.Backend = None,
-    budget: options.Budget = None,
-    jobs: options.Jobs = None,
-    device: Annotated[
-        str | None, typer.Option(help="Which device, if the data has several; or the one that runs CK.")
-    ] = None,
-    ck_recipe: options.CkRecipe = False,
-    gpus: fleet.Gpus = None,
-    timeout: fleet.Timeout = None,
-    build_timeout: fleet.BuildTimeout = None,
-    build_dir: ck.BuildDir = None,
-    skip_build: ck.SkipBuild = False,
-    verify: ck.Verify = None,
-    seed: options.Seed = 0,
-    json: options.Json = False,
-) -> None:
-    """Score a model on problems that it has not seen. With --live, exit 1 if a pick fails."""
-    if live == (data is not None):
-        raise InputError("give either --data DIR or --live")
-    if live and ck_recipe:
-        raise InputError("--ck-recipe needs training data; use it with --data")
-    deadline, folder = options.deadline_after(budget), ModelFolder(model)
-    from tilepick.datagen._load import load_dataset
-    from tilepick.datagen._sweep import SweepOptions
-    from tilepick.kernels._family import Family, Timing
-    from tilepick.models._ranker import load_pool
-    from tilepick.pipelines._cli._workload import settings_for_model
-    from tilepick.pipelines._evaluate import evaluate_live, evaluate_stored, unseen_problems
-
-    cache = "warm" if folder.manifest.get("provenance", {}).get("cache") == ["warm"] else None
-    if data:
-        scores = evaluate_stored(folder, load_dataset(data, device, cache), ck_recipe, say).to_json()
-    else:
-        variants = options.variants_among(folder, dtype=dtype, layout=layout, mask=mask)
-        settings = settings_for_model(tp, tokens, context)
-        unseen = unseen_problems(folder, variants, shapes, problems, seed, settings)
-        pool = [kernel for variant in variants for kernel in load_pool(folder, variant)]
-        if backend is None and all(kernel.traits.get("family") == "ck_tile" for kernel in pool):
-            backend = "ck"
-        opened: AbstractContextManager[Family]
-        if ck.is_chosen(backend, build_dir, skip_build, verify):
-            fleet.refuse_with_ck(gpus)
-            timing = Timing(cache or "cold", ck.WARMUP, ck.REPEAT)
-            executables = ck.open_ck(
-                folder.op,
-                build_dir,
-                device or host_gpu() or folder.device,
-                skip_build=skip_build,
-                build_seconds=build_timeout,
-                run_seconds=timeout,
-                verify=verify,
-                deadline=deadline,
-                # Building CK's whole list takes hours.
-                only=[kernel.name for kernel in pool],
-            )
-            opened = closing(executables)
-        else:
-            timing = Timing(cache or "cold")
-            backend = backend or ("cpu" if folder.device.vendor == "cpu" else "triton")
-            opened = fleet.open_fleet(folder.op, backend, gpus, timeout, build_timeout)
-        chosen = SweepOptions(timing, options.job_count(jobs), deadline=deadline)
-        with opened as family, tempfile.TemporaryDirectory() as scratch:
-            if not family.device.same_chip(folder.device):
-                say(f"warning: the model was trained on {folder.device}, not {family.device}")
-            with progress_bar() as progress:
-                scores = evaluate_live(
-                    folder, family, unseen, keep or Path(scratch), chosen, progress
-                ).to_json()
-    print_json(scores) if json else print_scores(scores)
-    if live and next(iter(scores["methods"].values()))["failed"]:
-        raise typer.Exit(1)
-
-
-COMMANDS = {"train": train, "evaluate": evaluate}
+COMMANDS = {"train": train}
