@@ -25,6 +25,9 @@ def train(
     ] = None,
     ck_recipe: options.CkRecipe = False,
     score: Annotated[bool, typer.Option(help="Score on held-out problems first.")] = True,
+    default: Annotated[
+        bool, typer.Option(help="Make it the model that this device's picks come from.")
+    ] = True,
     seed: options.Seed = 0,
     json: options.Json = False,
 ) -> None:
@@ -34,7 +37,9 @@ def train(
     from tilepick.pipelines._train import Recipe, train_model
 
     recipe = Recipe(Settings(seed=seed), tune, max_kernels, warm_start)
-    notes = train_model(load_dataset(data, device, cache), out, recipe, ck_recipe, score, say)
+    notes = train_model(
+        load_dataset(data, device, cache), out, recipe, ck_recipe, score, say, make_default=default
+    )
     if json:
         print_json({"model": str(out), **notes})
         return

@@ -126,6 +126,16 @@ def test_tune_copes_with_nothing_to_hold_out(tmp_path):
     assert made.notes["provenance"]["kernels"] == 1
 
 
+def test_no_default_leaves_the_devices_model_as_it_was(tmp_path):
+    def trained_on(kernel, folder, *options):
+        timings.train(timings.table(timings.problems(1), [kernel]), tmp_path / folder, "--no-score", *options)
+        return tilepick.select_kernel(64, 64, 64, device="a100").name
+
+    assert trained_on(UNALIGNED, "first") == UNALIGNED
+    assert trained_on(VENDOR, "second", "--no-default") == UNALIGNED
+    assert trained_on(VENDOR, "third") == VENDOR
+
+
 def test_training_never_replaces_a_folder_of_other_files(trained, tmp_path):
     (tmp_path / "thesis.tex").write_text("years of work")
     assert "thesis.tex" in cli.refusal("train", "--data", trained.data, "--out", tmp_path)
