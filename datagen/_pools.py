@@ -8,6 +8,7 @@ from rich.progress import Progress
 
 from tilepick._errors import InputError
 from tilepick._kernel import Kernel
+from tilepick._op import own_dtypes
 from tilepick._problem import Variant
 from tilepick.kernels._family import Build, Family
 
@@ -19,10 +20,10 @@ class OutOfTimeError(Exception):
 def pool_for(family: Family, variant: Variant, max_kernels: int | None = None) -> list[Kernel]:
     kernels = family.pool(variant)
     if not kernels:
-        dtypes = ", ".join(family.device.peak_tflops)
+        dtypes = ", ".join(own_dtypes(family.op, family.device))
         raise InputError(
             f"this backend has no {family.op.name} kernels for {' '.join(variant)} on {family.device}; "
-            f"choose another variant (the device runs {dtypes})"
+            f"choose another variant (tilepick's own are in {dtypes})"
         )
     return spread(kernels, max_kernels)
 

@@ -10,7 +10,7 @@ from rich.progress import Progress
 from tilepick._device import Device
 from tilepick._errors import InputError
 from tilepick._kernel import Kernel
-from tilepick._op import Op
+from tilepick._op import Op, own_dtypes
 from tilepick._problem import Variant
 from tilepick.datagen._pools import spread
 from tilepick.kernels._binary import Binary
@@ -41,7 +41,7 @@ def _pool(op: Op, device: Device, variant: Variant) -> list[Kernel]:
         return kernels
     raise InputError(
         f"there are no {op.name} kernels for {' '.join(map(str, variant))} on {device.arch}; "
-        f"choose another variant (the chip runs {', '.join(device.peak_tflops)})"
+        f"choose another variant (there are some in {', '.join(own_dtypes(op, device))})"
     )
 
 

@@ -6,7 +6,7 @@ from contextlib import closing
 from tilepick._errors import DeviceError
 from tilepick._estimate import roofline_us
 from tilepick._kernel import Kernel
-from tilepick._op import Op, get_op, op_names
+from tilepick._op import Op, get_op, op_names, variant_in_each_dtype
 from tilepick._problem import Problem, Variant
 from tilepick.datagen._pools import spread
 from tilepick.datagen._shapes import Request, problems_in
@@ -35,8 +35,7 @@ def selftest(backend: str | None, jobs: int) -> Iterator[Finding]:
 
 
 def _variants(family: Family) -> list[Variant]:
-    defaults = dict(zip(family.op.problem.variant_fields, family.op.default_variant, strict=True))
-    variants = [tuple((defaults | {"dtype": dtype}).values()) for dtype in family.device.peak_tflops]
+    variants = variant_in_each_dtype(family.op, family.device).values()
     return [variant for variant in variants if family.pool(variant)]
 
 

@@ -87,6 +87,17 @@ class Op(Protocol):
         return self.view(map(Formula, self.problem.size_fields), variant)
 
 
+def variant_in_each_dtype(op: Op, device: Device) -> dict[str, Variant]:
+    """The op's default variant in each dtype of the device."""
+    defaults = dict(zip(op.problem.variant_fields, op.default_variant, strict=True))
+    return {dtype: tuple((defaults | {"dtype": dtype}).values()) for dtype in device.peak_tflops}
+
+
+def own_dtypes(op: Op, device: Device) -> list[str]:
+    """Those in which tilepick has kernels of its own for the device."""
+    return [dtype for dtype, variant in variant_in_each_dtype(op, device).items() if op.pool(device, variant)]
+
+
 def op_names() -> list[str]:
     return module_names("tilepick._ops")
 

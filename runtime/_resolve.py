@@ -4,11 +4,10 @@ import sys
 import warnings
 from collections.abc import Sequence
 
-from tilepick._device import Device
 from tilepick._errors import TilepickWarning
 from tilepick._host import host_cpu, host_gpu, local_device
 from tilepick._locate import ModelLike, complete_variant, default_model, named_model
-from tilepick._op import Op
+from tilepick._op import Op, variant_in_each_dtype
 from tilepick._overrides import Overrides
 from tilepick._presets import DeviceLike, resolve_device
 from tilepick._selector import AnalyticalSelector, Selector, TreeSelector
@@ -37,9 +36,8 @@ def resolve_selector(
         target = local_device()
     folder = folder or default_model(op, target, wanted)
     if folder is None:
-        selector = AnalyticalSelector(
-            op, target, complete_variant(op, wanted, _runnable(op, target)), overrides
-        )
+        runnable = list(variant_in_each_dtype(op, target).values())
+        selector = AnalyticalSelector(op, target, complete_variant(op, wanted, runnable), overrides)
         remedy = "run `tilepick datagen` and `tilepick train` on it"
         _warn(f"no {op.name} model for {target}, so picks are analytical estimates; {remedy}", warned)
         return selector
@@ -54,12 +52,6 @@ def resolve_selector(
     if target.shared_bytes < folder.device.shared_bytes:
         tree.deny_larger_than(target.shared_bytes)
     return tree
-
-
-def _runnable(op: Op, device: Device) -> list[tuple[str, ...]]:
-    """The op's default variant in each dtype of the device."""
-    defaults = dict(zip(op.problem.variant_fields, op.default_variant, strict=True))
-    return [tuple((defaults | {"dtype": dtype}).values()) for dtype in device.peak_tflops]
 
 
 def _warn(message: str, warned: set[str]) -> None:
