@@ -14,6 +14,7 @@ from tilepick.datagen._load import load_dataset
 from tilepick.datagen._shapes import Request, problems_in
 from tilepick.datagen._sweep import SweepOptions, sweep
 from tilepick.datagen._workloads import WorkloadSettings
+from tilepick.features._matrix import Array
 from tilepick.kernels._family import Family
 from tilepick.models import _ck_recipe
 from tilepick.models._dataset import Dataset
@@ -25,14 +26,24 @@ from tilepick.pipelines._retired import warn_of_retired
 from tilepick.pipelines._train import Recipe, Say, score_held_out
 
 
-def evaluate_stored(model: ModelFolder, data: Dataset, with_ck_recipe: bool, say: Say) -> Comparison:
-    """A model knows the winners of its own training data, so on that data its recipe is scored instead."""
+def trained_cache(model: ModelFolder) -> str | None:
+    """The cache mode to score a model in, where it is not the usual one."""
+    return "warm" if model.manifest.get("provenance", {}).get("cache") == ["warm"] else None
+
+
+def unseen_mask(model: ModelFolder, data: Dataset) -> Array:
+    """For each problem, whether its group is new to the model."""
     if model.op is not data.op:
         raise InputError(f"{model.path} is a {model.op.name} model and the data is {data.op.name}")
+    seen = trained_groups(model)
+    return np.array([group not in seen for group in groups(data)])
+
+
+def evaluate_stored(model: ModelFolder, data: Dataset, with_ck_recipe: bool, say: Say) -> Comparison:
+    """A model knows the winners of its own training data, so on that data its recipe is scored instead."""
+    unseen = unseen_mask(model, data)
     if not model.device.same_chip(data.device):
         say(f"warning: the model was trained on {model.device} and the data is from {data.device}")
-    seen = trained_groups(model)
-    unseen = np.array([group not in seen for group in groups(data)])
     if not (unseen & ~np.isnan(data.best_us)).any():
         say("the model has seen every problem here, so it is trained again with some held out")
         with model.reading("model.json"):

@@ -58,9 +58,9 @@ def evaluate(
     from tilepick.kernels._family import Family, Timing
     from tilepick.models._ranker import load_pool
     from tilepick.pipelines._cli._workload import settings_for_model
-    from tilepick.pipelines._evaluate import evaluate_live, evaluate_stored, unseen_problems
+    from tilepick.pipelines._evaluate import evaluate_live, evaluate_stored, trained_cache, unseen_problems
 
-    cache = "warm" if folder.manifest.get("provenance", {}).get("cache") == ["warm"] else None
+    cache = trained_cache(folder)
     if data:
         scores = evaluate_stored(folder, load_dataset(data, device, cache), ck_recipe, say).to_json()
     else:

@@ -20,11 +20,11 @@ def report(
     """Write one HTML page: efficiency, winners, worst picks, roofline, features and failures."""
     folder = ModelFolder(model)
     from tilepick.datagen._load import load_dataset
+    from tilepick.pipelines._evaluate import trained_cache
     from tilepick.pipelines._report import write_report
     from tilepick.pipelines._report._scores import unseen_scores
 
-    cache = "warm" if folder.manifest.get("provenance", {}).get("cache") == ["warm"] else None
-    measured = load_dataset(data, device, cache)
+    measured = load_dataset(data, device, trained_cache(folder))
     scores = unseen_scores(folder, measured, say)
     write_report(out, folder, measured, scores, data)
     if not scores:

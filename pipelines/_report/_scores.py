@@ -7,19 +7,13 @@ import numpy as np
 from tilepick._errors import InputError
 from tilepick._model_folder import MANIFEST, ModelFolder
 from tilepick.models._dataset import Dataset
-from tilepick.models._ranker import trained_groups
-from tilepick.models._splits import groups
-from tilepick.pipelines._evaluate import evaluate_stored
+from tilepick.pipelines._evaluate import evaluate_stored, unseen_mask
 from tilepick.pipelines._train import Say
 
 
 def unseen_scores(model: ModelFolder, data: Dataset, say: Say) -> dict[str, Any] | None:
     """A model recites the winners of the problems that it has seen, so those are never scored."""
-    if model.op is not data.op:
-        raise InputError(f"{model.path} is a {model.op.name} model and the data is {data.op.name}")
-    seen = trained_groups(model)
-    unseen = np.array([group not in seen for group in groups(data)])
-    if (unseen & ~np.isnan(data.best_us)).any():
+    if (unseen_mask(model, data) & ~np.isnan(data.best_us)).any():
         return evaluate_stored(model, data, with_ck_recipe=False, say=say).to_json()
     if not model.device.same_chip(data.device):
         raise InputError(
