@@ -4,6 +4,7 @@ from typing import Any
 
 from tilepick._estimate import estimate, estimated_us, working_traits
 from tilepick._kernel import Kernel
+from tilepick._op import Op, Work
 from tilepick._problem import Problem
 from tilepick._selector import Selector, TreeSelector
 
@@ -13,6 +14,19 @@ _LIMITS = {
     "latency_us": "latency",
     "memory_us": "memory",
 }
+
+
+def work_done(op: Op, problem: Problem, kernel: Kernel) -> Work:
+    traits = working_traits(op, kernel)
+    if kernel.traits.get("family") == "cpu" and "tile_k" in traits:
+        # There it sizes a cache block, and the last one is cut short rather than padded.
+        traits["tile_k"] = 1
+    return op.work(problem, traits)
+
+
+def useful_share(op: Op, problem: Problem, work: Work) -> float:
+    """The share of the arithmetic that is not padding."""
+    return op.flops(problem) / (work.blocks * work.steps * work.step_flops)
 
 
 def explain(selector: Selector, problem: Problem, pick: Kernel, count: int) -> list[dict[str, Any]]:
@@ -29,7 +43,7 @@ def explain(selector: Selector, problem: Problem, pick: Kernel, count: int) -> l
     rows = []
     for kernel in sorted(kernels, key=lambda kernel: (kernel.name != pick.name, times[kernel.name]))[:count]:
         limits = estimate(op, device, problem, working_traits(op, kernel))
-        work = limits.work
+        work = work_done(op, problem, kernel)
         rows.append(
             {
                 "kernel": kernel.name,
@@ -37,7 +51,7 @@ def explain(selector: Selector, problem: Problem, pick: Kernel, count: int) -> l
                 "tflops": op.flops(problem) / times[kernel.name] / 1e6,
                 "blocks": work.blocks,
                 "waves": work.blocks / (device.compute_units * limits.resident),
-                "useful": op.flops(problem) / (work.blocks * work.steps * work.step_flops),
+                "useful": useful_share(op, problem, work),
                 "limit": _LIMITS[max(_LIMITS, key=limits._asdict().__getitem__)],
             }
         )

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from tilepick._estimate import working_traits
 from tilepick._kernel import Kernel
 from tilepick._model_folder import ModelFolder
 from tilepick._problem import Problem
@@ -11,6 +10,7 @@ from tilepick.features._matrix import wave_fill
 from tilepick.features._names import describe
 from tilepick.models._dataset import Dataset
 from tilepick.models._ranker import load_pool
+from tilepick.pipelines._explain import useful_share, work_done
 from tilepick.pipelines._report._html import Html, code, note, table, tag
 from tilepick.pipelines._report._winners import tile_sides
 
@@ -57,15 +57,11 @@ def _fall(data: Dataset, problem: Problem, kernel: Kernel) -> dict[str, float] |
     op, units = data.op, data.device.compute_units
     if any(name not in kernel.traits for name in tile_sides(op)):
         return None
-    traits = working_traits(op, kernel)
-    if kernel.traits.get("family") == "cpu" and "tile_k" in traits:
-        # There it sizes a cache block, and the last one is cut short rather than padded.
-        traits["tile_k"] = 1
-    work = op.work(problem, traits)
+    work = work_done(op, problem, kernel)
     return {
         "blocks": work.blocks,
         "busy": wave_fill(work.blocks, units),
-        "useful": op.flops(problem) / (work.blocks * work.steps * work.step_flops),
+        "useful": useful_share(op, problem, work),
         "loaded": work.blocks * work.steps * work.step_bytes,
     }
 
