@@ -109,7 +109,14 @@ def evaluate_live(
                 "score it on stored timings with --data"
             )
     warn_of_retired(model, variants)
-    sweep(family, folder, problems, options, progress)
+    swept = sweep(family, folder, problems, options, progress)
+    if not (swept.statuses or swept.already_stored):
+        why = next(iter(swept.skipped.values()), None)
+        raise InputError(
+            f"no problem was measured, as {why}; choose other --shapes"
+            if why and not swept.out_of_time
+            else "no problem was measured in the time; raise --budget, which building counts against"
+        )
     data = load_dataset(folder, family.device.name, options.timing.cache)
     wanted = set(problems)
     comparison = Comparison(model.op, f"unseen problems, measured live on {family.device.card}")

@@ -24,7 +24,7 @@ _IMPOSSIBLE_SPEEDUP = 20
 
 def selftest(backend: str | None, jobs: int) -> Iterator[Finding]:
     """A finding for each op in each dtype that the device has kernels for."""
-    for op in map(get_op, op_names()):
+    for op in map(get_op, ["gemm"] if backend == "torch" else op_names()):
         try:
             with closing(open_family(op, backend)) as family:
                 for index, variant in enumerate(_variants(family)):

@@ -67,6 +67,6 @@ def _run(given: list[str], termination: Termination) -> int:
         # Usage errors come from click or from typer's own copy of it, depending on the version.
         if not hasattr(error, "format_message"):
             raise
-        message = f"{error.format_message()} See --help."
+        message = f"{error.format_message().rstrip('.')}; see --help"
     print(f"tilepick: {' '.join(message.split())}", file=sys.stderr)
     return _BAD_INPUT

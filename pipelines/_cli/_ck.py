@@ -50,6 +50,11 @@ def is_chosen(backend: str | None, build_dir: Path | None, *ck_only: object) -> 
     return False
 
 
+def refuse(backend: str | None, command: str) -> None:
+    if backend == "ck":
+        raise InputError(f"{command} does not run CK's kernels; use `tilepick datagen --build-dir DIR`")
+
+
 def open_ck(op: Op, build_dir: Path | None, device: DeviceLike | None, **settings: Any) -> Family:
     """`settings` are fields of CkOptions; None leaves a default."""
     from tilepick.kernels._backends.ck import CkOptions, open_family

@@ -77,6 +77,13 @@ def job_count(jobs: int | None) -> int:
     return jobs or joblib.cpu_count()
 
 
+def refuse(where: str, **given: object) -> None:
+    """Raises for the first option that was given."""
+    for name, value in given.items():
+        if value is not None and value is not False:
+            raise InputError(f"--{name.replace('_', '-')} does not apply {where}; leave it out")
+
+
 def problem_from(op: Op, sizes: list[int], **named: object) -> Problem:
     """The problem that positional sizes and the options that were given describe."""
     kind: Any = op.problem
@@ -84,16 +91,14 @@ def problem_from(op: Op, sizes: list[int], **named: object) -> Problem:
     if len(sizes) != len(required):
         raise InputError(f"{op.name} takes {len(required)} sizes: {' '.join(required)}")
     given = {name: value for name, value in named.items() if value is not None}
-    for name in given.keys() - ({field.name for field in fields(kind)} - set(required)):
-        raise InputError(f"--{name.replace('_', '-')} does not apply to {op.name}; leave it out")
+    optional = {field.name for field in fields(kind)} - set(required)
+    refuse(f"to {op.name}", **{name: value for name, value in given.items() if name not in optional})
     return kind(*sizes, **given)
 
 
 def given_variant(op: Op, **given: str | None) -> list[str | None]:
     """The text given for each of the op's variant fields."""
-    for name, value in given.items():
-        if value is not None and name not in op.problem.variant_fields:
-            raise InputError(f"--{name} does not apply to {op.name}; leave it out")
+    refuse(f"to {op.name}", **{name: x for name, x in given.items() if name not in op.problem.variant_fields})
     return [given.get(name) for name in op.problem.variant_fields]
 
 

@@ -9,6 +9,7 @@ import typer
 from tilepick._errors import InputError
 from tilepick._op import get_op
 from tilepick.pipelines._benchmarks import Inputs, run_suite
+from tilepick.pipelines._cli import _ck as ck
 from tilepick.pipelines._cli import _fleet as fleet
 from tilepick.pipelines._cli import _options as options
 from tilepick.pipelines._cli._bench_table import print_bench
@@ -57,18 +58,19 @@ def bench(
     if sum(map(bool, (sizes, shapes, suite))) != 1:
         raise InputError("give one of: a problem's sizes, --shapes or --suite")
     if not shapes:
-        _refuse("without --shapes", tp=tp, tokens=tokens, context=context)
+        options.refuse("without --shapes", tp=tp, tokens=tokens, context=context)
     if suite:
-        _refuse(
+        options.refuse(
             "to a suite", kernel=kernel, trait=trait, dtype=dtype, layout=layout, mask=mask, backend=backend
         )
-        _refuse("to a suite", timeout=timeout, build_timeout=build_timeout)
+        options.refuse("to a suite", timeout=timeout, build_timeout=build_timeout)
         result = run_suite(suite, Inputs(data, model, device, problems, options.job_count(jobs), seed))
         print_json(result) if json else print_nested(result)
         return
-    _refuse("without --suite", data=data, device=device, problems=problems)
+    options.refuse("without --suite", data=data, device=device, problems=problems)
+    ck.refuse(backend, "bench")
     if shapes:
-        _refuse("to --shapes", batch=batch, kv_heads=kv_heads, v_dim=v_dim)
+        options.refuse("to --shapes", batch=batch, kv_heads=kv_heads, v_dim=v_dim)
     from tilepick.datagen._shapes import Request, problems_in
     from tilepick.kernels._family import Timing
     from tilepick.kernels._fleet.local import open_supervised
@@ -93,12 +95,6 @@ def bench(
     print_json(result) if json else print_bench(result)
     if not result["passed"]:
         raise typer.Exit(1)
-
-
-def _refuse(where: str, **given: object) -> None:
-    for name, value in given.items():
-        if value is not None:
-            raise InputError(f"--{name.replace('_', '-')} does not apply {where}; leave it out")
 
 
 COMMANDS = {"bench": bench}

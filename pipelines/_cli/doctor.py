@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from tilepick._errors import InputError
+from tilepick.pipelines._cli import _ck as ck
 from tilepick.pipelines._cli import _options as options
 from tilepick.pipelines._cli._output import print_json, print_table, say
 
@@ -22,6 +23,7 @@ def doctor(
 
     if backend and not selftest:
         raise InputError("--backend chooses the kernels of the selftest; add --selftest")
+    ck.refuse(backend, "the selftest")
     findings = examine()
     if selftest:
         from tilepick.pipelines._selftest import selftest as run_selftest

@@ -52,6 +52,12 @@ def evaluate(
         raise InputError("give either --data DIR or --live")
     if live and ck_recipe:
         raise InputError("--ck-recipe needs training data; use it with --data")
+    if data:
+        what = {"shapes": shapes, "tp": tp, "tokens": tokens, "context": context}
+        options.refuse("without --live", **what, dtype=dtype, layout=layout, mask=mask, keep=keep)
+        options.refuse("without --live", backend=backend, budget=budget, gpus=gpus, build_dir=build_dir)
+        options.refuse("without --live", timeout=timeout, build_timeout=build_timeout)
+        options.refuse("without --live", skip_build=skip_build, verify=verify)
     deadline, folder = options.deadline_after(budget), ModelFolder(model)
     from tilepick.datagen._load import load_dataset
     from tilepick.datagen._sweep import SweepOptions
@@ -88,6 +94,7 @@ def evaluate(
             )
             opened = closing(executables)
         else:
+            options.refuse("to --live without CK", device=device)
             timing = Timing(cache or "cold")
             backend = backend or ("cpu" if folder.device.vendor == "cpu" else "triton")
             opened = fleet.open_fleet(folder.op, backend, gpus, timeout, build_timeout)

@@ -46,6 +46,10 @@ def export(
         raise unknown("format", format_, _FORMATS)
     if (format_ in _CK_FORMATS) != (data is not None):
         raise InputError(f"{' and '.join(_CK_FORMATS)} are written from --data, and the others from a model")
+    if format_ != "csv":
+        options.refuse(f"to --format {format_}", shapes=shapes, tp=tp, tokens=tokens, context=context)
+    if out.is_dir():
+        raise InputError(f"{out} is a folder; give --out the name of a file")
     if data:
         from tilepick.datagen._ck_export import benchmark_results, build_results, stored_rows
 

@@ -154,3 +154,6 @@ def test_the_whole_job_on_the_cpu(tmp_path, monkeypatch):
     assert (kernel.source, kernel.traits["dtype"]) == ("model", "fp32")
     score = ours(cli.result("evaluate", "--model", "m", "--live", "--shapes", "unseen.csv", "--jobs", 1))
     assert (score["problems"], score["failed"], score["unmeasured"]) == (1, 0, 0)
+    live = "evaluate", "--model", "m", "--live", "--shapes", "unseen.csv", "--jobs", 1
+    assert "raise --budget" in cli.refusal(*live, "--budget", "0.001s")
+    assert "--device does not apply" in cli.refusal(*live, "--device", "h100")

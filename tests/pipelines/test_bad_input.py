@@ -45,6 +45,13 @@ CASES = {
     "evaluate --model empty": "either --data DIR or --live",
     "evaluate --model empty --live": "not a model folder",
     "export --model empty --format c --out x.h": "not a model folder",
+    "evaluate --model empty --data empty --keep k": "--keep does not apply without --live",
+    "evaluate --model empty --data empty --dtype bf16": "--dtype does not apply without --live",
+    "export --device h100 --format c --out empty": "is a folder",
+    "export --device h100 --format c --out x.h --shapes llm": "--shapes does not apply to --format c",
+    "build --arch sm_90 --dtype fp32": "there are some in fp16, bf16, fp8, bf8",
+    "bench 8 8 8 --backend ck": "does not run CK's kernels",
+    "doctor --selftest --backend ck": "does not run CK's kernels",
     "bench --suite nonsense": "unknown",
     "frobnicate": "No such command",
 }
