@@ -19,7 +19,10 @@ from tilepick.pipelines._cli._output import print_json, print_scores, progress_b
 def evaluate(
     model: options.Model,
     data: Annotated[Path | None, typer.Option(help="Score on the timings in this folder.")] = None,
-    live: Annotated[bool, typer.Option("--live", help="Run every candidate on new problems, here.")] = False,
+    live: Annotated[
+        bool,
+        typer.Option("--live", help="Run the whole pool on new problems, here; for CK, the model's kernels."),
+    ] = False,
     problems: Annotated[int, typer.Option(min=1, help="How many problems --live samples.")] = 200,
     keep: Annotated[
         Path | None, typer.Option(help="A data folder for the timings that --live makes.")
@@ -62,6 +65,7 @@ def evaluate(
     from tilepick.datagen._load import load_dataset
     from tilepick.datagen._sweep import SweepOptions
     from tilepick.kernels._family import Family, Timing
+    from tilepick.kernels._ops.gemm.torch import is_vendors
     from tilepick.models._ranker import load_pool
     from tilepick.pipelines._cli._workload import settings_for_model
     from tilepick.pipelines._evaluate import evaluate_live, evaluate_stored, trained_cache, unseen_problems
@@ -76,6 +80,8 @@ def evaluate(
         pool = [kernel for variant in variants for kernel in load_pool(folder, variant)]
         if backend is None and all(kernel.traits.get("family") == "ck_tile" for kernel in pool):
             backend = "ck"
+        elif backend is None and any(map(is_vendors, pool)):
+            backend = "torch"
         opened: AbstractContextManager[Family]
         if ck.is_chosen(backend, build_dir, skip_build, verify):
             fleet.refuse_with_ck(gpus)

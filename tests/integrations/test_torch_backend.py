@@ -84,6 +84,11 @@ def test_it_joins_a_folder_and_is_served_by_pytorch(tmp_path, own_home, monkeypa
     assert set(rows[rows.kernel == name].source) == {vendor.torch_version()}
 
     cli.result("train", "--data", data, "--out", tmp_path / "model", "--no-score")
+    shapes.write_text("m,n,k\n8,48,64\n")
+    live = "--live", "--shapes", shapes, "--keep", tmp_path / "live", "--jobs", 1
+    cli.result("evaluate", "--model", tmp_path / "model", *live)
+    assert name in set(pd.read_parquet(tmp_path / "live").kernel)
+
     a, b = torch.randn(2, 64, 64)
     for kernel in set(rows.kernel):
         tilepick.pin(Gemm(64, 64, 64, dtype=DTYPE), kernel)
