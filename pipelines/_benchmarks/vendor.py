@@ -20,6 +20,7 @@ from tilepick.kernels._backends.torch import open_family
 from tilepick.kernels._family import Family, Timing
 from tilepick.kernels._ops.gemm.torch import is_vendors, torch_version
 from tilepick.models._ranker import trained_groups
+from tilepick.pipelines._bands import M_BANDS
 from tilepick.pipelines._benchmarks import Inputs
 from tilepick.pipelines._benchmarks._unseen_gemms import unseen_gemms
 
@@ -32,14 +33,6 @@ _VARIANTS = [
     ("fp16", "ccr"),
 ]
 _CPU_VARIANTS = [("fp32", "rcr")]
-_BANDS = {
-    "all m": (1, math.inf),
-    "m <= 128": (1, 128),
-    "m <= 16": (1, 16),
-    "16 < m <= 128": (17, 128),
-    "128 < m <= 1024": (129, 1024),
-    "m > 1024": (1025, math.inf),
-}
 _WORST = 10
 
 
@@ -120,7 +113,7 @@ def summary(rows: dict[str, dict[str, Any]]) -> dict[str, Any]:
 
     def by_band(ratios: dict[str, float]) -> dict[str, Any]:
         groups = {
-            name: [p for p in timed if low <= timed[p]["m"] <= high] for name, (low, high) in _BANDS.items()
+            name: [p for p in timed if low <= timed[p]["m"] <= high] for name, (low, high) in M_BANDS.items()
         }
         groups["n and k multiples of 8"] = [p for p in timed if timed[p]["aligned"]]
         return {

@@ -17,7 +17,7 @@ def report(
     device: options.StoredDevice = None,
     json: options.Json = False,
 ) -> None:
-    """Write one HTML page: efficiency, winners, worst picks, roofline, features and failures."""
+    """Write one HTML page: efficiency, winners, worst picks, roofline, the vendor, features and failures."""
     folder = ModelFolder(model)
     from tilepick.datagen._load import load_dataset
     from tilepick.pipelines._evaluate import trained_cache

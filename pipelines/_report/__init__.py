@@ -13,6 +13,7 @@ from tilepick.pipelines._report._failures import failures
 from tilepick.pipelines._report._html import Html, note, tag
 from tilepick.pipelines._report._importance import importance
 from tilepick.pipelines._report._roofline import roofline
+from tilepick.pipelines._report._vendor import against_vendor
 from tilepick.pipelines._report._winners import winners
 from tilepick.pipelines._report._worst import worst_picks
 
@@ -37,6 +38,7 @@ def write_report(
         "Winners": winners(data),
         **({"Worst picks": worst_picks(model, data, scores["worst"])} if scores else {}),
         "Roofline": roofline(data),
+        "Against the vendor": against_vendor(model, data),
         "Features": importance(model),
         "Failures": failures(data, data_folder),
     }

@@ -3,8 +3,10 @@ import shutil
 from dataclasses import replace
 from xml.etree import ElementTree
 
+import pandas as pd
 import pytest
 
+import tilepick
 from support import cli, timings
 from tilepick import Attention, Gemm, Kernel
 from tilepick._model_folder import ModelFolder
@@ -135,6 +137,41 @@ def test_a_cpu_cache_block_is_not_blamed_for_padding(trained, dataset, fresh, tm
     entry = Gemm(16, 512, 128).as_dict() | {"pick": pick, "state": "ok", "best": best, "efficiency": 0.5}
     write_report(tmp_path / "r.html", ModelFolder(trained.model), dataset, fresh[0] | {"worst": [entry]})
     assert "do not explain the loss" in text_of(parsed(tmp_path / "r.html"), "worst-picks")
+
+
+def test_the_page_says_when_the_data_lacks_the_vendor(fresh):
+    assert "--backend torch" in text_of(fresh[1], "against-the-vendor")
+    assert rows_of(fresh[1], "against-the-vendor") == []
+
+
+def test_the_vendor_is_compared_with_the_best_kernel_and_with_unseen_picks(trained, dataset, tmp_path):
+    vendor, seen = Kernel("torch_gemm_fp16_rcr"), next(p for p in dataset.problems if p.m <= 16)
+    new, unpicked, alone = Gemm(512, 520, 1032), Gemm(2048, 520, 1032), Gemm(64, 520, 1032)
+    pick = tilepick.select_kernel(**new.as_dict(), model=trained.model, device="a100")
+    times = {
+        seen: {vendor: 4.0, Kernel("other"): 1.0},
+        new: {vendor: 3.0, Kernel("other"): 1.5, pick: 6.0},
+        unpicked: {vendor: 1.0, Kernel("other"): 8.0},
+        alone: {vendor: float("nan"), Kernel("other"): 1.0},
+    }
+    rows = [Row(problem, kernel, time) for problem in times for kernel, time in times[problem].items()]
+    data = Dataset.from_rows(dataset.op, dataset.device, rows)
+    write_report(tmp_path / "r.html", ModelFolder(trained.model), data, None)
+    shown = {label: rest for label, *rest in rows_of(parsed(tmp_path / "r.html"), "against-the-vendor")}
+    assert shown["all m"] == ["3", "1.00×", "67%", "2", *["0.50× (1 with no time)"] * 2]
+    assert shown["m <= 16"] == ["1", "4.00×", "100%", "0", "-", "-"]
+    assert shown["128 < m <= 1024"] == ["1", "2.00×", "100%", "1", "0.50×", "0.50×"]
+    assert "16 < m <= 128" not in shown
+
+
+def test_a_pick_of_the_vendor_is_shown_beside_the_pick_without_it(tmp_path, own_home):
+    def table(problems):
+        frame = timings.table(problems, [timings.UNALIGNED]).assign(time_us=20.0)
+        return pd.concat([frame, frame.assign(kernel="torch_gemm_fp16_rcr", time_us=10.0)])
+
+    model = timings.train(table(timings.problems(2)), tmp_path / "seen", "--no-score").model
+    _, page = report(model, timings.store(table(timings.problems(1, seed=1)), tmp_path / "new"), tmp_path)
+    assert rows_of(page, "against-the-vendor")[0] == ["all m", "4", "0.50×", "0%", "4", "0.50×", "1.00×"]
 
 
 def test_names_stay_text(trained, dataset, tmp_path):
