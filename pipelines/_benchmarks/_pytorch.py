@@ -2,8 +2,8 @@
 
 import os
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from statistics import median
 from typing import Any, NamedTuple
@@ -12,6 +12,7 @@ from tilepick._errors import DeviceError
 from tilepick._host import host_gpu, local_device
 from tilepick._locate import MODEL_VARIABLE
 from tilepick.kernels._ops.gemm.torch import torch_version
+from tilepick.pipelines._benchmarks._environment import variable_set
 
 _SAMPLES = 15
 
@@ -46,15 +47,10 @@ def place() -> Place:
     return Place("cuda", torch.float16)
 
 
-@contextmanager
-def serving_from(model: Path | None) -> Iterator[None]:
+def serving_from(model: Path | None) -> AbstractContextManager[None]:
     """A model answers for its own op. The other op keeps the one that it had."""
     earlier = os.environ.get(MODEL_VARIABLE, "")
-    os.environ[MODEL_VARIABLE] = os.pathsep.join([str(model or ""), earlier])
-    try:
-        yield
-    finally:
-        os.environ[MODEL_VARIABLE] = earlier
+    return variable_set(MODEL_VARIABLE, os.pathsep.join([str(model or ""), earlier]))
 
 
 def left_to_pytorch(work: Callable[[], object]) -> int:

@@ -1,6 +1,5 @@
 """How fast kernels are built, verified and timed on a GPU, and how well a timing repeats."""
 
-import os
 import random
 import tempfile
 import time
@@ -9,7 +8,6 @@ from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import Any
-from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -24,6 +22,7 @@ from tilepick.kernels._backends.triton import open_family
 from tilepick.kernels._driver_family import DriverFamily
 from tilepick.kernels._launcher import COUNTER_BYTES, SCRATCH_BYTES, Buffers
 from tilepick.pipelines._benchmarks import Inputs
+from tilepick.pipelines._benchmarks._environment import variable_set
 
 _MOST_FLOPS = 60e9
 _BUILT = 200
@@ -35,7 +34,7 @@ def run(inputs: Inputs) -> dict[str, Any]:
     # An empty home, so that the first build is cold.
     with (
         tempfile.TemporaryDirectory() as scratch,
-        mock.patch.dict(os.environ, TILEPICK_HOME=scratch),
+        variable_set("TILEPICK_HOME", scratch),
         closing(open_family(op)) as family,
     ):
         kernels = [*family.pool(op.default_variant), *family.pool(("bf16", "rcr"))][:_BUILT]
