@@ -19,21 +19,21 @@ from tilepick.models import Ranker, load_ranker
 
 __all__ = ["install_ck_ranking", "install_triton_ranking", "top_ck_instances"]
 
-Instance = TypeVar("Instance")
-ModelLike = Ranker | str | os.PathLike[str]
+_Instance = TypeVar("_Instance")
+_ModelLike = Ranker | str | os.PathLike[str]
 _DEFAULT_CK_TOP = 10
 _parse = lru_cache(maxsize=1 << 14)(ck_classic.parse)
 
 
 def top_ck_instances(
-    instances: Iterable[Instance],
+    instances: Iterable[_Instance],
     problem: Gemm,
-    model: ModelLike,
+    model: _ModelLike,
     top: int = _DEFAULT_CK_TOP,
     *,
     out_dtype: object = None,
     symbolic: Collection[str] = (),
-) -> list[Instance]:
+) -> list[_Instance]:
     """The `top` instances that fit the problem, fastest first by the model; empty if none fits.
 
     An instance is a name, a `CKGemmOperation`, or Inductor's pair of `op` and `kBatch`. `model` is a folder
@@ -57,7 +57,7 @@ def top_ck_instances(
     return _best(fitting, problem, _ranker(model), top)
 
 
-def install_ck_ranking(model: ModelLike, top: int | None = None) -> Callable[[], None]:
+def install_ck_ranking(model: _ModelLike, top: int | None = None) -> Callable[[], None]:
     """Makes Inductor's CK GEMM template use the model. Returns a function that undoes it.
 
     Inductor's own filter still decides what fits. `top` defaults to its `rocm.ck_max_profiling_configs`,
@@ -109,7 +109,7 @@ def install_triton_ranking(
     return install(model, top)
 
 
-def _ranker(model: ModelLike) -> Ranker:
+def _ranker(model: _ModelLike) -> Ranker:
     return model if isinstance(model, Ranker) else load_ranker(model)
 
 
@@ -130,7 +130,7 @@ def _excused(kernel: Kernel, sizes: Collection[str]) -> Kernel:
     return replace(kernel, rules=tuple(kept))
 
 
-def _best(fitting: Sequence[Instance], problem: Gemm, ranker: Ranker, top: int) -> list[Instance]:
+def _best(fitting: Sequence[_Instance], problem: Gemm, ranker: Ranker, top: int) -> list[_Instance]:
     if not fitting:
         return []
     kernels = [replace(_kernel(instance), rules=()) for instance in fitting]

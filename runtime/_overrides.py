@@ -12,7 +12,7 @@ from tilepick._errors import InputError
 from tilepick._op import get_op
 from tilepick._problem import Problem
 
-OVERRIDES_VARIABLE = "TILEPICK_OVERRIDES"
+_OVERRIDES_VARIABLE = "TILEPICK_OVERRIDES"
 
 
 class Overrides(NamedTuple):
@@ -25,7 +25,7 @@ class Overrides(NamedTuple):
 
 def overrides_from_environment() -> Overrides:
     """Reads `{"deny": [name, ...], "pin": [{"kernel": name, "m": 1, ...}, ...]}`."""
-    path = os.environ.get(OVERRIDES_VARIABLE)
+    path = os.environ.get(_OVERRIDES_VARIABLE)
     if not path:
         return Overrides()
     try:
@@ -42,5 +42,5 @@ def overrides_from_environment() -> Overrides:
         return Overrides(pinned, frozenset(denied))
     except (OSError, ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise InputError(
-            f"cannot use ${OVERRIDES_VARIABLE}, {path} ({error}); see docs/selecting.md"
+            f"cannot use ${_OVERRIDES_VARIABLE}, {path} ({error}); see docs/selecting.md"
         ) from error

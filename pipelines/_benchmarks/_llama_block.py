@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-HEADS, KV_HEADS, HEAD_DIM, INNER = 32, 8, 128, 14336
+_HEADS, _KV_HEADS, _HEAD_DIM, _INNER = 32, 8, 128, 14336
 _ROPE_BASE = 500_000.0
 
 
@@ -14,11 +14,11 @@ class Block(nn.Module):  # type: ignore[misc]
     def __init__(self, shrink: int = 1) -> None:
         """`shrink` divides the head size and the feed-forward size."""
         super().__init__()
-        self.head_dim, inner = HEAD_DIM // shrink, INNER // shrink
-        self.hidden = hidden = HEADS * self.head_dim
+        self.head_dim, inner = _HEAD_DIM // shrink, _INNER // shrink
+        self.hidden = hidden = _HEADS * self.head_dim
         self.attention: Callable[..., Tensor] = functional.scaled_dot_product_attention
         self.attention_norm, self.mlp_norm = nn.RMSNorm(hidden, 1e-5), nn.RMSNorm(hidden, 1e-5)
-        self.qkv = nn.Linear(hidden, (HEADS + 2 * KV_HEADS) * self.head_dim, bias=False)
+        self.qkv = nn.Linear(hidden, (_HEADS + 2 * _KV_HEADS) * self.head_dim, bias=False)
         self.output = nn.Linear(hidden, hidden, bias=False)
         self.gate_up = nn.Linear(hidden, 2 * inner, bias=False)
         self.down = nn.Linear(inner, hidden, bias=False)
@@ -31,15 +31,15 @@ class Block(nn.Module):  # type: ignore[misc]
         like, half = self.qkv.weight, self.head_dim // 2
         angles = torch.arange(past, past + tokens)[:, None, None] * _ROPE_BASE ** (-torch.arange(half) / half)
         tables = [torch.cat([angles.cos(), angles.cos()], -1), torch.cat([-angles.sin(), angles.sin()], -1)]
-        shapes = [(batch, tokens, self.hidden), (2, batch, past + tokens, KV_HEADS, self.head_dim)]
+        shapes = [(batch, tokens, self.hidden), (2, batch, past + tokens, _KV_HEADS, self.head_dim)]
         return [*(like.new_empty(shape).normal_() for shape in shapes), *(table.to(like) for table in tables)]
 
     def forward(self, x: Tensor, cache: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
         """Either a whole prompt, or one new token."""
         tokens = x.shape[1]
         heads = self.qkv(self.attention_norm(x)).unflatten(-1, (-1, self.head_dim))
-        qk, v = heads.split([HEADS + KV_HEADS, KV_HEADS], 2)
-        q, k = (qk * cos + qk.roll(self.head_dim // 2, -1) * sin).split([HEADS, KV_HEADS], 2)
+        qk, v = heads.split([_HEADS + _KV_HEADS, _KV_HEADS], 2)
+        q, k = (qk * cos + qk.roll(self.head_dim // 2, -1) * sin).split([_HEADS, _KV_HEADS], 2)
         cache[0, :, -tokens:], cache[1, :, -tokens:] = k, v
         keys, values = cache.transpose(2, 3)
         mixed = self.attention(q.transpose(1, 2), keys, values, is_causal=tokens > 1, enable_gqa=True)

@@ -8,7 +8,7 @@ from tilepick.datagen._shapes import Request
 from tilepick.datagen._shapes._sampling import log_uniform
 from tilepick.datagen._shapes.gemm import wide
 
-LARGEST_M = 16384
+_LARGEST_M = 16384
 _LONGEST_US = 5000
 
 
@@ -23,7 +23,7 @@ def unseen_gemms(
     rng.seed(rng.random())  # `wide` starts from the same state
     pairs = ((p.as_dict()["n"], p.as_dict()["k"]) for p in wide(request))
     for _ in range(count):
-        m = log_uniform(rng, 1, LARGEST_M)
+        m = log_uniform(rng, 1, _LARGEST_M)
         for n, k in pairs:
             problem = Gemm(m, n, k, 1, *request.variant)
             affordable = roofline_us(request.op, request.device, problem) <= _LONGEST_US

@@ -22,7 +22,7 @@ from tilepick.kernels._ops.fmha.triton import TritonAttentionLauncher
 from tilepick.kernels._stopwatch import Stopwatch
 from tilepick.pipelines._benchmarks import Inputs
 
-PEERS = {"flash": "FLASH_ATTENTION", "cudnn": "CUDNN_ATTENTION"}
+_PEERS = {"flash": "FLASH_ATTENTION", "cudnn": "CUDNN_ATTENTION"}
 _VARIANTS = (("fp16", "none", "bshd"), ("fp16", "bottom_right", "bshd"))
 _HEADLINE = Attention(4, 32, 4096, 4096, 128, mask="bottom_right")
 _SAMPLES = 7
@@ -69,7 +69,7 @@ def summary(rows: Sequence[dict[str, Any]]) -> dict[str, Any]:
     result: dict[str, Any] = {"problems": len(rows), "failed": len(rows) - len(timed)}
     if timed:
         result["peak_tflops"] = max(row["tflops"] for row in timed)
-    for peer in PEERS:
+    for peer in _PEERS:
         ratios = [row[f"{peer}_us"] / row["time_us"] for row in timed if row[f"{peer}_us"]]
         result[f"over_{peer}"] = {"compared": len(ratios)}
         if ratios:
@@ -81,7 +81,7 @@ def summary(rows: Sequence[dict[str, Any]]) -> dict[str, Any]:
     return result
 
 
-def random_operands(p: Attention, device: str) -> list[Any]:
+def _random_operands(p: Attention, device: str) -> list[Any]:
     """Q, K, V and room for O: BSHD in memory, with their axes in SDPA's order."""
     import torch
 
@@ -91,7 +91,7 @@ def random_operands(p: Attention, device: str) -> list[Any]:
     ]
 
 
-def peer_call(peer: str, p: Attention, q: Any, k: Any, v: Any) -> Callable[[], Any] | None:
+def _peer_call(peer: str, p: Attention, q: Any, k: Any, v: Any) -> Callable[[], Any] | None:
     """SDPA held to one back end. None for a mask that the back end would get only as a dense tensor."""
     from torch.nn.attention import SDPBackend, sdpa_kernel
     from torch.nn.attention.bias import causal_lower_right
@@ -106,7 +106,7 @@ def peer_call(peer: str, p: Attention, q: Any, k: Any, v: Any) -> Callable[[], A
         options["attn_mask"] = causal_lower_right(p.seqlen_q, p.seqlen_k)
 
     def call() -> Any:
-        with sdpa_kernel(getattr(SDPBackend, PEERS[peer])):
+        with sdpa_kernel(getattr(SDPBackend, _PEERS[peer])):
             return scaled_dot_product_attention(q, k, v, **options)
 
     return call
@@ -133,18 +133,18 @@ class _Contest:
         if verified.status != "ok":
             return row
         with torch.cuda.stream(self._stream), torch.no_grad():
-            q, k, v, o = random_operands(p, "cuda")
+            q, k, v, o = _random_operands(p, "cuda")
             buffers = Buffers((q.data_ptr(), k.data_ptr(), v.data_ptr()), o.data_ptr(), *self._workspace)
             call = TritonAttentionLauncher().bind(family.program(pick), pick, p, buffers, p.head_dim**-0.5)
             runners: dict[str, Callable[[], Any]] = {"time": partial(family.driver.launch, call)}
             runners["time"]()
-            for peer in PEERS:
-                runner = peer_call(peer, p, q, k, v)
+            for peer in _PEERS:
+                runner = _peer_call(peer, p, q, k, v)
                 if runner and (theirs := _first_result(runner)) is not None:
                     runners[peer] = runner
                     row[f"{peer}_difference"] = float((theirs - o).abs().max())
             times = self._times(runners)
-        row |= {f"{name}_us": times.get(name) for name in ("time", *PEERS)}
+        row |= {f"{name}_us": times.get(name) for name in ("time", *_PEERS)}
         return row | {"tflops": family.op.flops(p) / times["time"] / 1e6}
 
     def _times(self, runners: dict[str, Callable[[], Any]]) -> dict[str, float]:

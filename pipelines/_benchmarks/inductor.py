@@ -38,7 +38,7 @@ def run(inputs: Inputs) -> dict[str, Any]:
             caches = {"TORCHINDUCTOR_CACHE_DIR": cache, "TRITON_CACHE_DIR": f"{cache}/triton"}
             with closing(Child(caches)) as child:
                 seconds = _SECONDS_A_PROBLEM * (1 + len(problems))
-                runs[name] = child.call(seconds, compile_each, problems, name == "ranked", inputs.model)
+                runs[name] = child.call(seconds, _compile_each, problems, name == "ranked", inputs.model)
     rows = {str(p): {name: run[index] for name, run in runs.items()} for index, p in enumerate(problems)}
     return where.facts() | {"problems": rows} | summary(runs["plain"], runs["ranked"])
 
@@ -58,7 +58,7 @@ def summary(plain: Sequence[dict[str, Any]], ranked: Sequence[dict[str, Any]]) -
     return result
 
 
-def compile_each(problems: Sequence[Gemm], ranked: bool, model: Path | None) -> list[dict[str, Any]]:
+def _compile_each(problems: Sequence[Gemm], ranked: bool, model: Path | None) -> list[dict[str, Any]]:
     from tilepick.integrations.inductor import install_triton_ranking
 
     if ranked:

@@ -28,7 +28,7 @@ def run(inputs: Inputs) -> dict[str, Any]:
     for count in dict.fromkeys((len(data.problems), min(few, len(data.problems)))):
         comparison = Comparison(data.op, "held out")
         for mask in masks:
-            seen = random_problems(data.with_problems(~mask), count, inputs.seed)
+            seen = _random_problems(data.with_problems(~mask), count, inputs.seed)
             score_split(comparison, seen, data.with_problems(mask), recipe, with_ck_recipe=True)
         methods = comparison.to_json()["methods"]
         theirs = 1 - methods[_ck_recipe.NAME]["mean"]
@@ -37,5 +37,5 @@ def run(inputs: Inputs) -> dict[str, Any]:
     return result
 
 
-def random_problems(data: Dataset, count: int, seed: int) -> Dataset:
+def _random_problems(data: Dataset, count: int, seed: int) -> Dataset:
     return data.with_problems(np.random.default_rng(seed).permutation(len(data.problems)) < count)

@@ -31,7 +31,7 @@ def _root(
     """Measure a pool of kernels once, then name the fastest for any problem."""
 
 
-def build_app() -> typer.Typer:
+def _build_app() -> typer.Typer:
     app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, callback=_root)
     for module in modules(__name__):
         for name, command in module.COMMANDS.items():
@@ -55,7 +55,7 @@ def _run(given: list[str], termination: Termination) -> int:
     try:
         with termination, warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
-            return build_app()(given, prog_name="tilepick", standalone_mode=False) or 0
+            return _build_app()(given, prog_name="tilepick", standalone_mode=False) or 0
     except (KeyboardInterrupt, typer.Abort):
         return _INTERRUPTED
     except BrokenPipeError:

@@ -4,7 +4,7 @@ from tilepick._formula import Number, cdiv, smaller
 from tilepick._op import ProblemLike, TraitValues
 
 # One block merges all the splits of a tile, so more than this would cost more than they save.
-MOST_SPLITS = 64
+_MOST_SPLITS = 64
 
 
 def visible_area(p: ProblemLike) -> Number:
@@ -43,5 +43,5 @@ def split_count(p: ProblemLike, traits: TraitValues) -> Number:
     # `smaller` and `larger` repeat their arguments, so nesting them deeper would make a formula too long.
     tiles = tile_count(p, traits)
     return smaller(
-        budget // tiles + (tiles > budget), smaller(cdiv(p.seqlen_k, traits["tile_n"]), MOST_SPLITS)
+        budget // tiles + (tiles > budget), smaller(cdiv(p.seqlen_k, traits["tile_n"]), _MOST_SPLITS)
     )

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from tilepick._kernel import Kernel, Rule, multiple_of
 
 # Split-K exists to fill an idle device. Capping its blocks bounds the workspace for partial tiles.
-MOST_SPLIT_BLOCKS = 2048
+_MOST_SPLIT_BLOCKS = 2048
 # 32-bit kernels add offsets of up to 512 rows to a 64-bit tile address.
 _LARGEST_32_BIT_SIZE = 2**22 - 1
 
@@ -54,7 +54,7 @@ class TritonGemm:
             rules.append(Rule("(m + 15) * (n + 15) * batch < 274877906944", "tiles are counted in 32 bits"))
         if self.split_k > 1:
             tiles = f"((m + {self.tile_m - 1}) // {self.tile_m}) * ((n + {self.tile_n - 1}) // {self.tile_n})"
-            most = MOST_SPLIT_BLOCKS // self.split_k
+            most = _MOST_SPLIT_BLOCKS // self.split_k
             rules.append(Rule(f"{tiles} * batch <= {most}", "partial tiles must fit the workspace"))
             rules.append(Rule(f"k > {(self.split_k - 1) * self.tile_k}", "every split needs a part of k"))
         return rules
