@@ -5,14 +5,14 @@ from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_d
 from torch.autograd import forward_ad
 
 # Which dtypes have kernels, and their names.
-_GPU_DTYPES = {torch.float16: "fp16", torch.bfloat16: "bf16"}
+GPU_DTYPES = {torch.float16: "fp16", torch.bfloat16: "bf16"}
 CPU_DTYPES = {torch.float32: "fp32"}
-DTYPES = _GPU_DTYPES | CPU_DTYPES
+DTYPES = GPU_DTYPES | CPU_DTYPES
 _PLAIN, _STRIDED = (torch.Tensor, torch.nn.Parameter), torch.strided
 
 
 def has_kernels(tensor: torch.Tensor) -> bool:
-    return tensor.dtype in _GPU_DTYPES if tensor.is_cuda else tensor.is_cpu and tensor.dtype in CPU_DTYPES
+    return tensor.dtype in GPU_DTYPES if tensor.is_cuda else tensor.is_cpu and tensor.dtype in CPU_DTYPES
 
 
 def eligible(*tensors: torch.Tensor) -> bool:

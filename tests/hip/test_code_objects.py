@@ -139,7 +139,7 @@ def test_build_shows_the_compilers_message_and_exits_1(monkeypatch):
     ("arguments", "message"),
     [
         ("--arch gfx9000", "choose from gfx1151"),
-        ("--arch gfx90a --dtype fp8", "the chip runs fp16, bf16"),
+        ("--arch gfx90a --dtype fp8", "there are some in fp16, bf16)"),
         ("--arch gfx942 --device h100", "not both"),
         ("--device cpu", "--arch gfx942"),
     ],
