@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from support.gemm import BIASES, GEMM, LAYOUTS, error_over_tolerance
-from tilepick import Gemm, InputError, Kernel
+from tilepick import Gemm, InputError, Kernel, select_attention_kernel
 from tilepick._host import host_cpu
-from tilepick.kernels import run_gemm
+from tilepick.kernels import run_attention, run_gemm
 from tilepick.kernels._drivers.host import HostDriver
 
 
@@ -62,3 +62,11 @@ def test_a_zero_beta_never_reads_the_bias(kernel):
 def test_run_gemm_refuses_bad_input(kernel, changed, message):
     with pytest.raises(InputError, match=message):
         run_gemm(**{"kernel": kernel, "a": np.ones((2, 3)), "b": np.ones((3, 2))} | changed)
+
+
+def test_a_kernel_of_the_other_op_is_refused():
+    attention = select_attention_kernel(1, 1, 1, 1, 64, device="h100")
+    with pytest.raises(InputError, match="not one of tilepick's own gemm kernels"):
+        run_gemm(attention, [[1]], [[1]])
+    with pytest.raises(InputError, match="such as select_attention_kernel returns"):
+        run_attention(attention.name, [1], [1], [1])

@@ -1,10 +1,10 @@
 """Runs one attention kernel on numpy arrays."""
 
 import math
-from contextlib import ExitStack, closing
+from contextlib import closing
 from typing import Any
 
-import numpy as np
+from numpy.typing import ArrayLike
 
 from tilepick._errors import InputError
 from tilepick._kernel import Kernel
@@ -13,17 +13,17 @@ from tilepick._ops.fmha.problem import Attention
 from tilepick.kernels._backends import open_driver
 from tilepick.kernels._driver_family import build_kernels, launcher_for
 from tilepick.kernels._drivers import Driver
-from tilepick.kernels._encoding import Array, decode, encode
-from tilepick.kernels._launcher import COUNTER_BYTES, SCRATCH_BYTES, Buffers
+from tilepick.kernels._encoding import Array
+from tilepick.kernels._one_launch import Operands, backend_of, real_array
 from tilepick.kernels._ops.fmha.oracle import ORACLE
 from tilepick.kernels._program import Program
 
 
 def run_attention(
     kernel: Kernel,
-    q: Array,
-    k: Array,
-    v: Array,
+    q: ArrayLike,
+    k: ArrayLike,
+    v: ArrayLike,
     *,
     causal: bool | str = False,
     scale: float | None = None,
@@ -34,10 +34,9 @@ def run_attention(
     The arrays have four axes in the order of `layout`, and are rounded to the kernel's dtype. `causal` is as
     for `select_attention_kernel`. `scale` defaults to 1 / √head_dim. The result is float32.
     """
-    if not kernel.name.startswith(("triton_fmha_", "cpu_fmha_")):
-        raise InputError(f"{kernel.name} is not one of tilepick's own attention kernels; pick one that is")
-    with closing(open_driver(kernel.traits["family"])) as driver:
-        return run_on(driver, kernel, (q, k, v), causal, scale, layout)
+    with closing(open_driver(backend_of(kernel, "fmha", "select_attention_kernel"))) as driver:
+        inputs = real_array("q", q), real_array("k", k), real_array("v", v)
+        return run_on(driver, kernel, inputs, causal, scale, layout)
 
 
 def run_on(
@@ -56,23 +55,11 @@ def run_on(
     ((build, binary),) = build_kernels(launcher, device, [kernel], jobs=1)
     if binary is None:
         raise InputError(f"{kernel.name} cannot run on {device}: {build.reason}")
-    with ExitStack() as stack:
-
-        def allocate(size: int) -> int:
-            address = driver.allocate(size)
-            stack.callback(driver.free, address)
-            return address
-
-        addresses = tuple(allocate(tensor.size) for tensor in ORACLE.inputs(problem))
-        for address, values in zip(addresses, inputs, strict=True):
-            driver.upload(address, encode(np.ascontiguousarray(values), problem.dtype, device).tobytes())
-        size = ORACLE.output(problem).size
-        buffers = Buffers(addresses, allocate(size), allocate(SCRATCH_BYTES), allocate(COUNTER_BYTES))
-        driver.fill(buffers.counters, 0, COUNTER_BYTES)
-        driver.fill(buffers.output, 0xFF, size)
-        driver.launch(launcher.bind(Program(driver, binary), kernel, problem, buffers, scale))
-        result = decode(driver.download(buffers.output, size), problem.dtype, device)
-    return result.astype(np.float32).reshape(*inputs[0].shape[:3], problem.v_dim)
+    output = ORACLE.output(problem)
+    with Operands(driver) as operands:
+        buffers = operands.buffers(tuple(operands.upload(values, problem.dtype) for values in inputs), output)
+        call = launcher.bind(Program(driver, binary), kernel, problem, buffers, scale)
+        return operands.result_of(call, buffers, output).reshape(*inputs[0].shape[:3], problem.v_dim)
 
 
 def _problem(

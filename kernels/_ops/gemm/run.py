@@ -1,6 +1,6 @@
 """Runs one GEMM kernel on numpy arrays."""
 
-from contextlib import ExitStack, closing
+from contextlib import closing
 from typing import Any
 
 import numpy as np
@@ -9,13 +9,13 @@ from numpy.typing import ArrayLike
 from tilepick._errors import InputError
 from tilepick._kernel import Kernel
 from tilepick._op import get_op
-from tilepick._ops.gemm.problem import Gemm, output_dtype
+from tilepick._ops.gemm.problem import Gemm
 from tilepick.kernels._backends import open_driver
 from tilepick.kernels._cache import build_one
 from tilepick.kernels._driver_family import launcher_for
 from tilepick.kernels._drivers import Driver
-from tilepick.kernels._encoding import Array, decode, encode
-from tilepick.kernels._launcher import COUNTER_BYTES, SCRATCH_BYTES, Buffers
+from tilepick.kernels._encoding import Array
+from tilepick.kernels._one_launch import Operands, backend_of, real_array
 from tilepick.kernels._ops.gemm.operands import Epilogue
 from tilepick.kernels._ops.gemm.oracle import ORACLE
 from tilepick.kernels._program import Program
@@ -36,58 +36,30 @@ def run_gemm(
     dtype and copied to the device in its layout. `bias` broadcasts to the result: a row, a column or all
     of it. The result is float32.
     """
-    if not isinstance(kernel, Kernel):
-        raise InputError(f"run_gemm takes a kernel, such as select_kernel returns, not {kernel!r}")
-    if kernel.traits.get("family") not in ("triton", "cpu"):
-        raise InputError(f"{kernel.name} is not one of tilepick's own kernels, so it cannot be run here")
-    with closing(open_driver(kernel.traits["family"])) as driver:
-        added = None if bias is None else _real("bias", bias)
-        return run_on(driver, kernel, _real("a", a), _real("b", b), alpha, beta, added)
-
-
-def _real(name: str, values: ArrayLike) -> Array:
-    array = np.asarray(values)
-    if array.dtype.kind not in "biuf":
-        raise InputError(f"{name} must hold real numbers, not {array.dtype}")
-    return array
+    with closing(open_driver(backend_of(kernel, "gemm", "select_kernel"))) as driver:
+        added = None if bias is None else real_array("bias", bias)
+        return run_on(driver, kernel, real_array("a", a), real_array("b", b), alpha, beta, added)
 
 
 def run_on(
     driver: Driver, kernel: Kernel, a: Array, b: Array, alpha: float, beta: float, bias: Array | None
 ) -> Array:
     problem, device = _problem(kernel, a, b), driver.device
-    shape, result_dtype = (*a.shape[:-1], problem.n), output_dtype(problem.dtype)
+    output = ORACLE.output(problem)
     launcher: Any = launcher_for(get_op("gemm"), kernel.traits["family"])
     has_bias = bias is not None and beta != 0
     program = Program(driver, build_one(launcher.recipe(kernel, device, has_bias), device))
-    with ExitStack() as stack:
-
-        def allocate(size: int) -> int:
-            address = driver.allocate(size)
-            stack.callback(driver.free, address)
-            return address
-
-        def upload(values: Array, dtype: str) -> int:
-            content = encode(np.ascontiguousarray(values), dtype, device).tobytes()
-            address = allocate(len(content))
-            driver.upload(address, content)
-            return address
-
+    with Operands(driver) as operands:
         inputs = tuple(
-            upload(matrix if order == "r" else matrix.swapaxes(-1, -2), problem.dtype)
+            operands.upload(matrix if order == "r" else matrix.swapaxes(-1, -2), problem.dtype)
             for matrix, order in zip((a, b), problem.layout, strict=False)
         )
-        size = ORACLE.output(problem).size
-        buffers = Buffers(inputs, allocate(size), allocate(SCRATCH_BYTES), allocate(COUNTER_BYTES))
-        driver.fill(buffers.counters, 0, COUNTER_BYTES)
-        driver.fill(buffers.output, 0xFF, size)
-        epilogue = Epilogue(alpha)
+        buffers, epilogue = operands.buffers(inputs, output), Epilogue(alpha)
         if bias is not None and has_bias:
-            batch_stride, *strides = _bias_strides(bias, problem)
-            epilogue = Epilogue(alpha, beta, upload(bias, result_dtype), strides[0], strides[1], batch_stride)
-        driver.launch(launcher.bind(program, kernel, problem, buffers, epilogue))
-        result = decode(driver.download(buffers.output, size), result_dtype, device)
-    return result.astype(np.float32).reshape(shape)
+            batch_stride, down, across = _bias_strides(bias, problem)
+            epilogue = Epilogue(alpha, beta, operands.upload(bias, output.dtype), down, across, batch_stride)
+        call = launcher.bind(program, kernel, problem, buffers, epilogue)
+        return operands.result_of(call, buffers, output).reshape(*a.shape[:-1], problem.n)
 
 
 def _problem(kernel: Kernel, a: Array, b: Array) -> Gemm:
