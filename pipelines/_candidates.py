@@ -36,8 +36,9 @@ def candidates(family: Family, problem: Problem, pick: Kernel | None, choice: Ch
 
 
 def _named(name: str, family: Family, pool: Sequence[Kernel]) -> Kernel:
-    kernel = next((kernel for kernel in pool if kernel.name == name), None) or parse_name(name)
-    like = pool[0].traits
+    if listed := next((kernel for kernel in pool if kernel.name == name), None):
+        return listed
+    kernel, like = parse_name(name), pool[0].traits
     if kernel is None or kernel.traits.keys() != like.keys() or kernel.traits["family"] != like["family"]:
         raise InputError(
             f"{name[:200]!r} is not a {family.op.name} kernel of this backend; give one like {pool[0].name}"

@@ -97,6 +97,12 @@ def test_it_joins_a_folder_and_is_served_by_pytorch(tmp_path, own_home, monkeypa
         assert len(seen) == (kernel != name)
 
 
+def test_bench_runs_it_by_name():
+    name = f"torch_gemm_{DTYPE}_rcr"
+    (problem,) = cli.result("bench", 64, 64, 64, "--backend", "torch", "--kernel", name)["problems"]
+    assert [(row["kernel"], row["verdict"]) for row in problem["kernels"]] == [(name, "pass")]
+
+
 def test_what_it_cannot_do_is_refused(tmp_path):
     datagen = ("datagen", "--backend", "torch", "--data", tmp_path)
     assert "is for GEMM" in cli.refusal(*datagen, "--op", "fmha")
