@@ -140,7 +140,8 @@ class Night:
         if incumbent:
             theirs = comparison.results["incumbent"] = outcomes(methods_of(incumbent.path)[OURS], unseen)
             summary.incumbent = _scored(incumbent, theirs)
-            verdict = gate.judge(ours, theirs, set(own.variants) - set(candidate.variants) if own else ())
+            lost = set(own.variants) - set(candidate.variants) if own else ()
+            verdict = gate.judge(ours, theirs, lost, summary.retired)
         report = self._path / "report.html"
         write_report(report, candidate, data, comparison.to_json(), source)
         summary.report = str(report)

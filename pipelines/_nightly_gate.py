@@ -42,7 +42,11 @@ class Gate:
     tolerance: float
 
     def judge(
-        self, candidate: Sequence[Outcome], current: Sequence[Outcome], lost: Collection[Variant] = ()
+        self,
+        candidate: Sequence[Outcome],
+        current: Sequence[Outcome],
+        lost: Collection[Variant] = (),
+        retired: Collection[str] = (),
     ) -> Verdict:
         """The outcomes are for the same problems. Only the current model serves the `lost` variants."""
         if lost:
@@ -52,6 +56,16 @@ class Gate:
         contested = [(new, old) for new, old in pairs if old.state != "none"]
         if not contested:
             return Verdict(True, "the current model has no answer to any held-out problem")
+        # A kernel that is merely unmeasured may be the best, but one that has left the pool is lost.
+        contested = [
+            (new, old)
+            for new, old in contested
+            if old.state != "unmeasured" or old.among_measured or old.pick in retired
+        ]
+        if not contested:
+            return Verdict(
+                False, "none of the current model's kernels was measured; measure more of the pool"
+            )
         new_picks, old_picks = zip(*contested, strict=True)
         if (failed := _failures(new_picks)) > (before := _failures(old_picks)):
             return Verdict(

@@ -25,10 +25,16 @@ def picks(*results):
         (picks(0.8, 1), picks(0.9, ("none", 0)), 0, False),
         (picks(0.5), picks(("none", 0)), 0, True),
         (picks(0.8, 0.8), picks(0.9, ("unmeasured", 0.9)), 0, False),
+        (picks(0.8, 1), picks(0.9, ("unmeasured", 0)), 0, False),
+        (picks(1), picks(("unmeasured", 0)), 0, False),
     ],
 )
 def test_verdict(candidate, current, tolerance, passed):
     assert Gate(1, tolerance).judge(candidate, current).passed is passed
+
+
+def test_a_pick_that_has_left_the_pool_loses():
+    assert Gate(1, 0).judge(picks(0.5), picks(("unmeasured", 0)), retired=["pick"]).passed
 
 
 def test_a_candidate_may_not_drop_a_variant():
