@@ -21,7 +21,7 @@ _SEED_TIMINGS = 6
 # Of a problem's kernels, the share that is measured for being predicted best, and for exploration.
 _FAVOURED, _EXPLORED, _AT_LEAST = 0.10, 0.04, 6
 _REFIT_GROWTH = 1.4
-_QUICK = Settings(trees=120, leaves=63, learning_rate=0.15)
+_QUICK = Settings(trees=80, leaves=63, learning_rate=0.2, network_steps=1500)
 
 
 class ModelGuide:

@@ -41,6 +41,9 @@ def machine_features(op: Op, device: Device, p: ProblemLike, traits: TraitValues
     return {
         "blocks_a_unit": work.blocks / units,
         "waves": work.blocks / slots,
+        "rounds": cdiv(work.blocks, units),
+        "one_round": work.blocks <= units,
+        "one_wave": work.blocks <= slots,
         "resident": limits.resident,
         "unit_fill": wave_fill(work.blocks, units),
         "wave_fill": wave_fill(work.blocks, slots),

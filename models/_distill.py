@@ -1,36 +1,43 @@
 """Distils the ranker into one decision tree that plain Python, or C, walks in microseconds."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from tilepick._catalog import catalog_of
-from tilepick._estimate import working_traits
-from tilepick._formula import Formula
 from tilepick._kernel import Kernel
-from tilepick.features._matrix import Array, problem_features
+from tilepick._problem import Variant
+from tilepick.features._matrix import Array
 from tilepick.models._dataset import Dataset
 from tilepick.models._predictor import Predictor
+from tilepick.models._questions import formulas, gates
 from tilepick.models._student import Student
 from tilepick.models._subset import greedy_subset
 from tilepick.models._synthetic import problems_like
 from tilepick.models._validity import valid_pairs
 
-_SHORTLIST = 96
-_SURVEY_PAIRS = 1_000_000
-_LESSON = 35_000
+_SHORTLIST = 128
+_SURVEY_PAIRS, _MOST_SURVEYED = 3_000_000, 6000
+_MOST_EXAMPLES = 180_000
+# The second tree may ask only about those that served the first best.
+_FORMULAS = 64
 _MEASURED_RANKING = 5
 
+# Makes up about this many problems, as rows of sizes.
+Invent = Callable[[int], Array]
 
-def distil(predictor: Predictor, data: Dataset, variants: int, seed: int) -> dict[str, Any]:
-    """The content of a selector file, for the data of one of a model's `variants`."""
-    rng, variant = np.random.default_rng(seed), data.variants[0]
-    order, count = _best_first(predictor, data, rng)
+
+def distil(
+    predictor: Predictor, parts: Mapping[Variant, Dataset], variant: Variant, seed: int
+) -> dict[str, Any]:
+    """The content of one variant's selector file."""
+    rng, data = np.random.default_rng(seed), parts[variant]
+    invent = partial(problems_like, data, np.vstack([part.sizes for part in parts.values()]), rng=rng)
+    order, count = _best_first(predictor, data, invent)
     kernels = [data.kernels[index] for index in order]
-    # Examples for each measured problem. Tiny data has little to teach, and many variants share the time.
-    examples = max(40, min(len(data.problems), 200 // variants))
-    student = _teach(predictor, data, kernels[:count], min(_LESSON, examples * len(data.problems)), rng)
+    student = _teach(predictor, data, kernels[:count], _lesson_size(data, len(parts), count), invent, rng)
     flops = data.op.flops(data.op.view(data.sizes.T.astype(float), variant))
     return {
         "kernels": catalog_of(kernels)._asdict(),
@@ -45,22 +52,38 @@ def distil(predictor: Predictor, data: Dataset, variants: int, seed: int) -> dic
     }
 
 
+def _lesson_size(data: Dataset, variants: int, shortlist: int) -> int:
+    """Many variants share the time. There is little to learn from tiny data, or about few kernels."""
+    problems = len(data.problems)
+    by_problems = problems * min(3 * problems, max(200, 600 // variants))
+    # A large pool teaches the ranker much even on a few problems.
+    by_rows = min(len(data) // 4, _MOST_EXAMPLES // 6)
+    return max(300, round(min(_MOST_EXAMPLES, max(by_problems, by_rows)) * min(1, shortlist / 48)))
+
+
 def _teach(
-    predictor: Predictor, data: Dataset, kernels: Sequence[Kernel], count: int, rng: np.random.Generator
+    predictor: Predictor,
+    data: Dataset,
+    kernels: Sequence[Kernel],
+    count: int,
+    invent: Invent,
+    rng: np.random.Generator,
 ) -> Student:
     """Two lessons: problems like the measured ones, then more of those on which the first tree is unsure."""
 
     def label(sizes: Array) -> Array:
         return _relative(predictor.scores(data.variants[0], sizes, kernels, leaders_only=True))
 
-    formulas = _formulas(data, kernels)
-    sizes = problems_like(data, count, rng)
+    sizes = rng.permutation(invent(count // 3))
     efficiency = label(sizes)
-    draft = Student(data.op, formulas, sizes, efficiency, seed=0)
-    offered = problems_like(data, 8 * count, rng)
-    doubt = draft.doubt(offered)
-    hard = offered[rng.choice(len(offered), min(count, len(offered)), replace=False, p=doubt / doubt.sum())]
-    return Student(data.op, formulas, np.vstack([sizes, hard]), np.vstack([efficiency, label(hard)]), seed=0)
+    first = gates(data.op, kernels, sizes, efficiency)
+    draft = Student(data.op, first, formulas(data, kernels, sizes), sizes, efficiency)
+    offered = invent(3 * count)
+    doubt, wanted = draft.doubt(offered), min(count - len(sizes), len(offered))
+    hard = offered[rng.choice(len(offered), wanted, replace=False, p=doubt / doubt.sum())]
+    order = rng.permutation(len(sizes) + len(hard))
+    sizes, efficiency = np.vstack([sizes, hard])[order], np.vstack([efficiency, label(hard)])[order]
+    return Student(data.op, first, draft.most_useful(_FORMULAS), sizes, efficiency)
 
 
 def _relative(scores: Array) -> Array:
@@ -68,31 +91,14 @@ def _relative(scores: Array) -> Array:
     return np.exp(scores - np.nan_to_num(scores.max(axis=1, keepdims=True), neginf=0))
 
 
-def _best_first(predictor: Predictor, data: Dataset, rng: np.random.Generator) -> tuple[list[int], int]:
+def _best_first(predictor: Predictor, data: Dataset, invent: Invent) -> tuple[list[int], int]:
     """All kernels, and how many of the first are worth choosing among."""
-    count = int(np.clip(_SURVEY_PAIRS // len(data.kernels), 50, 20 * len(data.problems)))
-    sizes = problems_like(data, count, rng)
+    sizes = invent(max(100, min(_SURVEY_PAIRS // len(data.kernels), len(data), _MOST_SURVEYED)))
     efficiency = _relative(predictor.scores(data.variants[0], sizes, data.kernels, leaders_only=True))
     shortlist = greedy_subset(efficiency, _SHORTLIST)
     where_valid = efficiency.sum(axis=0) / (valid_pairs(data.op, data.kernels, sizes).sum(axis=0) + 1)
     order = list(dict.fromkeys([*shortlist, *np.argsort(-where_valid, kind="stable").tolist()]))
     return order, max(len(shortlist), 1)
-
-
-def _formulas(data: Dataset, kernels: Sequence[Kernel]) -> list[str]:
-    """What the tree may ask about: the shape, the kernels' rules, and how their blocks fill the device."""
-    op, units = data.op, data.device.compute_units
-    p = op.symbolic(data.variants[0])
-    formulas = [*problem_features(op, p).values()]
-    for kernel in kernels:
-        traits = working_traits(op, kernel)
-        work = op.work(p, traits)
-        formulas += [
-            work.blocks,
-            (work.blocks - 1) % units,
-            *(Formula(rule.test) for rule in kernel.rules),
-        ]
-    return list(dict.fromkeys(str(formula) for formula in formulas if isinstance(formula, Formula)))
 
 
 def _measured_winners(data: Dataset, places: Array) -> list[list[int]]:

@@ -13,6 +13,7 @@ from tilepick._errors import InputError
 from tilepick._formula import parse
 from tilepick._problem import LARGEST_SIZE
 from tilepick._selector import TreeSelector
+from tilepick._tree import Branch
 
 _SYMBOLS: dict[type, str] = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/"}
 _SYMBOLS |= {ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="}
@@ -38,13 +39,24 @@ def c_header(selector: TreeSelector, prefix: str = "tilepick") -> str:
 
     known = selector.measured | {sizes: [selector.pinned_index(sizes)] for sizes in selector.pinned}
     measured = [_braced([*sizes, stored(known[sizes])]) for sizes in sorted(known)]
-    leaves = [stored(leaf) for leaf in selector.tree.leaves]
+    nodes: list[list[float]] = []
+
+    def placed(branch: Branch) -> int:
+        if isinstance(branch, int):
+            return placed(selector.tree.part(branch))
+        if len(branch) == 1:
+            return ~stored(branch[0])
+        place, (formula, threshold, low, high) = len(nodes), branch
+        nodes.append([float(threshold), int(formula)])
+        nodes[place] += [placed(low), placed(high)]
+        return place
+
+    root = placed(0)
     last_resort = stored(selector.last_resort)
     tests = [tuple(rule.test for rule in selector.kernel(i).rules) for i in range(len(selector.names))]
     cases = {rules: case for case, rules in enumerate(dict.fromkeys(tests))}
     problem: Any = op.problem
     defaults = {field.name: field.default for field in fields(problem)}
-    nodes = [_braced([float(t), int(f), int(low), int(high)]) for f, t, low, high in selector.tree.nodes]
     template = resources.files("tilepick.models").joinpath("header_template.h").read_text(encoding="utf-8")
     return Template(template).substitute(
         title=re.sub(
@@ -55,10 +67,9 @@ def c_header(selector: TreeSelector, prefix: str = "tilepick") -> str:
         names=",\n".join(f"    {_string(name)}" for name in selector.names),
         rule_sets=_wrapped(-1 if i in selector.denied else cases[rules] for i, rules in enumerate(tests)),
         # C has no empty arrays, so a tree that is one leaf gets a node that is never visited.
-        nodes=_wrapped(nodes or [_braced([0] * 4)]),
-        root=0 if nodes else -1,
+        nodes=_wrapped(_braced(node) for node in nodes or [[0] * 4]),
+        root=root,
         rankings=_wrapped(flat),
-        leaves=_wrapped(leaves),
         measured=_wrapped(measured),
         formulas=_cases(map(in_c, selector.tree.formulas)),
         rules=_cases(" && ".join(f"{in_c(test)} != 0" for test in rules) or "1" for rules in cases),

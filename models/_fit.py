@@ -1,8 +1,8 @@
-"""Fits the LightGBM models."""
+"""Fits the ranker's models to measurements."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -10,24 +10,28 @@ from tilepick._problem import Variant
 from tilepick.features._matrix import Array, Encoder, stack
 from tilepick.features._signatures import lookalikes, signatures
 from tilepick.models._dataset import Dataset
-from tilepick.models._predictor import CHUNK_ROWS, Predictor, label_of
+from tilepick.models._network import Network, fit_network
+from tilepick.models._predictor import CHUNK_ROWS, Predictor, by_blocks, label_of
 from tilepick.models._validity import valid_pairs
 
 # Beyond this many rows, those of slow kernels are sampled.
 _ALL_ROWS_UP_TO = 30_000
 # A table with less of its valid pairs than this may well lack a problem's winner.
 _DENSE = 0.9
+_LEAST_STEPS, _ROWS_A_STEP = 300, 4
 
 
 @dataclass(frozen=True)
 class Settings:
-    """`trees`, `leaves` and `rows_a_leaf` are upper limits: small data gets less."""
+    """`trees`, `leaves`, `rows_a_leaf` and `network_steps` are upper limits: small data gets less."""
 
-    trees: int = 400
+    trees: int = 250
     leaves: int = 127
-    learning_rate: float = 0.08
+    learning_rate: float = 0.12
     rows_a_leaf: int = 10
     column_fraction: float = 0.5
+    network_steps: int = 16_000
+    network_share: float = 0.65
     seed: int = 0
 
 
@@ -36,40 +40,63 @@ def lightgbm_parameters(seed: int, **parameters: Any) -> dict[str, Any]:
     return {"seed": seed, "deterministic": True, "force_col_wise": True, "verbose": -1} | parameters
 
 
+class _Rows(NamedTuple):
+    """The training rows of all variants."""
+
+    features: Array
+    problem: Array  # counts on from one variant to the next
+    time_us: Array
+    efficiency: Array
+    weight: Array
+
+
 def fit(data: Mapping[Variant, Dataset], settings: Settings, start: Predictor | None = None) -> Predictor:
-    """Adds trees to `start` if there is one, keeping its columns."""
+    """Goes on from `start` if there is one, keeping its columns."""
     encoder = start.encoder if start else _encoder(data)
-    best_us = {variant: part.best_us for variant, part in data.items()}
-    sparse = {
-        variant: part
-        for variant, part in data.items()
-        if len(part) < _DENSE * valid_pairs(part.op, part.kernels, part.sizes).sum()
-    }
-    if sparse:
-        quick = replace(settings, trees=settings.trees // 4, learning_rate=2 * settings.learning_rate)
-        draft = _fit(encoder, data, best_us, quick, None)
-        best_us |= {variant: _likely_best_us(draft, variant, part) for variant, part in sparse.items()}
-    return _fit(encoder, data, best_us, settings, start)
+    rows = _training_rows(encoder, data, settings.seed)
+    problems = [encoder.problem_columns(variant, part.sizes) for variant, part in data.items()]
+    floor_us = np.concatenate([columns["roofline_us"] for columns in problems])
+    timed = _Rows(*(column[rows.efficiency > 0] for column in rows))
+    network = fit_network(
+        timed.features,
+        np.log(timed.time_us / floor_us[timed.problem]),
+        timed.problem,
+        timed.weight * (timed.efficiency**3 + 0.02),
+        min(settings.network_steps, _LEAST_STEPS + sum(map(len, data.values())) // _ROWS_A_STEP),
+        settings.seed,
+        start.network if start else None,
+    )
+    best_us = np.concatenate([_likely_best_us(encoder, network, *item) for item in data.items()])
+    label = label_of(np.nan_to_num(best_us[rows.problem] / rows.time_us))
+    features = np.concatenate([stack(columns, len(columns["roofline_us"])) for columns in problems])
+    return Predictor(
+        encoder,
+        _fit_score(rows, label, settings, start),
+        _fit_scale(features, np.log(best_us / floor_us), settings.seed),
+        network,
+        settings.network_share,
+    )
 
 
-def _likely_best_us(draft: Predictor, variant: Variant, data: Dataset) -> Array:
+def _likely_best_us(encoder: Encoder, network: Network, variant: Variant, data: Dataset) -> Array:
     """Each problem's best time, less what a kernel that was not measured on it would gain."""
-    scores = draft.scores(variant, data.sizes, data.kernels, leaders_only=True)
-    measured = np.full(len(data.problems), -np.inf)
-    np.maximum.at(measured, data.problem_index, scores[data.problem_index, data.kernel_index])
-    return data.best_us * np.exp(measured - scores.max(axis=1))
+    if len(data) >= _DENSE * valid_pairs(data.op, data.kernels, data.sizes).sum():
+        return data.best_us
+
+    def log_times(sizes: Array, valid: Array, features: Array) -> Array:
+        times = np.full(valid.shape, np.inf, np.float32)
+        times[valid] = network.predict(features)
+        return times
+
+    times = by_blocks(log_times, encoder, variant, data.sizes, data.kernels)
+    measured = np.full(len(data.problems), np.inf)
+    np.minimum.at(measured, data.problem_index, times[data.problem_index, data.kernel_index])
+    return data.best_us * np.exp(times.min(axis=1) - measured)
 
 
-def _fit(
-    encoder: Encoder,
-    data: Mapping[Variant, Dataset],
-    best_us: Mapping[Variant, Array],
-    settings: Settings,
-    start: Predictor | None,
-) -> Predictor:
+def _fit_score(rows: _Rows, label: Array, settings: Settings, start: Predictor | None) -> Any:
     import lightgbm
 
-    features, label, weight = _training_rows(encoder, data, best_us, settings.seed)
     parameters = lightgbm_parameters(
         settings.seed,
         objective="cross_entropy",
@@ -79,10 +106,21 @@ def _fit(
         min_data_in_bin=1,
         feature_fraction=settings.column_fraction,
     )
-    rows = lightgbm.Dataset(features, label, weight=weight, params=parameters)
+    table = lightgbm.Dataset(rows.features, label, weight=rows.weight, params=parameters)
     trees = min(settings.trees, max(100, len(label) // 10))
-    score = lightgbm.train(parameters, rows, trees, init_model=start.score if start else None)
-    return Predictor(encoder, score, _fit_scale(encoder, data, best_us, settings.seed))
+    return lightgbm.train(parameters, table, trees, init_model=start.score if start else None)
+
+
+def _fit_scale(features: Array, target: Array, seed: int) -> Any:
+    import lightgbm
+
+    parameters = lightgbm_parameters(
+        seed, num_leaves=16, learning_rate=0.08, min_data_in_leaf=2, min_data_in_bin=1, extra_trees=True
+    )
+    timed = ~np.isnan(target)
+    return lightgbm.train(
+        parameters, lightgbm.Dataset(features[timed], target[timed], params=parameters), 200
+    )
 
 
 def _encoder(data: Mapping[Variant, Dataset]) -> Encoder:
@@ -104,41 +142,19 @@ def _encoder(data: Mapping[Variant, Dataset]) -> Encoder:
     )
 
 
-def _training_rows(
-    encoder: Encoder, data: Mapping[Variant, Dataset], best_us: Mapping[Variant, Array], seed: int
-) -> tuple[Array, Array, Array]:
+def _training_rows(encoder: Encoder, data: Mapping[Variant, Dataset], seed: int) -> _Rows:
     rng = np.random.default_rng(seed)
-    least_chance = max(0.15, _ALL_ROWS_UP_TO / sum(map(len, data.values())))
-    blocks, labels, weights = [], [], []
+    least_chance = _ALL_ROWS_UP_TO / sum(map(len, data.values()))
+    blocks, earlier_problems = [], 0
     for variant, part in data.items():
-        label = label_of(np.nan_to_num(best_us[variant][part.problem_index] / part.time_us))
         # A sampled row weighs more for it: the same loss from fewer rows.
-        chance = np.minimum(1, np.maximum(least_chance, 2 * label**2))
+        chance = np.clip(2 * label_of(part.efficiency) ** 2, min(1, max(0.15, least_chance)), 1)
         kept = np.flatnonzero(rng.random(len(part)) < chance)
         table = encoder.table(part.kernels)
         for rows in np.array_split(kept, len(kept) // CHUNK_ROWS + 1):
-            sizes = part.sizes[part.problem_index[rows]]
-            blocks.append(
-                stack(encoder.pair_columns(variant, sizes, table, part.kernel_index[rows]), len(rows))
-            )
-        labels.append(label[kept])
-        weights.append(1 / chance[kept])
-    return np.concatenate(blocks), np.concatenate(labels), np.concatenate(weights)
-
-
-def _fit_scale(
-    encoder: Encoder, data: Mapping[Variant, Dataset], best_us: Mapping[Variant, Array], seed: int
-) -> Any:
-    import lightgbm
-
-    blocks, targets = [], []
-    for variant, part in data.items():
-        timed = ~np.isnan(best_us[variant])
-        columns = encoder.problem_columns(variant, part.sizes[timed])
-        blocks.append(stack(columns, timed.sum()))
-        targets.append(np.log(best_us[variant][timed] / columns["roofline_us"]))
-    parameters = lightgbm_parameters(
-        seed, num_leaves=16, learning_rate=0.08, min_data_in_leaf=2, min_data_in_bin=1, extra_trees=True
-    )
-    rows = lightgbm.Dataset(np.concatenate(blocks), np.concatenate(targets), params=parameters)
-    return lightgbm.train(parameters, rows, 200)
+            problem = part.problem_index[rows]
+            columns = encoder.pair_columns(variant, part.sizes[problem], table, part.kernel_index[rows])
+            measured = part.time_us[rows], part.efficiency[rows], 1 / chance[rows]
+            blocks.append(_Rows(stack(columns, len(rows)), earlier_problems + problem, *measured))
+        earlier_problems += len(part.problems)
+    return _Rows(*map(np.concatenate, zip(*blocks, strict=True)))

@@ -1,27 +1,33 @@
-"""The fitted trees, applied to arrays of problems and kernels."""
+"""The fitted models, applied to arrays of problems and kernels."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from joblib import cpu_count
+from threadpoolctl import threadpool_limits
 
 from tilepick._estimate import roofline_us
 from tilepick._kernel import Kernel
 from tilepick._problem import Variant
 from tilepick.features._matrix import Array, Encoder, stack
+from tilepick.models._network import Network
 from tilepick.models._validity import valid_pairs
 
 if TYPE_CHECKING:
     from lightgbm import Booster
 
-CHUNK_ROWS = 100_000
+CHUNK_ROWS = 20_000
+# More would only wait for the interpreter's lock.
+_MOST_THREADS = 6
 # Just under 1, so that a winner's label has a finite logit.
 _WINNER_LABEL = 0.98
-# After a share of the trees, only kernels within a margin of the leader, or among the first few, go on.
-_CASCADE = ((0.08, 0.15, 8), (0.3, 0.05, 4))
+# The leaders are the kernels that the network puts within this margin of the best, up to this many.
+_LEADER_MARGIN, _MOST_LEADERS = 0.05, 6
 
 
 def label_of(efficiency: Array) -> Array:
@@ -33,7 +39,7 @@ def label_of(efficiency: Array) -> Array:
     return _WINNER_LABEL * efficiency**2
 
 
-def _log_efficiency(logit: Array) -> Array:
+def _log_efficiency(logit: Any) -> Array:
     return (-np.logaddexp(0, -logit) - np.log(_WINNER_LABEL)) / 2
 
 
@@ -42,60 +48,45 @@ class Predictor:
     """time = the problem's best time / the kernel's efficiency on it.
 
     Keeping the problem's scale apart lets the larger model spend all its leaves on what tells kernels apart.
+    The trees and the network err differently, so a weighted mean of the two picks better than either.
     """
 
     encoder: Encoder
     score: Booster  # the logit of `label_of` a kernel's efficiency on a problem
     scale: Booster  # log(best time / roofline time) of a problem
+    network: Network  # log(time / roofline time) of a kernel on a problem
+    network_share: float
 
     def scores(
         self, variant: Variant, sizes: Array, kernels: Sequence[Kernel], leaders_only: bool = False
     ) -> Array:
         """Log efficiency for each problem (row) and kernel (column); −inf where the kernel cannot run.
 
-        `leaders_only` is several times quicker, and leaves kernels that are far behind with rough scores.
+        `leaders_only` is several times quicker: the trees, which are slow, see only the network's leaders.
         """
-        valid = valid_pairs(self.encoder.op, kernels, sizes)
-        table, scores = self.encoder.table(kernels), np.full(valid.shape, -np.inf, np.float32)
-        step = max(1, CHUNK_ROWS // len(kernels))
-        for first in range(0, len(sizes), step):
-            problems, columns = np.nonzero(valid[first : first + step])
-            if len(columns):
-                features = self.encoder.pair_columns(variant, sizes[first + problems], table, columns)
-                block, stages = scores[first : first + step], _CASCADE if leaders_only else ()
-                self._fill(block, problems, columns, stack(features, len(columns)), stages)
-        return scores
 
-    def _fill(
-        self,
-        scores: Array,
-        problems: Array,
-        columns: Array,
-        features: Array,
-        stages: Sequence[tuple[float, float, int]],
-    ) -> None:
-        trees, done, logits = self.score.num_trees(), 0, np.zeros(len(columns))
-        for share, margin, few in (*stages, (1.0, np.inf, 1)):
-            if not (count := round(share * trees) - done):
-                continue
-            logits = logits + self.score.predict(features, done, count, raw_score=True)
-            running = np.full_like(scores, -np.inf)
-            running[problems, columns] = _log_efficiency(logits)
-            ordered = np.sort(running, axis=1)
-            if done:
-                # Those left behind keep their distance from the leader.
-                live = np.isfinite(ordered[:, -1])
-                scores[live] += (ordered[live, -1] - scores[live].max(axis=1))[:, None]
-            scores[problems, columns] = running[problems, columns]
-            cutoff = np.minimum(ordered[:, -1] - margin, ordered[:, -min(few, ordered.shape[1])])
-            on = running[problems, columns] >= cutoff[problems]
-            problems, columns, features, logits = problems[on], columns[on], features[on], logits[on]
-            done += count
+        def score_block(sizes: Array, valid: Array, features: Array) -> Array:
+            smooth = np.full(valid.shape, -np.inf, np.float32)
+            smooth[valid] = -self.network.predict(features)
+            smooth += self._log_scale(variant, sizes)[:, None]
+            asked = valid & _leaders(smooth) if leaders_only else valid
+            change = np.full(valid.shape, np.nan, np.float32)
+            if asked.any():
+                logits = self.score.predict(features[asked[valid]], raw_score=True, num_threads=1)
+                change[asked] = (1 - self.network_share) * (_log_efficiency(logits) - smooth[asked])
+            # The others fare as the leader that the trees like least, so none overtakes a leader.
+            return smooth + np.where(asked, change, np.nan_to_num(np.fmin.reduce(change, axis=1))[:, None])
+
+        return by_blocks(score_block, self.encoder, variant, sizes, kernels)
+
+    def _log_scale(self, variant: Variant, sizes: Array) -> Any:
+        features = stack(self.encoder.problem_columns(variant, sizes), len(sizes))
+        return self.scale.predict(features, num_threads=1)
 
     def best_us(self, variant: Variant, sizes: Array) -> Array:
         op, device = self.encoder.op, self.encoder.device
-        scale: Any = self.scale.predict(stack(self.encoder.problem_columns(variant, sizes), len(sizes)))
-        return roofline_us(op, device, op.view(sizes.T.astype(float), variant)) * np.exp(scale)
+        floor = roofline_us(op, device, op.view(sizes.T.astype(float), variant))
+        return floor * np.exp(self._log_scale(variant, sizes))
 
     def times_us(self, variant: Variant, sizes: Array, kernels: Sequence[Kernel]) -> Array:
         """Like `scores`; infinite where the kernel cannot run."""
@@ -108,4 +99,35 @@ class Predictor:
             "signatures": self.encoder.signatures,
             "score": self.score.model_to_string(),
             "scale": self.scale.model_to_string(),
+            "network": self.network.to_json(),
+            "network_share": self.network_share,
         }
+
+
+def by_blocks(
+    function: Callable[[Array, Array, Array], Array],
+    encoder: Encoder,
+    variant: Variant,
+    sizes: Array,
+    kernels: Sequence[Kernel],
+) -> Array:
+    """Stacks what `function` makes of a few problems' sizes, valid pairs, and those pairs' features."""
+    valid, table = valid_pairs(encoder.op, kernels, sizes), encoder.table(kernels)
+    step = max(1, CHUNK_ROWS // len(kernels))
+
+    def block(first: int) -> Array:
+        some, able = sizes[first : first + step], valid[first : first + step]
+        problems, columns = np.nonzero(able)
+        features = encoder.pair_columns(variant, some[problems], table, columns)
+        return function(some, able, stack(features, len(columns)))
+
+    if len(sizes) <= step:
+        return block(0)
+    with threadpool_limits(1, "blas"), ThreadPoolExecutor(min(cpu_count(), _MOST_THREADS)) as threads:
+        return np.concatenate(list(threads.map(block, range(0, len(sizes), step))))
+
+
+def _leaders(scores: Array) -> Array:
+    ordered = np.sort(scores, axis=1)
+    last = ordered[:, -min(_MOST_LEADERS, ordered.shape[1])]
+    return scores >= np.maximum(ordered[:, -1] - _LEADER_MARGIN, last)[:, None]

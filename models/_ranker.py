@@ -1,4 +1,4 @@
-"""The full LightGBM model, for ranking any list of candidates."""
+"""The full model, for ranking any list of candidates."""
 
 import json
 import os
@@ -16,6 +16,7 @@ from tilepick._problem import Problem, Variant
 from tilepick._selector import TreeSelector
 from tilepick.features._matrix import Encoder
 from tilepick.features._names import describe, parse_name
+from tilepick.models._network import Network
 from tilepick.models._predictor import Predictor
 
 RANKER_FILE = "ranker.json.gz"
@@ -87,7 +88,8 @@ def load_predictor(folder: ModelFolder) -> Predictor:
         stored = json.loads(folder.read(RANKER_FILE))
         columns = (stored[name] for name in ("trait_columns", "variant_columns", "signatures"))
         encoder = Encoder(folder.op, folder.device, *columns)
-        return Predictor(encoder, Booster(model_str=stored["score"]), Booster(model_str=stored["scale"]))
+        score, scale = (Booster(model_str=stored[name]) for name in ("score", "scale"))
+        return Predictor(encoder, score, scale, Network.from_json(stored["network"]), stored["network_share"])
 
 
 def load_pool(folder: ModelFolder, variant: Variant) -> list[Kernel]:

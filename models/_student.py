@@ -1,99 +1,121 @@
 """A decision tree over formulas that imitates the ranker."""
 
+import json
+import math
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from tilepick._op import Op
+from tilepick._tree import Branch
 from tilepick.features._matrix import Array
+from tilepick.models._growth import Split, grow, loss
 from tilepick.models._validity import evaluate_formula
 
-_LEAVES = 5000
-_DEEPEST = 40
-_LEAF_RANKING = 6
-# Splits should tell near-winners apart, not follow how far behind the others are.
-_SHARPNESS = 4
+_LEAF_RANKING, _NEARBY_EXAMPLES = 6, 60
+# A runner-up counts by what it adds, times this power of its own mean.
+_OWN_MERIT = 16
+# A node's means are pulled toward its parent's as if by this many examples.
+_INHERITED_EXAMPLES = 2
+# A subtree of at most this many splits is one part of the file. Those above all such subtrees are another.
+_PART_SPLITS = 96
 
 
 class Student:
-    """`efficiency` has a row for each row of `sizes` and a column for each kernel, 0 where it cannot run."""
+    """`efficiency` has a row for each row of `sizes` and a column for each kernel, 0 where it cannot run.
 
-    def __init__(self, op: Op, formulas: Sequence[str], sizes: Array, efficiency: Array, seed: int) -> None:
-        from sklearn.tree import DecisionTreeRegressor
+    The rows must be shuffled. `gates` are tests to make before any of `formulas`.
+    """
 
-        self._op, self._formulas = op, _distinct(op, formulas, sizes)
-        inputs = self._inputs(sizes)
-        self._tree = DecisionTreeRegressor(
-            max_leaf_nodes=_LEAVES, min_samples_leaf=3, max_depth=_DEEPEST, random_state=seed
-        ).fit(inputs, efficiency**_SHARPNESS)
-        leaves, nodes = self._tree.apply(inputs), self._tree.tree_.node_count
-        totals, runs = np.zeros((2, nodes, efficiency.shape[1]))
-        np.add.at(totals, leaves, efficiency)
-        np.add.at(runs, leaves, efficiency > 0)
-        self._counts = np.bincount(leaves, minlength=nodes)
-        self._totals, self._runs = totals, runs
-        # Kernels are ranked by their mean where they can run, since validity is tested when a pick is made.
-        means = totals / (runs + 1e-3)
-        reached = efficiency[
-            np.arange(len(sizes)), np.where(efficiency > 0, means[leaves], -1).argmax(axis=1)
-        ]
-        # A leaf with few examples looks better than it is, so each counts one extra that it gets 3% wrong.
-        regret = np.bincount(leaves, efficiency.max(axis=1) - reached, nodes) + 0.03
-        self._doubt = regret / (self._counts + 1)
+    def __init__(
+        self, op: Op, gates: Sequence[str], formulas: Sequence[str], sizes: Array, efficiency: Array
+    ) -> None:
+        self._op, self._formulas, self._efficiency = op, [*gates, *formulas], efficiency
+        self._nodes = grow(self._inputs(sizes), efficiency, len(gates))
 
     def _inputs(self, sizes: Array) -> Array:
-        columns = [evaluate_formula(self._op, text, sizes).astype(np.float32) for text in self._formulas]
-        return np.column_stack(columns)
+        return np.array(
+            [evaluate_formula(self._op, text, sizes).astype(np.float32) for text in self._formulas]
+        )
 
     def doubt(self, sizes: Array) -> Array:
         """The loss to expect on each problem."""
-        return self._doubt[self._tree.apply(self._inputs(sizes))]
+        inputs, doubt, reached = self._inputs(sizes), np.empty(len(sizes)), {0: np.arange(len(sizes))}
+        for place, node in enumerate(self._nodes):
+            rows = reached.pop(place)
+            if node.split:
+                low = inputs[node.split.formula, rows] <= node.split.threshold
+                reached[node.low], reached[node.low + 1] = rows[low], rows[~low]
+            else:
+                # A leaf with few examples looks better than it is, so each counts one more that is 3% off.
+                doubt[rows] = (loss(self._efficiency[node.examples]) + 0.03) / (len(node.examples) + 1)
+        return doubt
 
-    def _merged(self) -> tuple[Array, Array]:
-        """Each node's mean efficiencies, and whether it can stand for all the leaves below it.
+    def most_useful(self, count: int) -> list[str]:
+        """The formulas whose splits gained most."""
+        gains = np.zeros(len(self._formulas))
+        for split in (node.split for node in self._nodes if node.split):
+            gains[split.formula] += split.gain
+        return [self._formulas[index] for index in sorted(np.argsort(-gains, kind="stable")[:count])]
 
-        It can when they agree on a winner that always runs. That saves steps on every pick.
-        """
-        tree = self._tree.tree_
-        totals, runs, counts = self._totals.copy(), self._runs.copy(), self._counts.copy()
-        winners = (totals / (runs + 1e-3)).argmax(axis=1)
-        settled = tree.children_left < 0
-        for node in np.flatnonzero(~settled)[::-1]:
-            children = [tree.children_left[node], tree.children_right[node]]
-            for sums in (totals, runs, counts):
-                sums[node] = sums[children].sum(axis=0)
-            winner = winners[node] = (totals[node] / (runs[node] + 1e-3)).argmax()
-            agreed = settled[children].all() and (winners[children] == winner).all()
-            settled[node] = agreed and runs[node, winner] == counts[node]
-        return totals / (runs + 1e-3), settled
+    @cached_property
+    def _means(self) -> Array:
+        """For each node, each kernel's mean efficiency where it can run, since a pick tests validity."""
+        means = np.zeros((len(self._nodes), self._efficiency.shape[1]), np.float32)
+        for place, node in enumerate(self._nodes):
+            efficiency = self._efficiency[node.examples]
+            total, runs = efficiency.sum(axis=0), np.count_nonzero(efficiency, axis=0)
+            inherited = _INHERITED_EXAMPLES * means[node.parent]
+            means[place] = (total + inherited) / (runs + _INHERITED_EXAMPLES) * (runs > 0)
+        return means
+
+    def _ranking(self, place: int) -> list[int]:
+        """The best kernel, then those that best make up for the earlier ones on nearby problems."""
+        near = self._nodes[place]
+        while near.depth and len(near.examples) < _NEARBY_EXAMPLES:
+            near = self._nodes[near.parent]
+        efficiency, means = self._efficiency[near.examples[: 4 * _NEARBY_EXAMPLES]], self._means[place]
+        merit, reached, ranking = means, np.zeros((len(efficiency), 1), np.float32), list[int]()
+        for _ in range(min(_LEAF_RANKING, int(np.count_nonzero(means)))):
+            ranking.append(int(merit.argmax()))
+            reached = np.maximum(reached, efficiency[:, ranking[-1:]])
+            merit = (np.maximum(efficiency - reached, 0).mean(axis=0) + 1e-3) * means**_OWN_MERIT
+            merit[ranking] = -1
+        return ranking
+
+    def _split_counts(self) -> list[int]:
+        """How many splits each node needs: none where its leaves agree on a winner that always runs."""
+        counts, winners = [0] * len(self._nodes), self._means.argmax(axis=1)
+        for place, node in reversed(list(enumerate(self._nodes))):
+            if node.split:
+                below = counts[node.low] + counts[node.low + 1]
+                agreed = not below and winners[place] == winners[node.low] == winners[node.low + 1]
+                counts[place] = (
+                    0 if agreed and self._efficiency[node.examples, winners[place]].all() else 1 + below
+                )
+        return counts
 
     def to_json(self) -> dict[str, Any]:
         """The arguments of `tilepick._tree.Tree`."""
-        tree = self._tree.tree_
-        means, settled = self._merged()
+        counts, roots = self._split_counts(), [0]
         used: dict[str, int] = {}
-        nodes: list[list[Any]] = []
-        leaves: dict[tuple[int, ...], int] = {}
 
-        def add(node: int) -> int:
-            low, high = tree.children_left[node], tree.children_right[node]
-            if settled[node]:
-                best = np.argsort(-means[node], kind="stable")[:_LEAF_RANKING]
-                return ~leaves.setdefault(tuple(best[means[node][best] > 0].tolist()), len(leaves))
-            place = len(nodes)
-            nodes.append([used.setdefault(self._formulas[tree.feature[node]], len(used))])
-            nodes[place] += [float(tree.threshold[node]), add(low), add(high)]
-            return place
+        def branch(place: int, root: int) -> Branch:
+            node = self._nodes[place]
+            if not (node.split and counts[place]):
+                return [self._ranking(place)]
+            if counts[place] <= _PART_SPLITS < counts[root]:
+                roots.append(place)
+                return len(roots) - 1
+            formula = used.setdefault(self._formulas[node.split.formula], len(used))
+            return [formula, self._threshold(node.split), branch(node.low, root), branch(node.low + 1, root)]
 
-        add(0)
-        return {"formulas": list(used), "nodes": nodes, "leaves": list(leaves)}
+        parts = [json.dumps(branch(root, root), separators=(",", ":")) for root in roots]
+        return {"formulas": list(used), "parts": parts}
 
-
-def _distinct(op: Op, formulas: Sequence[str], sizes: Array) -> list[str]:
-    """Of formulas that put the problems in the same order, the shortest, which is the quickest to compute."""
-    orders: dict[bytes, str] = {}
-    for text in sorted(formulas, key=len):
-        ranks = np.unique(evaluate_formula(op, text, sizes), return_inverse=True)[1]
-        orders.setdefault(ranks.astype(np.int32).tobytes(), text)
-    return list(orders.values())
+    def _threshold(self, split: Split) -> float:
+        """Python compares whole numbers quickest with whole numbers."""
+        whole = "/" not in self._formulas[split.formula].replace("//", "")
+        return math.floor(split.threshold) if whole else split.threshold

@@ -6,20 +6,25 @@ from tilepick.features._matrix import Array
 from tilepick.models._dataset import Dataset
 
 _COARSEST_STEP = 256
+# How often a size is taken from another problem, which fills the gaps between families of shapes.
+_BORROWED = 0.4
 
 
-def problems_like(data: Dataset, count: int, rng: np.random.Generator) -> Array:
-    """Sizes near those of measured problems, with the alignments that measured problems have."""
-    op, measured = data.op, data.sizes
+def problems_like(data: Dataset, every: Array, count: int, rng: np.random.Generator) -> Array:
+    """Sizes near those of measured problems, with the alignments that measured problems have.
+
+    Half start from `data`, which is one variant's, and half from the sizes of `every` variant.
+    """
+    op, measured = data.op, np.vstack([np.resize(data.sizes, every.shape), every])
     sizes = measured[rng.integers(len(measured), size=2 * count)]
     # Few problems leave wide gaps between them.
-    reach = float(np.clip(2.5 * len(measured) ** -0.25, 0.4, 1.0))
+    reach = float(np.clip(2.5 * len(data.sizes) ** -0.25, 0.4, 1.0))
     for column, name in enumerate(op.problem.size_fields):
         if name not in op.free_fields:
             continue
         own = sizes[:, column]
         other = measured[rng.integers(len(measured), size=len(sizes)), column]
-        base = np.where(rng.random(len(sizes)) < 0.15, other, own)
+        base = np.where(rng.random(len(sizes)) < _BORROWED, other, own)
         moved = np.clip(base * np.exp(rng.normal(0, reach, len(sizes))), 1, 2 * measured[:, column].max())
         example = np.where(rng.random(len(sizes)) < 0.3, other, own)
         sizes[:, column] = np.where(rng.random(len(sizes)) < 0.15, base, _aligned_like(moved, example))

@@ -21,7 +21,4 @@ def trusted_parts(data: Dataset) -> dict[Variant, Dataset]:
 def train(data: Dataset, settings: Settings, start: Predictor | None = None) -> Model:
     parts = trusted_parts(data)
     predictor = fit(parts, settings, start)
-    return Model(
-        predictor,
-        {variant: distil(predictor, part, len(parts), settings.seed) for variant, part in parts.items()},
-    )
+    return Model(predictor, {variant: distil(predictor, parts, variant, settings.seed) for variant in parts})

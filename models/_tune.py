@@ -16,6 +16,7 @@ _CHOICES: dict[str, tuple[Any, ...]] = {
     "leaves": (31, 63, 127, 255),
     "rows_a_leaf": (4, 10, 40),
     "column_fraction": (0.2, 0.35, 0.6),
+    "network_share": (0.35, 0.65, 0.9),
 }
 _MOST_FOLDS = 3
 

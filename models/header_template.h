@@ -18,7 +18,7 @@ static const int32_t ${prefix}_rules_[] = {
 $rule_sets
 };
 
-/* A negative child, -1 - i, is leaf i. */
+/* A negative child, -1 - i, is a leaf, whose ranking starts at i. */
 static const struct ${prefix}_node_ { double threshold; int32_t formula, low, high; } ${prefix}_nodes_[] = {
 $nodes
 };
@@ -26,10 +26,6 @@ $nodes
 /* Rankings, each ended by -1. Leaves and measured problems point into it. */
 static const int32_t ${prefix}_rankings_[] = {
 $rankings
-};
-
-static const int32_t ${prefix}_leaves_[] = {
-$leaves
 };
 
 /* Sorted sizes, then where the ranking starts. */
@@ -90,7 +86,7 @@ static inline const char *${prefix}_select_full($all_parameters) {
         const struct ${prefix}_node_ *at = &${prefix}_nodes_[node];
         node = ${prefix}_formula_(at->formula, s) <= at->threshold ? at->low : at->high;
     }
-    name = ${prefix}_first_allowed_(${prefix}_rankings_ + ${prefix}_leaves_[-1 - node], s);
+    name = ${prefix}_first_allowed_(${prefix}_rankings_ + (-1 - node), s);
     return name ? name : ${prefix}_first_allowed_(${prefix}_rankings_ + $last_resort, s);
 }
 

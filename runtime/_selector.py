@@ -47,6 +47,8 @@ class Selector:
         self.measured: dict[Sizes, Sequence[int]] = {}
         self.picks: dict[Sizes, Pick] = {}  # recent answers
         self._offers: list[Offer | None] = [None] * len(self.names)
+        # A short cut to what `_search` would find when its very first choice can run the problem.
+        self._favourite: Offer = lambda *sizes: None
 
     def trained_range(self) -> str:
         """An expression in the sizes that is true where the ranking has seen the like."""
@@ -62,20 +64,25 @@ class Selector:
 
     def pick(self, sizes: Sizes) -> Pick:
         """`sizes` must be plain ints within the limits. The answer is left in `picks`."""
-        if len(self.picks) >= _MOST_PICKS:
-            self.picks.clear()
+        picks = self.picks
+        if len(picks) >= _MOST_PICKS:
+            picks.clear()
+        usual = sizes not in self.measured and not self.pinned and self._favourite(*sizes)
+        pick = picks[sizes] = usual or self._search(sizes)
+        return pick
+
+    def _search(self, sizes: Sizes) -> Pick:
         if sizes in self.pinned:
             pick = self._offer(self.pinned_index(sizes))(*sizes)
             assert pick
-            return self.picks.setdefault(sizes, replace(pick, source="pinned"))
+            return replace(pick, source="pinned")
         for index in self.measured.get(sizes, ()):
             if pick := self._offer(index)(*sizes):
                 source = "measured" if self.source == "model" else self.source
-                return self.picks.setdefault(sizes, replace(pick, source=source, extrapolated=False))
+                return replace(pick, source=source, extrapolated=False)
         for ranking in self._short_rankings:
             for index in ranking(*sizes):
-                if pick := (self._offers[index] or self._offer(index))(*sizes):
-                    self.picks[sizes] = pick
+                if pick := self._offer(index)(*sizes):
                     return pick
         raise NoKernelError(self._why_none(sizes))
 
@@ -151,13 +158,22 @@ class TreeSelector(Selector):
             super().__init__(folder.op, variant, Catalog(**stored["kernels"]), overrides)
             self.measured = {tuple(row[:count]): row[count:] for row in stored["measured"]}
             self.by_mean_efficiency: list[int] = stored["by_mean_efficiency"]
-            self.tree = Tree(names, stored["formulas"], stored["nodes"], stored["leaves"])
+            self.tree = Tree(names, stored["formulas"], stored["parts"])
             limits = zip(stored["lowest"], names, stored["highest"], strict=True)
-            self._range = [f"{int(low)} <= {size} <= {int(high)}" for low, size, high in limits]
+            self._range = [
+                f"{int(low)} <= {size} <= {int(high)}".removeprefix("1 <= ") for low, size, high in limits
+            ]
             self._range.append(f"{self.op.flops(self.op.symbolic(variant))} <= {int(stored['most_flops'])}")
         # Kernels are stored best first, so their own order is the ranking of last resort.
         self._rankings = self.tree.leaf, lambda *sizes: range(len(self.names))
         self._short_rankings = self.tree.leaf, lambda *sizes: self.last_resort
+        # Written out, since calls with named arguments are much quicker than those with *sizes.
+        given = ", ".join(names)
+        self._favourite = compiled(
+            f"(best := leaf({given})) and (offers[best[0]] or offer(best[0]))({given})",
+            names,
+            {"leaf": self.tree.leaf, "offers": self._offers, "offer": self._offer},
+        )
 
     def trained_range(self) -> str:
         return " and ".join(self._range)

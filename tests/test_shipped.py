@@ -36,7 +36,7 @@ def test_picks_are_kernels_of_the_pool_that_can_run_the_problem(dtype, layout):
         assert pool[pick.name].supports(tilepick.Gemm(*sizes, dtype=dtype, layout=layout))
 
 
-@pytest.mark.parametrize(("op", "least"), [("gemm", 0.97), ("fmha", 0.985)])
+@pytest.mark.parametrize(("op", "least"), [("gemm", 0.98), ("fmha", 0.985)])
 def test_picks_are_near_the_best_on_problems_kept_out_of_training(op, least):
     scores = cli.result("evaluate", "--model", SHIPPED / f"h100-{op}", "--data", DATA / f"h100-{op}-live")
     ours = scores["methods"]["tilepick"]

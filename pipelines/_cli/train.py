@@ -19,7 +19,7 @@ def train(
     device: options.StoredDevice = None,
     cache: Cache = None,
     tune: Annotated[bool, typer.Option("--tune", help="Search settings on validation folds.")] = False,
-    warm_start: Annotated[Path | None, typer.Option(help="Add trees to this model's.")] = None,
+    warm_start: Annotated[Path | None, typer.Option(help="Go on from this model.")] = None,
     max_kernels: Annotated[
         int | None, typer.Option(min=1, help="Keep the best N kernels of each variant.")
     ] = None,

@@ -63,6 +63,8 @@ class GemmOp(Op):
             size, tile = getattr(p, name), traits[f"tile_{name}"]
             features[f"{name}_over_tile"] = size / tile
             features[f"{name}_fill"] = size / (cdiv(size, tile) * tile)
+            # A last tile that is mostly padding can be slower than a full one.
+            features[f"{name}_last_fill"] = ((size - 1) % tile + 1) / tile
         return features
 
     def pool(self, device: Device, variant: Variant) -> list[Kernel]:
