@@ -3,8 +3,10 @@
 import ast
 import re
 import textwrap
+from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from dataclasses import fields
+from functools import reduce
 from importlib import resources
 from string import Template
 from typing import Any
@@ -17,6 +19,7 @@ from tilepick._tree import Branch
 
 _SYMBOLS: dict[type, str] = {ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/"}
 _SYMBOLS |= {ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="}
+_HASH_FACTOR = 1_000_003
 
 
 def c_header(selector: TreeSelector, prefix: str = "tilepick") -> str:
@@ -38,7 +41,10 @@ def c_header(selector: TreeSelector, prefix: str = "tilepick") -> str:
         return rankings[tuple(ranking)]
 
     known = selector.measured | {sizes: [selector.pinned_index(sizes)] for sizes in selector.pinned}
-    measured = [_braced([*sizes, stored(known[sizes])]) for sizes in sorted(known)]
+    # An odd count, since sizes tend to be multiples of powers of two.
+    bucket_count = 2 * len(known) + 1
+    hashed = sorted((_hash(sizes) % bucket_count, sizes) for sizes in known)
+    measured = [_braced([*sizes, stored(known[sizes])]) for _, sizes in hashed]
     nodes: list[list[float]] = []
 
     def placed(branch: Branch) -> int:
@@ -74,7 +80,9 @@ def c_header(selector: TreeSelector, prefix: str = "tilepick") -> str:
         formulas=_cases(map(in_c, selector.tree.formulas)),
         rules=_cases(" && ".join(f"{in_c(test)} != 0" for test in rules) or "1" for rules in cases),
         size_count=len(names),
-        measured_count=len(measured),
+        buckets=_wrapped(bisect_left(hashed, (bucket,)) for bucket in range(bucket_count + 1)),
+        bucket_count=bucket_count,
+        hash_factor=_HASH_FACTOR,
         last_resort=last_resort,
         largest_size=LARGEST_SIZE,
         all_parameters=", ".join(f"int64_t {name}" for name in names),
@@ -82,6 +90,11 @@ def c_header(selector: TreeSelector, prefix: str = "tilepick") -> str:
         parameters=", ".join(f"int64_t {name}" for name in op.export_fields),
         arguments=", ".join(name if name in op.export_fields else str(defaults[name]) for name in names),
     )
+
+
+def _hash(sizes: Sequence[int]) -> int:
+    """As the header computes it."""
+    return reduce(lambda total, size: total * _HASH_FACTOR + size, sizes, 0) % 2**64
 
 
 def _expression(node: ast.expr, names: Sequence[str], prefix: str) -> str:

@@ -28,7 +28,12 @@ static const int32_t ${prefix}_rankings_[] = {
 $rankings
 };
 
-/* Sorted sizes, then where the ranking starts. */
+/* Where each hash bucket starts among the measured problems. */
+static const int32_t ${prefix}_buckets_[] = {
+$buckets
+};
+
+/* Sizes, then where the ranking starts. */
 static const int64_t ${prefix}_measured_[][$size_count + 1] = {
 $measured
 };
@@ -66,21 +71,20 @@ static inline const char *${prefix}_select_full($all_parameters) {
     const int64_t sizes[$size_count] = {$all_sizes};
     double s[$size_count];
     const char *name;
-    int32_t i, node = $root, low = 0, high = $measured_count;
+    const int32_t *bucket;
+    int32_t i, place, node = $root;
+    uint64_t hash = 0;
     for (i = 0; i < $size_count; i++) {
         if (sizes[i] < 1 || sizes[i] > INT64_C($largest_size)) return NULL;
         s[i] = (double)sizes[i];
+        hash = hash * $hash_factor + (uint64_t)sizes[i];
     }
-    while (low < high) {
-        const int32_t middle = low + (high - low) / 2;
-        const int64_t *row = ${prefix}_measured_[middle];
+    bucket = &${prefix}_buckets_[hash % $bucket_count];
+    for (place = bucket[0]; place < bucket[1]; place++) {
+        const int64_t *row = ${prefix}_measured_[place];
         for (i = 0; i < $size_count && row[i] == sizes[i]; i++) {}
-        if (i == $size_count) {
-            name = ${prefix}_first_allowed_(${prefix}_rankings_ + row[i], s);
-            if (name) return name;
-            break;
-        }
-        if (row[i] < sizes[i]) low = middle + 1; else high = middle;
+        if (i == $size_count && (name = ${prefix}_first_allowed_(${prefix}_rankings_ + row[i], s)) != NULL)
+            return name;
     }
     while (node >= 0) {
         const struct ${prefix}_node_ *at = &${prefix}_nodes_[node];

@@ -35,9 +35,10 @@ class Tree:
             if len(branch) == 1:
                 return repr(tuple(map(int, branch[0])))
             formula, threshold, low, high = branch
-            value = f"value_{int(formula)}"
-            if formula not in known:
-                value = f"({value} := {checked(self.formulas[formula], self._names)})"
+            text = checked(self.formulas[formula], self._names)
+            value = text if text in self._names else f"value_{int(formula)}"
+            if value != text and formula not in known:
+                value = f"({value} := {text})"
             low, high = (source(side, known | {formula}) for side in (low, high))
             return f"({low} if {value} <= {_number(threshold)} else {high})"
 
