@@ -1,7 +1,7 @@
 """What every op's problem has in common: whole-number sizes, and a variant that names the rest."""
 
 import operator
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, ClassVar
 
 from tilepick._errors import InputError
@@ -52,6 +52,14 @@ class Problem:
 
     def __str__(self) -> str:
         return " ".join([*(f"{name}={getattr(self, name)}" for name in self.size_fields), *self.variant])
+
+
+def unchecked(kind: type[Problem], fields: Iterable[tuple[str, object]]) -> Problem:
+    """For every field's name and value, known to be sound. Checking takes longer than picking a kernel."""
+    problem = object.__new__(kind)
+    for name, value in fields:
+        object.__setattr__(problem, name, value)
+    return problem
 
 
 def checked_size(name: str, value: Any) -> int:

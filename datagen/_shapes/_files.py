@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from tilepick._errors import InputError, TilepickWarning
-from tilepick._problem import Problem, Variant
+from tilepick._problem import Problem, Variant, unchecked
 from tilepick.datagen._workloads import Workload, WorkloadSettings
 from tilepick.datagen._workloads._workload import Fields
 
@@ -49,7 +49,4 @@ def _problem(kind: type[Problem], fields: Fields) -> Problem:
     """A workload's entries are checked already, and checking a large file's again would take seconds."""
     if len(fields) < len(kind.size_fields) + len(kind.variant_fields):
         return kind(**fields)
-    problem = object.__new__(kind)
-    for name, value in fields.items():
-        object.__setattr__(problem, name, value)
-    return problem
+    return unchecked(kind, fields.items())

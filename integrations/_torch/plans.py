@@ -10,7 +10,7 @@ from tilepick._errors import NoKernelError, TilepickWarning
 from tilepick._kernel import Kernel
 from tilepick._locate import default_model, named_model
 from tilepick._op import Op, get_op
-from tilepick._problem import Problem, Sizes, Variant
+from tilepick._problem import Problem, Sizes, Variant, unchecked
 from tilepick._select import generation, selector_for
 from tilepick._selector import Selector
 from tilepick.features._names import parse_name
@@ -108,7 +108,9 @@ class Planner:
             if (kernel.name, options) not in self._loaded:
                 self._load([(op, kernel, options)], jobs=1)
             if loaded := self._loaded[kernel.name, options]:
-                problem = _unchecked(get_op(op).problem, sizes + variant)
+                kind = get_op(op).problem
+                names = kind.size_fields + kind.variant_fields
+                problem = unchecked(kind, zip(names, sizes + variant, strict=True))
                 plan = Plan(*loaded, kernel, problem, loaded[0].workspace(kernel, problem))
         if len(picks.plans) >= _MOST_PLANS:
             picks.plans.clear()
@@ -142,13 +144,6 @@ class Planner:
                 else:
                     loaded = launcher, Program(self._driver, binary)
                 self._loaded[kernel.name, options] = loaded
-
-
-def _unchecked(kind: type[Problem], values: tuple[object, ...]) -> Problem:
-    """Checking a problem's fields takes longer than picking its kernel, and these came from tensors."""
-    problem = object.__new__(kind)
-    vars(problem).update(zip(kind.size_fields + kind.variant_fields, values, strict=True))
-    return problem
 
 
 def warn_of_fallback(why: object) -> None:
