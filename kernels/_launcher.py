@@ -15,8 +15,6 @@ SCRATCH_BYTES = 256 << 20
 COUNTER_BYTES = 64 << 10
 # Kernels take the addresses of their tensors to be multiples of this.
 POINTER_ALIGNMENT = 16
-# Triton kernels multiply a stride by up to 512 rows in 32 bits.
-LARGEST_ROW_STRIDE = 2**22 - 1
 
 # Reads elements of one input as float64, given the input's number and an array of flat positions.
 ReadInput = Callable[[int, Array], Array]

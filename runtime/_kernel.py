@@ -10,6 +10,8 @@ from tilepick._formula import function
 from tilepick._problem import Problem
 
 Trait = int | float | bool | str
+# Triton kernels multiply a stride by up to 512 rows in 32 bits, and add that to a 64-bit tile address.
+LARGEST_ROW_STRIDE = 2**22 - 1
 
 
 class Traits(dict[str, Any]):

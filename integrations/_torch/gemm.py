@@ -4,9 +4,9 @@ from typing import Any
 
 from torch import Tensor
 
+from tilepick._kernel import LARGEST_ROW_STRIDE
 from tilepick.integrations._torch.eligibility import DTYPES
 from tilepick.integrations._torch.targets import target_for
-from tilepick.kernels._launcher import LARGEST_ROW_STRIDE
 from tilepick.kernels._ops.gemm.operands import PLAIN, Epilogue, Strides
 
 _LARGEST_FACTOR = 3e38  # alpha and beta are passed as fp32

@@ -8,11 +8,11 @@ from tilepick._amd_tuning import amd_options
 from tilepick._device import Device
 from tilepick._dtypes import ITEM_BYTES
 from tilepick._formula import cdiv
-from tilepick._kernel import Kernel
+from tilepick._kernel import LARGEST_ROW_STRIDE, Kernel
 from tilepick._ops.fmha.geometry import packed_heads, split_count, tile_count, visible_keys
 from tilepick._ops.fmha.problem import Attention
 from tilepick.kernels._drivers import Call
-from tilepick.kernels._launcher import LARGEST_ROW_STRIDE, Buffers, Launcher, Workspace
+from tilepick.kernels._launcher import Buffers, Launcher, Workspace
 from tilepick.kernels._ops.fmha.operands import Strides, dense_strides, measuring_scale, shapes
 from tilepick.kernels._program import Program
 from tilepick.kernels._toolchains.triton import TritonRecipe, triton_dtype

@@ -7,10 +7,10 @@ from tilepick._amd_tuning import amd_options
 from tilepick._device import Device
 from tilepick._dtypes import ITEM_BYTES
 from tilepick._formula import cdiv
-from tilepick._kernel import Kernel
+from tilepick._kernel import LARGEST_ROW_STRIDE, Kernel
 from tilepick._ops.gemm.problem import Gemm, contiguous_sizes, output_dtype
 from tilepick.kernels._drivers import Call
-from tilepick.kernels._launcher import LARGEST_ROW_STRIDE, Buffers, Launcher, Workspace
+from tilepick.kernels._launcher import Buffers, Launcher, Workspace
 from tilepick.kernels._ops.gemm.operands import PLAIN, Epilogue, Strides, dense_strides
 from tilepick.kernels._program import Program
 from tilepick.kernels._toolchains.triton import TritonRecipe, triton_dtype

@@ -2,12 +2,10 @@
 
 from dataclasses import asdict, dataclass
 
-from tilepick._kernel import Kernel, Rule, multiple_of
+from tilepick._kernel import LARGEST_ROW_STRIDE, Kernel, Rule, multiple_of
 
 # Split-K exists to fill an idle device. Capping its blocks bounds the workspace for partial tiles.
 _MOST_SPLIT_BLOCKS = 2048
-# 32-bit kernels add offsets of up to 512 rows to a 64-bit tile address.
-_LARGEST_32_BIT_SIZE = 2**22 - 1
 
 
 @dataclass(frozen=True)
@@ -50,7 +48,7 @@ class TritonGemm:
         for size, step in (("m", self.align_m), ("n", self.align_n), ("k", self.align_k)):
             rules += multiple_of(size, step, "its loads and stores are aligned")
         if self.index_bits == 32:
-            rules.append(Rule(f"m + n + k <= {_LARGEST_32_BIT_SIZE}", "offsets within a tile are 32-bit"))
+            rules.append(Rule(f"m + n + k <= {LARGEST_ROW_STRIDE}", "offsets within a tile are 32-bit"))
             rules.append(Rule("(m + 15) * (n + 15) * batch < 274877906944", "tiles are counted in 32 bits"))
         if self.split_k > 1:
             tiles = f"((m + {self.tile_m - 1}) // {self.tile_m}) * ((n + {self.tile_n - 1}) // {self.tile_n})"
