@@ -16,7 +16,9 @@ class Binary:
     shared_bytes: int = 0
     hidden_parameters: int = 0  # null pointers that the compiler expects after the kernel's own arguments
     resources: Mapping[str, int] = field(default_factory=dict)
-    tensor_maps: list[dict[str, Any]] = field(default_factory=list)  # the compiler's layout for each
+    tensor_maps: list[dict[str, Any]] = field(default_factory=list)  # the fields of a Tiling for each
+    # It waits for the stream's previous kernel by itself, so it may be started before that one has ended.
+    overlaps: bool = False
 
 
 class Recipe(Protocol):

@@ -19,10 +19,6 @@ from tilepick.kernels._race import race
 from tilepick.kernels._trial import Bind, Trial, Workbench
 
 
-def launcher_for(op: Op, backend: str) -> Launcher:
-    return import_module(f"tilepick.kernels._ops.{op.name}.{backend}").LAUNCHER
-
-
 def pool_with(launcher: Launcher, op: Op, device: Device, variant: Variant) -> list[Kernel]:
     """The op's own kernels, and any that the launcher adds to them."""
     own = op.pool(device, variant)
@@ -99,9 +95,13 @@ class DriverFamily:
             return refused
         trial = self._trial(problem, timing)
         try:
-            return refused + race(trial, binds, timing, deadline)
+            return refused + race(trial, binds, timing, deadline, self._yardsticks(kernels))
         finally:
             trial.close()
+
+    def _yardsticks(self, kernels: Sequence[Kernel]) -> dict[str, float]:
+        """As `race` takes them."""
+        return {}
 
     def rehearse(self, problem: Problem, timing: Timing) -> None:
         """All that `measure` does before it runs the first kernel. No kernel is to blame if this fails."""

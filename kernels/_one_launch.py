@@ -10,16 +10,17 @@ from tilepick._kernel import Kernel
 from tilepick.kernels._drivers import Call, Driver
 from tilepick.kernels._encoding import Array, decode, encode
 from tilepick.kernels._launcher import COUNTER_BYTES, SCRATCH_BYTES, Buffers, Tensor
+from tilepick.kernels._launchers import BACKENDS
 
 
 def backend_of(kernel: Kernel, op: str, selector: str) -> str:
     """`selector` names the function that picks the op's kernels."""
     if not isinstance(kernel, Kernel):
         raise InputError(f"this takes a kernel, such as {selector} returns, not {kernel!r}")
-    backend = kernel.traits.get("family")
-    if backend not in ("triton", "cpu") or not kernel.name.startswith(f"{backend}_{op}_"):
+    family = kernel.traits.get("family")
+    if family not in BACKENDS or not kernel.name.startswith(f"{family}_{op}_"):
         raise InputError(f"{kernel.name} is not one of tilepick's own {op} kernels, so it cannot be run here")
-    return backend
+    return BACKENDS[family]
 
 
 def real_array(name: str, values: ArrayLike) -> Array:

@@ -8,7 +8,10 @@ from typing import Any
 
 from tilepick._estimate import blocks_per_unit
 from tilepick.kernels._binary import Binary
-from tilepick.kernels._drivers import Call, Driver
+from tilepick.kernels._drivers import Call, Driver, Placement, Tiling
+
+# Enough for the weights of a large model, which come again at every step.
+_MOST_TENSOR_MAPS = 1024
 
 
 class Program:
@@ -24,7 +27,10 @@ class Program:
         sizes = [struct.calcsize(f"={slot}") for slot in slots]
         self._offsets = list(accumulate(sizes, initial=8 * len(codes)))[:-1]
         self._storage = ctypes.c_uint64 * (self._layout.size // 8)
-        self._tensor_maps = [tuple((k, _frozen(v)) for k, v in m.items()) for m in binary.tensor_maps]
+        self._tilings = [
+            Tiling(m["elem_size"], tuple(m["block_size"]), m["swizzle"]) for m in binary.tensor_maps
+        ]
+        self._encode = lru_cache(_MOST_TENSOR_MAPS)(driver.tensor_map)
 
     @cached_property
     def resident_blocks(self) -> int:
@@ -40,19 +46,10 @@ class Program:
         self._layout.pack_into(storage, 0, *table, *arguments, *self._hidden)
         return Call(self._function, blocks, self.binary.threads, self.binary.shared_bytes, base, storage)
 
-    def descriptor(
-        self, index: int, address: int, shape: tuple[int, ...], strides: tuple[int, ...]
-    ) -> tuple[Any, ...]:
-        """The arguments that stand for the kernel's `index`th tensor descriptor."""
-        return _descriptor(self.driver.tensor_map, address, shape, strides, self._tensor_maps[index])
+    def tensor_map(self, index: int, tensor: Placement) -> bytes:
+        """The kernel's `index`th descriptor for the tensor copy engine."""
+        return self._encode(tensor, self._tilings[index])
 
-
-def _frozen(value: Any) -> Any:
-    return tuple(value) if isinstance(value, list) else value
-
-
-@lru_cache(maxsize=4096)
-def _descriptor(
-    encode: Any, address: int, shape: tuple[int, ...], strides: tuple[int, ...], layout: Any
-) -> tuple[Any, ...]:
-    return (encode(address, shape, strides, dict(layout)), *shape, *strides)
+    def descriptor(self, index: int, tensor: Placement) -> tuple[Any, ...]:
+        """The arguments that stand for it in a Triton kernel."""
+        return (self.tensor_map(index, tensor), *tensor[1], *tensor[2])

@@ -16,26 +16,37 @@ _ROUNDS = (math.inf,) * 5 + (1.1, 1.1, 1.03, 1.03)
 
 
 def race(
-    trial: Trial, binds: Mapping[str, Bind], timing: Timing, deadline: float | None
+    trial: Trial,
+    binds: Mapping[str, Bind],
+    timing: Timing,
+    deadline: float | None,
+    yardsticks: Mapping[str, float] = {},
 ) -> list[Measurement]:
-    """Verifies each kernel, then times those that passed. Order is shuffled, so drift favours nobody."""
+    """Verifies each kernel, then times those that passed. Order is shuffled, so drift favours nobody.
+
+    The others are compared with `yardsticks`, so those run in every round, with as many launches as the
+    fastest. Each has a factor by which its error may exceed the tolerance.
+    """
+    bounds = {name: trial.tolerance.bound * yardsticks.get(name, 1) for name in binds}
     shuffler = random.Random(timing.seed)
     names = shuffler.sample(list(binds), len(binds))
     verdicts = dict(zip(names, trial.verify([binds[name] for name in names], deadline), strict=False))
-    rough = {name: v.rough_us for name, v in verdicts.items() if not _failure(v, trial.tolerance.bound)}
+    rough = {name: v.rough_us for name, v in verdicts.items() if not _failure(v, bounds[name])}
     samples: dict[str, list[float]] = {name: [] for name in rough}
-    cutoff = max(_HOPELESS_RATIO * min(rough.values(), default=0), _TRUSTED_US)
-    standing = {name: time for name, time in rough.items() if time <= cutoff}
+    fastest = min(rough.values(), default=0)
+    cutoff = max(_HOPELESS_RATIO * fastest, _TRUSTED_US)
+    standing = {name: time for name, time in rough.items() if time <= cutoff or name in yardsticks}
+    paces = {name: fastest if name in yardsticks else time for name, time in standing.items()}
     for ratio in _ROUNDS if standing else ():
         leader = min(standing.values())
-        field = [name for name, time in standing.items() if not time > leader * ratio]
+        field = [name for name, time in standing.items() if not time > leader * ratio or name in yardsticks]
         shuffler.shuffle(field)
-        entries = [(name, binds[name], _launches(rough[name], timing), rough[name]) for name in field]
+        entries = [(name, binds[name], _launches(paces[name], timing), paces[name]) for name in field]
         for name, time in zip(field, trial.sample(entries), strict=True):
             samples[name].append(time)
             standing[name] = min(samples[name])
     return [
-        _measurement(name, verdicts[name], trial.tolerance.bound, samples.get(name, []))
+        _measurement(name, verdicts[name], bounds[name], samples.get(name, []))
         for name in binds
         if name in verdicts
     ]

@@ -16,6 +16,7 @@ from tilepick.datagen._pools import build_pool
 from tilepick.kernels._cache import build_one
 from tilepick.kernels._family import Build, Family, Measurement, Timing
 from tilepick.kernels._fleet.supervised import SupervisedFamily
+from tilepick.kernels._launchers import BACKENDS
 from tilepick.kernels._toolchains.inspect import instruction_mix
 from tilepick.pipelines._candidates import Choice, candidates
 
@@ -74,7 +75,7 @@ def _mixes(family: Family, kernels: Sequence[Kernel], jobs: int) -> dict[str, di
     if not isinstance(family, SupervisedFamily) or family.device.vendor == "cpu":
         return {}
     # The vendor's library has no binary of ours to read.
-    kernels = [kernel for kernel in kernels if kernel.traits["family"] == "triton"]
+    kernels = [kernel for kernel in kernels if kernel.traits["family"] in BACKENDS]
     # Threads suffice, since the work is done by a disassembler's process.
     with ThreadPoolExecutor(jobs) as threads:
         binaries = [

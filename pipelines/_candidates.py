@@ -10,6 +10,7 @@ from tilepick._problem import Problem
 from tilepick.datagen._pools import pool_for, spread
 from tilepick.features._names import parse_name
 from tilepick.kernels._family import Family
+from tilepick.kernels._launchers import BACKENDS
 
 _BOOLEANS = {"1": True, "true": True, "0": False, "false": False}
 
@@ -38,8 +39,8 @@ def candidates(family: Family, problem: Problem, pick: Kernel | None, choice: Ch
 def _named(name: str, family: Family, pool: Sequence[Kernel]) -> Kernel:
     if listed := next((kernel for kernel in pool if kernel.name == name), None):
         return listed
-    kernel, like = parse_name(name), pool[0].traits
-    if kernel is None or kernel.traits.keys() != like.keys() or kernel.traits["family"] != like["family"]:
+    kernel, kinds = parse_name(name), {(k.traits["family"], frozenset(k.traits)) for k in pool}
+    if kernel is None or (kernel.traits.get("family"), frozenset(kernel.traits)) not in kinds:
         raise InputError(
             f"{name[:200]!r} is not a {family.op.name} kernel of this backend; give one like {pool[0].name}"
         )
@@ -47,7 +48,7 @@ def _named(name: str, family: Family, pool: Sequence[Kernel]) -> Kernel:
 
 
 def _variations(family: Family, base: Kernel, sweeps: Sequence[str]) -> list[Kernel]:
-    if base.traits.get("family") not in ("triton", "cpu"):
+    if base.traits.get("family") not in BACKENDS:
         raise InputError("only tilepick's own kernels can be varied; name others with --kernel alone")
     axes = dict(_axis(family, base, sweep) for sweep in sweeps)
     if len(axes) < len(sweeps):

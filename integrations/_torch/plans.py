@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from threading import Lock
-from typing import Any, cast
+from typing import Any
 
 from tilepick._errors import NoKernelError, TilepickWarning
 from tilepick._kernel import Kernel
@@ -15,9 +15,9 @@ from tilepick._select import generation, selector_for
 from tilepick._selector import Selector
 from tilepick.features._names import parse_name
 from tilepick.kernels._cache import build_all
-from tilepick.kernels._driver_family import launcher_for
 from tilepick.kernels._drivers import Driver
 from tilepick.kernels._launcher import ServingLauncher, Workspace
+from tilepick.kernels._launchers import BACKENDS, family_launcher
 from tilepick.kernels._program import Program
 
 _MOST_PLANS = 1 << 15
@@ -63,7 +63,8 @@ class Picks:
             return None
         if (name, variant) not in self._own:
             # Traits are read from the name, since those in a model may have come from an imported table.
-            kernel = parse_name(name) if name.startswith(f"{self._backend}_{op}_") else None
+            family, _, _ = name.partition(f"_{op}_")
+            kernel = parse_name(name) if BACKENDS.get(family) == self._backend else None
             fields = zip(get_op(op).problem.variant_fields, variant, strict=True)
             suits = kernel and all(kernel.traits.get(field, value) == value for field, value in fields)
             self._own[name, variant] = kernel if suits else None
@@ -129,7 +130,7 @@ class Planner:
         device = self._driver.device
         with _building:
             missing = [
-                (cast("ServingLauncher", launcher_for(get_op(op), self._backend)), kernel, options)
+                (family_launcher(op, kernel.traits["family"]), kernel, options)
                 for op, kernel, options in needed
                 if (kernel.name, options) not in self._loaded
             ]

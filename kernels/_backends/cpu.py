@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 from tilepick._op import Op
 from tilepick.kernels._cache import build_one
-from tilepick.kernels._driver_family import DriverFamily, launcher_for
+from tilepick.kernels._driver_family import DriverFamily
 from tilepick.kernels._drivers import Call, Driver
 from tilepick.kernels._drivers.host import HostDriver
 from tilepick.kernels._launcher import Tensor
+from tilepick.kernels._launchers import launcher_for
 from tilepick.kernels._program import Program
 from tilepick.kernels._toolchains.c import CRecipe, c_compiler_version
 

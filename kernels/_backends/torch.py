@@ -8,18 +8,16 @@ from tilepick._errors import DeviceError, InputError
 from tilepick._host import host_gpu
 from tilepick._kernel import Kernel
 from tilepick._op import Op
-from tilepick._ops.gemm.problem import Gemm
 from tilepick._problem import Problem
 from tilepick.kernels._backends.cpu import CpuTools
 from tilepick.kernels._backends.triton import TritonTools
 from tilepick.kernels._binary import Binary
-from tilepick.kernels._driver_family import DriverFamily, launcher_for
+from tilepick.kernels._driver_family import DriverFamily
 from tilepick.kernels._drivers import Call, Handle
 from tilepick.kernels._drivers.cuda import CudaDriver
 from tilepick.kernels._drivers.host import HostDriver
 from tilepick.kernels._family import Measurement, Timing
-from tilepick.kernels._launcher import Tolerance
-from tilepick.kernels._ops.gemm.oracle import GemmOracle
+from tilepick.kernels._launchers import launcher_for, toolchains
 from tilepick.kernels._ops.gemm.torch import PLACEHOLDER, LauncherWithTorch, is_vendors, torch_version
 from tilepick.kernels._toolchains.c import c_compiler_version
 from tilepick.kernels._toolchains.triton import triton_version
@@ -41,8 +39,8 @@ def open_family(op: Op) -> DriverFamily:
 
     if not (torch.cuda.is_available() and torch.version.cuda):
         raise DeviceError("on a GPU, the torch backend needs NVIDIA's and a CUDA build of PyTorch")
-    launcher = LauncherWithTorch(launcher_for(op, "triton"))
-    return _Family(op, launcher, _CudaDriver(), TritonTools, triton_version())
+    triton, launcher, driver = triton_version(), LauncherWithTorch(launcher_for(op, "triton")), _CudaDriver()
+    return _Family(op, launcher, driver, TritonTools, toolchains(launcher, op, driver.device, triton))
 
 
 class _HostDriver(HostDriver):
@@ -89,24 +87,13 @@ class _CudaDriver(CudaDriver):
         super().close()
 
 
-class _LenientOracle(GemmOracle):
-    def tolerance(self, problem: Gemm) -> Tolerance:
-        strict = super().tolerance(problem)
-        return strict._replace(bound=_LENIENCY * strict.bound)
-
-
 class _Family(DriverFamily):
     def measure(
         self, problem: Problem, kernels: Sequence[Kernel], timing: Timing, deadline: float | None = None
     ) -> list[Measurement]:
-        """The vendor's has a trial to itself, for its tolerance, and so that it is never cut short."""
-        results = super().measure(problem, [k for k in kernels if not is_vendors(k)], timing, deadline)
-        if vendors := list(filter(is_vendors, kernels)):
-            driver: Any = self.driver
-            strict, self._oracle = self._oracle, _LenientOracle()
-            try:
-                with driver.running_torch():
-                    results += super().measure(problem, vendors, timing, deadline)
-            finally:
-                self._oracle = strict
-        return results
+        driver: Any = self.driver
+        with driver.running_torch():
+            return super().measure(problem, kernels, timing, deadline)
+
+    def _yardsticks(self, kernels: Sequence[Kernel]) -> dict[str, float]:
+        return {kernel.name: _LENIENCY for kernel in kernels if is_vendors(kernel)}

@@ -1,4 +1,4 @@
-"""Triton kernels on a GPU."""
+"""tilepick's own kernels on a GPU: Triton's, and on Hopper the CUDA GEMM too."""
 
 from collections.abc import Sequence
 from functools import cache
@@ -8,11 +8,12 @@ from tilepick._formula import cdiv
 from tilepick._host import host_gpu
 from tilepick._op import Op
 from tilepick.kernels._cache import build_one
-from tilepick.kernels._driver_family import DriverFamily, launcher_for
+from tilepick.kernels._driver_family import DriverFamily
 from tilepick.kernels._drivers import Call, Driver
 from tilepick.kernels._drivers.cuda import CudaDriver
 from tilepick.kernels._drivers.hip import HipDriver
 from tilepick.kernels._launcher import Tensor
+from tilepick.kernels._launchers import launcher_for, toolchains
 from tilepick.kernels._program import Program
 from tilepick.kernels._toolchains.triton import TritonRecipe, triton_version
 
@@ -34,8 +35,8 @@ def open_driver() -> Driver:
 
 
 def open_family(op: Op) -> DriverFamily:
-    toolchain = triton_version()
-    return DriverFamily(op, launcher_for(op, "triton"), open_driver(), TritonTools, toolchain)
+    triton, launcher, driver = triton_version(), launcher_for(op, "triton"), open_driver()
+    return DriverFamily(op, launcher, driver, TritonTools, toolchains(launcher, op, driver.device, triton))
 
 
 class TritonTools:

@@ -21,6 +21,22 @@ class Call(NamedTuple):
     storage: object  # keeps that table and the arguments alive
 
 
+class Tiling(NamedTuple):
+    """How the tensor copy engine moves a tensor. The fields have Triton's names."""
+
+    elem_size: int
+    block_size: tuple[int, ...]
+    swizzle: int  # a CUtensorMapSwizzle
+
+
+class Placement(NamedTuple):
+    """Where a tensor lies. Strides are in elements, and the last is 1."""
+
+    address: int
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+
+
 class Driver(Protocol):
     """Work runs in order on one stream. Addresses are ints. A failed call raises DeviceError."""
 
@@ -67,7 +83,7 @@ class Driver(Protocol):
 
     def synchronize(self) -> None: ...
 
-    def tensor_map(self, address: int, shape: Sequence[int], strides: Sequence[int], layout: Any) -> bytes:
-        """A descriptor for the tensor copy engine. `layout` is an entry of `Binary.tensor_maps`."""
+    def tensor_map(self, tensor: Placement, tiling: Tiling) -> bytes:
+        """A descriptor for the tensor copy engine."""
 
     def close(self) -> None: ...

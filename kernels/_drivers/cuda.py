@@ -1,16 +1,13 @@
 """The Driver on NVIDIA's cuda-bindings."""
 
-import ctypes
 from collections.abc import Sequence
-from functools import cache
 from typing import Any
 
 from tilepick._errors import DeviceError
 from tilepick._presets import identify
 from tilepick.kernels._binary import Binary
-from tilepick.kernels._drivers import Call, Handle
-
-_TENSOR_MAP_BYTES = 128
+from tilepick.kernels._drivers import Call, Handle, Placement, Tiling
+from tilepick.kernels._drivers.cuda_calls import DirectCalls
 
 
 class CudaDriver:
@@ -27,9 +24,10 @@ class CudaDriver:
         except (RuntimeError, OSError, DeviceError) as error:
             raise DeviceError(f"no NVIDIA GPU is usable ({error}); check `nvidia-smi`") from None
         self._handle = self._call("cuDeviceGet", ordinal)
-        self._context = self._call("cuDevicePrimaryCtxRetain", self._handle)
+        self._context = int(self._call("cuDevicePrimaryCtxRetain", self._handle))
         self._call("cuCtxSetCurrent", self._context)
         self.stream = self._call("cuStreamCreate", driver.CUstream_flags.CU_STREAM_NON_BLOCKING.value)
+        self._direct = DirectCalls()
         self._modules: list[Handle] = []
         self._events: list[Handle] = []
         version = self._call("cuDriverGetVersion")
@@ -82,25 +80,18 @@ class CudaDriver:
         function = self._call("cuModuleGetFunction", module, binary.entry.encode())
         limit = self._cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
         self._call("cuFuncSetAttribute", function, limit, binary.shared_bytes)
-        return function
+        return int(function), binary.overlaps
 
     def launch(self, call: Call) -> None:
-        shape = (call.blocks, 1, 1, call.threads, 1, 1)
-        self._call("cuLaunchKernel", call.function, *shape, call.shared_bytes, self.stream, call.arguments, 0)
+        self.launch_on(call, int(self.stream))
 
-    # These two are part of every served call, so they do without `_call`.
     def launch_on(self, call: Call, stream: int) -> None:
-        function, blocks, threads, shared, arguments, _ = call
-        (status,) = self._cu.cuLaunchKernel(
-            function, blocks, 1, 1, threads, 1, 1, shared, self._cu.CUstream(stream), arguments, 0
-        )
-        if status:
-            raise _failure("cuLaunchKernel", status)
+        if status := self._direct.launch(call, stream):
+            raise _failure("cuLaunchKernelEx", self._cu.CUresult(status))
 
     def make_current(self) -> None:
-        (status,) = self._cu.cuCtxSetCurrent(self._context)
-        if status:
-            raise _failure("cuCtxSetCurrent", status)
+        if status := self._direct.set_context(self._context):
+            raise _failure("cuCtxSetCurrent", self._cu.CUresult(status))
 
     def capture(self, calls: Sequence[Call]) -> Handle:
         mode = self._cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
@@ -135,19 +126,11 @@ class CudaDriver:
     def synchronize(self) -> None:
         self._call("cuStreamSynchronize", self.stream)
 
-    def tensor_map(self, address: int, shape: Sequence[int], strides: Sequence[int], layout: Any) -> bytes:
-        cu, item = self._cu, layout["elem_size"]
-        element, tiling = _tiling(cu, item, tuple(layout["block_size"]), layout["swizzle"])
-        descriptor = self._call(
-            "cuTensorMapEncodeTiled",
-            element,
-            len(shape),
-            address,
-            [cu.cuuint64_t(size) for size in reversed(shape)],
-            [cu.cuuint64_t(stride * item) for stride in reversed(strides[:-1])],
-            *tiling,
-        )
-        return ctypes.string_at(descriptor.getPtr(), _TENSOR_MAP_BYTES)
+    def tensor_map(self, tensor: Placement, tiling: Tiling) -> bytes:
+        status, descriptor = self._direct.tensor_map(tensor, tiling)
+        if status:
+            raise _failure("cuTensorMapEncodeTiled", self._cu.CUresult(status))
+        return descriptor
 
     def close(self) -> None:
         # Statuses are ignored: after a fault every call fails, and the fault has been reported already.
@@ -157,20 +140,6 @@ class CudaDriver:
             self._cu.cuModuleUnload(module)
         self._cu.cuStreamDestroy(self.stream)
         self._cu.cuDevicePrimaryCtxRelease(self._handle)
-
-
-@cache
-def _tiling(cu: Any, item: int, block: tuple[int, ...], swizzle: int) -> tuple[Any, tuple[Any, ...]]:
-    """The parts of a descriptor that are the same for every tensor: its element type, and how it is read."""
-    # The engine only moves bits, so an unsigned type of the right width serves every dtype.
-    return getattr(cu.CUtensorMapDataType, f"CU_TENSOR_MAP_DATA_TYPE_UINT{8 * item}"), (
-        [cu.cuuint32_t(size) for size in reversed(block)],
-        [cu.cuuint32_t(1) for _ in block],
-        cu.CUtensorMapInterleave.CU_TENSOR_MAP_INTERLEAVE_NONE,
-        cu.CUtensorMapSwizzle(swizzle),
-        cu.CUtensorMapL2promotion.CU_TENSOR_MAP_L2_PROMOTION_L2_128B,
-        cu.CUtensorMapFloatOOBfill.CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE,
-    )
 
 
 def _failure(name: str, status: Any) -> Exception:

@@ -8,7 +8,7 @@ from tilepick._errors import DeviceError
 from tilepick._host import host_gpu
 from tilepick._presets import identify_amd
 from tilepick.kernels._binary import Binary
-from tilepick.kernels._drivers import Call, Handle
+from tilepick.kernels._drivers import Call, Handle, Placement, Tiling
 
 _STREAM_NON_BLOCKING = 1
 # An ordinary event writes the caches back and empties them, which would be timed and would undo a warm-up.
@@ -123,7 +123,7 @@ class HipDriver:
     def synchronize(self) -> None:
         self._call("hipStreamSynchronize", self.stream)
 
-    def tensor_map(self, address: int, shape: Sequence[int], strides: Sequence[int], layout: Any) -> bytes:
+    def tensor_map(self, tensor: Placement, tiling: Tiling) -> bytes:
         raise DeviceError(f"{self.device} has no tensor copy engine; choose a kernel from its own pool")
 
     def close(self) -> None:

@@ -8,13 +8,12 @@ import tempfile
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
 
 from tilepick._errors import DeviceError
 from tilepick._home import home
 from tilepick._host import host_cpu
 from tilepick.kernels._binary import Binary
-from tilepick.kernels._drivers import Call, Handle
+from tilepick.kernels._drivers import Call, Handle, Placement, Tiling
 
 
 class HostDriver:
@@ -94,7 +93,7 @@ class HostDriver:
     def synchronize(self) -> None:
         """Every call has finished when it returns."""
 
-    def tensor_map(self, address: int, shape: Sequence[int], strides: Sequence[int], layout: Any) -> bytes:
+    def tensor_map(self, tensor: Placement, tiling: Tiling) -> bytes:
         raise DeviceError("a CPU has no tensor copy engine")
 
     def close(self) -> None:

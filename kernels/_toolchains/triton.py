@@ -76,6 +76,7 @@ class TritonRecipe:
             hidden_parameters=_SCRATCH_POINTERS,
             resources=used | {"shared_bytes": facts.shared},
             tensor_maps=list(getattr(facts, "tensordesc_meta", None) or []),
+            overlaps=getattr(facts, "launch_pdl", False),
         )
 
     def compile_with_triton(self, device: Device) -> Any:

@@ -12,7 +12,8 @@ from tilepick._home import home
 from tilepick._presets import PRESETS
 from tilepick.features._names import parse_name
 from tilepick.kernels._cache import build_all, build_one
-from tilepick.kernels._driver_family import build_kernels, launcher_for
+from tilepick.kernels._driver_family import build_kernels
+from tilepick.kernels._launchers import launcher_for
 from tilepick.kernels._toolchains import triton as toolchain
 from tilepick.kernels._toolchains.cubin import cuobjdump
 from tilepick.kernels._toolchains.inspect import instruction_mix

@@ -37,8 +37,6 @@ def process_with_double(folder):
 
 def _enter(folder):
     interpreter.enter_interpreter(str(folder / "home"))
-    describe = TritonRecipe.compile
-    TritonRecipe.compile = lambda recipe, device: _with_tensor_maps(recipe, describe(recipe, device))
     double = ctypes.CDLL(str(folder / "libcuda.so.1"))
     ctypes.c_void_p.in_dll(double, "double_on_launch").value = ctypes.cast(_run, ctypes.c_void_p).value
     torch_state.capturing = ctypes.c_int.in_dll(double, "double_capturing")
@@ -56,11 +54,6 @@ def pretend_cpu_is_a_gpu():
     torch.cuda.device = _on_device
     eligibility.CPU_DTYPES[torch.float16] = "fp16"
     warnings.filterwarnings("ignore", "no (gemm|fmha) model")
-
-
-def _with_tensor_maps(recipe, binary):
-    blocks = [json.loads(kind[kind.index("[") : -1]) for kind in recipe.signature.values() if "[" in kind]
-    return replace(binary, tensor_maps=[{"elem_size": 2, "swizzle": 3, "block_size": b} for b in blocks])
 
 
 @contextmanager

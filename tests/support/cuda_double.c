@@ -13,7 +13,7 @@
 #define NEEDS_CONTEXT NEEDS(context, INVALID_CONTEXT)
 
 void (*double_on_launch)(const char *image, unsigned blocks, void **arguments, uintptr_t stream, int device);
-int double_capturing;
+int double_capturing, double_overlapped;
 static __thread uintptr_t context; /* the device's number plus one */
 
 CUresult cuGetProcAddress(const char *name, void **function, int version, cuuint64_t flags,
@@ -77,19 +77,24 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap *map, CUtensorMapDataType type, cuui
                                 const cuuint32_t *steps, CUtensorMapInterleave interleave, CUtensorMapSwizzle swizzle,
                                 CUtensorMapL2promotion promotion, CUtensorMapFloatOOBfill fill) {
     NEEDS_CONTEXT;
-    NEEDS((uintptr_t)address % 16 == 0, INVALID_VALUE);
+    NEEDS((uintptr_t)address % 16 == 0 && (uintptr_t)map % 64 == 0, INVALID_VALUE);
+    NEEDS(type <= CU_TENSOR_MAP_DATA_TYPE_UINT16 && interleave == CU_TENSOR_MAP_INTERLEAVE_NONE, INVALID_VALUE);
+    NEEDS(fill == CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE && steps[0] == 1 && steps[rank - 1] == 1, INVALID_VALUE);
     for (unsigned i = 0; i < rank; i++) NEEDS(sizes[i] && sizes[i] <= 1ull << 32 && box[i] && box[i] <= 256, INVALID_VALUE);
     for (unsigned i = 0; i + 1 < rank; i++) NEEDS(strides[i] % 16 == 0 && strides[i] < 1ull << 40, INVALID_VALUE);
     memcpy(map, &address, sizeof address);
     return CUDA_SUCCESS;
 }
 
-CUresult cuLaunchKernel(CUfunction function, unsigned x, unsigned y, unsigned z, unsigned threads, unsigned threads_y,
-                        unsigned threads_z, unsigned shared, CUstream stream, void **arguments, void **extra) {
+CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **arguments, void **extra) {
     const struct CUmod_st *module = (CUmodule)function;
     NEEDS_CONTEXT;
     NEEDS(module->context == context, INVALID_HANDLE);
-    NEEDS(x && y * z * threads_y * threads_z == 1 && !extra, INVALID_VALUE);
-    if (double_on_launch) double_on_launch(module->image, x, arguments, (uintptr_t)stream, context - 1);
+    NEEDS(config->gridDimX && config->gridDimY * config->gridDimZ == 1 && !extra, INVALID_VALUE);
+    NEEDS(config->blockDimX % 32 == 0 && config->blockDimY * config->blockDimZ == 1, INVALID_VALUE);
+    double_overlapped = config->numAttrs == 1 && config->attrs->id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+                        && config->attrs->value.programmaticStreamSerializationAllowed == 1;
+    NEEDS(config->numAttrs == double_overlapped, INVALID_VALUE);
+    if (double_on_launch) double_on_launch(module->image, config->gridDimX, arguments, (uintptr_t)config->hStream, context - 1);
     return CUDA_SUCCESS;
 }

@@ -37,9 +37,13 @@ def enter_interpreter(home):
 
 
 def _describe(recipe, device):
-    descriptors = [kind for kind in recipe.signature.values() if kind.startswith("tensordesc")]
-    image = json.dumps(asdict(recipe)).encode()
-    return Binary(image, recipe.function, recipe.parameters(), 128, tensor_maps=[{} for _ in descriptors])
+    blocks = [json.loads(kind[kind.index("[") : -1]) for kind in recipe.signature.values() if "[" in kind]
+    maps = [{"elem_size": 2, "swizzle": 3, "block_size": block} for block in blocks]
+    # The interpreter has no stream, and none of the instructions that wait on one.
+    constants = {name: False if name == "OVERLAP" else value for name, value in recipe.constants.items()}
+    image = json.dumps(asdict(replace(recipe, constants=constants))).encode()
+    overlaps = recipe.options.get("launch_pdl", False)
+    return Binary(image, recipe.function, recipe.parameters(), 128, tensor_maps=maps, overlaps=overlaps)
 
 
 class InterpreterDriver(HostDriver):
@@ -70,9 +74,9 @@ class InterpreterDriver(HostDriver):
         for call in graph:
             self.launch(call)
 
-    def tensor_map(self, address, shape, strides, layout):
-        assert address % 16 == 0
-        return struct.pack("Q", address)
+    def tensor_map(self, tensor, tiling):
+        assert tensor.address % 16 == 0
+        return struct.pack("Q", tensor.address)
 
 
 def _argument(kind, values, multiple):
@@ -107,8 +111,9 @@ def measure(problem, kernels):
     """The whole harness, interpreted: reference, poison, comparison and timing."""
     from tilepick._op import get_op
     from tilepick.kernels._backends.triton import TritonTools
-    from tilepick.kernels._driver_family import DriverFamily, launcher_for
+    from tilepick.kernels._driver_family import DriverFamily
     from tilepick.kernels._family import Timing
+    from tilepick.kernels._launchers import launcher_for
 
     op = get_op(problem.op)
     family = DriverFamily(op, launcher_for(op, "triton"), InterpreterDriver(), TritonTools, "interpreter")

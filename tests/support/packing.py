@@ -14,11 +14,14 @@ def packed_sizes(binary):
     return [struct.calcsize(code) for code in binary.parameters] + [8] * binary.hidden_parameters
 
 
+def _address_as_a_map(tensor, tiling):
+    return struct.pack("Q", tensor.address)
+
+
 def as_the_kernel_sees(launcher, kernel, problem, binary, device, sizes, inputs=2):
     """Each argument as an unsigned number, read through the table of pointers as a driver reads it."""
-    driver = SimpleNamespace(device=device, load=lambda _: None, tensor_map=None)
+    driver = SimpleNamespace(device=device, load=lambda _: None, tensor_map=_address_as_a_map)
     program = Program(driver, binary)
-    program.descriptor = lambda _, address, shape, strides: (struct.pack("Q", address), *shape, *strides)
     call = launcher.bind(program, kernel, problem, BUFFERS._replace(inputs=BUFFERS.inputs[:inputs]))
     table = (ctypes.c_uint64 * len(sizes)).from_address(call.arguments)
     return [

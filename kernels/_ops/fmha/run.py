@@ -2,18 +2,17 @@
 
 import math
 from contextlib import closing
-from typing import Any
 
 from numpy.typing import ArrayLike
 
 from tilepick._errors import InputError
 from tilepick._kernel import Kernel
-from tilepick._op import get_op
 from tilepick._ops.fmha.problem import Attention
 from tilepick.kernels._backends import open_driver
-from tilepick.kernels._driver_family import build_kernels, launcher_for
+from tilepick.kernels._driver_family import build_kernels
 from tilepick.kernels._drivers import Driver
 from tilepick.kernels._encoding import Array
+from tilepick.kernels._launchers import family_launcher
 from tilepick.kernels._one_launch import Operands, backend_of, real_array
 from tilepick.kernels._ops.fmha.oracle import ORACLE
 from tilepick.kernels._program import Program
@@ -51,7 +50,7 @@ def run_on(
     scale = 1 / math.sqrt(problem.head_dim) if scale is None else scale
     if not 1e-30 < scale < 1e30:
         raise InputError(f"scale must be positive and finite, not {scale!r}; negate q for a negative one")
-    launcher: Any = launcher_for(get_op("fmha"), kernel.traits["family"])
+    launcher = family_launcher("fmha", kernel.traits["family"])
     ((build, binary),) = build_kernels(launcher, device, [kernel], jobs=1)
     if binary is None:
         raise InputError(f"{kernel.name} cannot run on {device}: {build.reason}")

@@ -11,7 +11,7 @@ from tilepick._formula import cdiv
 from tilepick._kernel import LARGEST_ROW_STRIDE, Kernel
 from tilepick._ops.fmha.geometry import packed_heads, split_count, tile_count, visible_keys
 from tilepick._ops.fmha.problem import Attention
-from tilepick.kernels._drivers import Call
+from tilepick.kernels._drivers import Call, Placement
 from tilepick.kernels._launcher import Buffers, Launcher, Workspace
 from tilepick.kernels._ops.fmha.operands import Strides, dense_strides, measuring_scale, shapes
 from tilepick.kernels._program import Program
@@ -97,9 +97,9 @@ class TritonAttentionLauncher:
             _, k_shape, v_shape, _ = shapes(p)
             has_tail = t["tile_d"].bit_count() > 1
             keys_and_values = [
-                *program.descriptor(0, k, k_shape, (*strides[1], 1)),
-                *(program.descriptor(1, k, k_shape, (*strides[1], 1)) if has_tail else (k,)),
-                *program.descriptor(1 + has_tail, v, v_shape, (*strides[2], 1)),
+                *program.descriptor(0, keys := Placement(k, k_shape, (*strides[1], 1))),
+                *(program.descriptor(1, keys) if has_tail else (k,)),
+                *program.descriptor(1 + has_tail, Placement(v, v_shape, (*strides[2], 1))),
             ]
         splits = split_count(p, t)
         return program.bind(

@@ -1,20 +1,18 @@
 """Runs one GEMM kernel on numpy arrays."""
 
 from contextlib import closing
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from tilepick._errors import InputError
 from tilepick._kernel import Kernel
-from tilepick._op import get_op
 from tilepick._ops.gemm.problem import Gemm
 from tilepick.kernels._backends import open_driver
 from tilepick.kernels._cache import build_one
-from tilepick.kernels._driver_family import launcher_for
 from tilepick.kernels._drivers import Driver
 from tilepick.kernels._encoding import Array
+from tilepick.kernels._launchers import family_launcher
 from tilepick.kernels._one_launch import Operands, backend_of, real_array
 from tilepick.kernels._ops.gemm.operands import Epilogue
 from tilepick.kernels._ops.gemm.oracle import ORACLE
@@ -46,7 +44,7 @@ def run_on(
 ) -> Array:
     problem, device = _problem(kernel, a, b), driver.device
     output = ORACLE.output(problem)
-    launcher: Any = launcher_for(get_op("gemm"), kernel.traits["family"])
+    launcher = family_launcher("gemm", kernel.traits["family"])
     has_bias = bias is not None and beta != 0
     program = Program(driver, build_one(launcher.recipe(kernel, device, has_bias), device))
     with Operands(driver) as operands:

@@ -1,17 +1,16 @@
 """Builds and launches the Triton GEMM."""
 
-from operator import mod
 from typing import Any
 
 from tilepick._amd_tuning import amd_options
 from tilepick._device import Device
 from tilepick._dtypes import ITEM_BYTES
 from tilepick._formula import cdiv
-from tilepick._kernel import LARGEST_ROW_STRIDE, Kernel
+from tilepick._kernel import Kernel
 from tilepick._ops.gemm.problem import Gemm, contiguous_sizes, output_dtype
 from tilepick.kernels._drivers import Call
 from tilepick.kernels._launcher import Buffers, Launcher, Workspace
-from tilepick.kernels._ops.gemm.operands import PLAIN, Epilogue, Strides, dense_strides
+from tilepick.kernels._ops.gemm.operands import PLAIN, Epilogue, Strides, accepts, dense_strides, placements
 from tilepick.kernels._program import Program
 from tilepick.kernels._toolchains.triton import TritonRecipe, triton_dtype
 
@@ -20,6 +19,8 @@ _REFERENCE_TILE = 64
 
 
 class TritonGemmLauncher:
+    accepts = staticmethod(accepts)
+
     def recipe(self, kernel: Kernel, device: Device, bias: bool = False) -> TritonRecipe:
         """Adding a bias takes a second binary: as a run-time branch it costs up to 100 registers."""
         t = kernel.traits
@@ -59,8 +60,10 @@ class TritonGemmLauncher:
             # Hopper sums 8-bit products in about 14 bits; this moves the sum to fp32 before it drifts.
             "PRECISE_EVERY": min(tile_k, 128) if ITEM_BYTES[t["dtype"]] == 1 else 0,
             "BIAS": bias,
+            "OVERLAP": device.arch == "sm_90",
         }
         options = {"num_warps": t["num_warps"], "num_stages": t["num_stages"], **amd_options(t)}
+        options |= {"launch_pdl": True} if constants["OVERLAP"] else {}
         return TritonRecipe(f"{__package__}.triton_kernel", "gemm", signature, constants, multiples, options)
 
     def workspace(self, kernel: Kernel, problem: Gemm) -> Workspace:
@@ -69,15 +72,6 @@ class TritonGemmLauncher:
             return Workspace()
         tiles = cdiv(problem.m, t["tile_m"]) * cdiv(problem.n, t["tile_n"]) * problem.batch
         return Workspace(4 * tiles * t["split_k"] * t["tile_m"] * t["tile_n"], 4 * tiles)
-
-    def accepts(self, kernel: Kernel, problem: Gemm, strides: Strides) -> bool:
-        """Each tensor's strides must be as aligned as its contiguous size."""
-        t, layout = kernel.traits, problem.layout
-        a = t["align_k" if layout[0] == "r" else "align_m"]
-        b = t["align_n" if layout[1] == "r" else "align_k"]
-        if any(map(mod, strides, (a, b, t["align_n"]) * 2)):
-            return False
-        return min(strides) > 0 and (t["index_bits"] == 64 or max(strides[:3]) <= LARGEST_ROW_STRIDE)
 
     def bind(
         self,
@@ -92,14 +86,9 @@ class TritonGemmLauncher:
         strides = strides or dense_strides(problem)
         tensors: list[Any] = [*buffers.inputs, buffers.output]
         if t["pipeline"] == "tma":
-            a_shape = (batch, m, k) if problem.layout[0] == "r" else (batch, k, m)
-            b_shape = (batch, k, n) if problem.layout[1] == "r" else (batch, n, k)
-            a = program.descriptor(0, tensors[0], a_shape, (strides.a_batch, strides.a, 1))
-            b = program.descriptor(1, tensors[1], b_shape, (strides.b_batch, strides.b, 1))
-            c: tuple[Any, ...] = (buffers.output,)
-            if t["persistent"]:
-                c = program.descriptor(2, buffers.output, (batch, m, n), (strides.c_batch, strides.c, 1))
-            tensors = [*a, *b, *c]
+            a, b, c = placements(problem, buffers, strides)
+            output = program.descriptor(2, c) if t["persistent"] else (buffers.output,)
+            tensors = [*program.descriptor(0, a), *program.descriptor(1, b), *output]
         blocks = cdiv(m, t["tile_m"]) * cdiv(n, t["tile_n"]) * batch * t["split_k"]
         if t["persistent"]:
             blocks = min(blocks, program.resident_blocks)

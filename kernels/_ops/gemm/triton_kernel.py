@@ -42,6 +42,7 @@ def gemm(
     SWAP: tl.constexpr,
     PRECISE_EVERY: tl.constexpr,
     BIAS: tl.constexpr,
+    OVERLAP: tl.constexpr,
 ) -> None:
     """With TMA, `a` and `b` are tensor descriptors, and so is `c` if the kernel is also persistent."""
     tiles_m, tiles_n, steps = tl.cdiv(m, TILE_M), tl.cdiv(n, TILE_N), tl.cdiv(k, TILE_K)
@@ -50,6 +51,10 @@ def gemm(
     output = (c, c_stride, c_batch, m, n)
     epilogue = (alpha, beta, bias, bias_m, bias_n, bias_batch)
     block = tl.program_id(0).to(m.dtype)
+    if OVERLAP:
+        # It may have been started before the stream's previous kernel ended, and so may the next.
+        tl.extra.cuda.gdc_wait()
+        tl.extra.cuda.gdc_launch_dependents()
     if PERSISTENT:
         blocks = tl.num_programs(0).to(m.dtype)
         # The store counts tiles by itself, which lets the next tile's loads start before it ends.

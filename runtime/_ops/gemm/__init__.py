@@ -69,20 +69,22 @@ class GemmOp(Op):
 
     def pool(self, device: Device, variant: Variant) -> list[Kernel]:
         # Imported here because a pick from a trained model never needs the pools.
-        from tilepick._ops.gemm import amd_pool, cpu, triton_pool
+        from tilepick._ops.gemm import amd_pool, cpu, cuda_pool, triton_pool
 
         dtype, layout = variant
         if dtype not in device.peak_tflops or layout[2] != "r":
             return []
         pools = {"cpu": cpu.pool, "amd": amd_pool.pool}
-        return pools.get(device.vendor, triton_pool.pool)(device, dtype, layout)
+        own = pools.get(device.vendor, triton_pool.pool)(device, dtype, layout)
+        return own + cuda_pool.pool(device, dtype, layout)
 
     def configured(self, traits: Mapping[str, Any]) -> Kernel:
         from tilepick._amd_tuning import tuned_kernel
-        from tilepick._ops.gemm import cpu, triton
+        from tilepick._ops.gemm import cpu, cuda, triton
 
         fields = dict(traits)
-        return tuned_kernel(cpu.CpuGemm if fields.pop("family") == "cpu" else triton.TritonGemm, fields, self)
+        configs = {"cpu": cpu.CpuGemm, "cuda": cuda.CudaGemm, "triton": triton.TritonGemm}
+        return tuned_kernel(configs[fields.pop("family")], fields, self)
 
     def select(self, problem: Gemm, device: Device | None, model: Path | None) -> Pick:
         return select_kernel(**problem.as_dict(), device=device, model=model)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from tilepick._device import Device
 from tilepick._dtypes import ITEM_BYTES
 from tilepick._kernel import Kernel
+from tilepick._ops.gemm import cuda_pool
 from tilepick._ops.gemm.problem import contiguous_sizes, output_dtype
 from tilepick._ops.gemm.triton import TritonGemm
 
@@ -117,12 +118,14 @@ _RAGGED_OUTPUT = (
 )
 # Narrow loads pass through registers, which favours smaller and shallower tiles.
 _NARROW_LOADS = (
-    Tile(16, 16, 256, 4, 3, (1, 8)),
-    Tile(16, 64, 128, 4, 3, (1, 4)),
+    Tile(16, 16, 256, 4, 3, (1, 8, 32)),
+    Tile(16, 64, 128, 4, 3, (1, 4, 16)),
     Tile(32, 32, 128, 4, 3, (1, 4)),
+    Tile(32, 64, 128, 4, 3, (8,)),
+    Tile(64, 64, 64, 4, 3, (1, 4, 16)),
     Tile(64, 64, 128, 8, 3, (1, 4)),
-    Tile(64, 128, 64, 4, 3),
-    Tile(128, 128, 64, 8, 3),
+    Tile(64, 128, 64, 4, 3, (1, 4)),
+    Tile(128, 128, 64, 8, 3, (1, 4)),
 )
 # With 64-bit sizes and a fixed grid, this one runs every problem.
 _ANY_SIZE = Tile(64, 64, 64, 4, 2, persistent=True)
@@ -130,7 +133,10 @@ _ANY_SIZE = Tile(64, 64, 64, 4, 2, persistent=True)
 
 def pool(device: Device, dtype: str, layout: str) -> list[Kernel]:
     table = Tiles(_POINTER, _RAGGED_OUTPUT, _NARROW_LOADS, _TMA if device.arch == "sm_90" else ())
-    return [config.kernel() for config in configurations(table, dtype, layout) if _plausible(config, device)]
+    configs = [config for config in configurations(table, dtype, layout) if _plausible(config, device)]
+    if cuda_pool.covers(device, dtype, layout):
+        configs = [config for config in configs if not _outclassed(config)]
+    return [config.kernel() for config in configs]
 
 
 def configurations(table: Tiles, dtype: str, layout: str) -> list[TritonGemm]:
@@ -171,3 +177,14 @@ def _plausible(config: TritonGemm, device: Device) -> bool:
     # 8-bit products are summed in a second, more precise accumulator, which needs registers too.
     accumulators = config.tile_m * config.tile_n * (2 if item == 1 else 1)
     return buffers <= device.shared_bytes and accumulators <= 128 * config.num_warps * device.warp_size
+
+
+def _outclassed(config: TritonGemm) -> bool:
+    """By the CUDA GEMM, which needs aligned inputs and splits at most 8 ways.
+
+    Plain and persistent kernels stay, since they teach a model to rank other people's Triton kernels.
+    """
+    alignments = (getattr(config, f"align_{size}") for size in contiguous_sizes(config.layout)[:2])
+    if min(alignments) * ITEM_BYTES[config.dtype] < 16 or config.split_k > 8:
+        return False
+    return config.split_k > 1 or (config.pipeline == "tma" and not config.persistent)

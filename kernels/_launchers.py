@@ -1,0 +1,54 @@
+"""Finds the Launcher of an op's kernels. Each family has one, in `_ops/<op>/<family>.py`."""
+
+from dataclasses import dataclass
+from functools import cache
+from importlib import import_module
+from typing import Any
+
+from tilepick._device import Device
+from tilepick._kernel import Kernel
+from tilepick._op import Op
+from tilepick.kernels._binary import Recipe
+from tilepick.kernels._drivers import Call
+from tilepick.kernels._launcher import Buffers, Launcher
+from tilepick.kernels._program import Program
+
+# tilepick's own families, and the backend that runs each.
+BACKENDS = {"cpu": "cpu", "triton": "triton", "cuda": "triton"}
+
+
+@cache
+def family_launcher(op: str, family: str) -> Any:
+    return import_module(f"tilepick.kernels._ops.{op}.{family}").LAUNCHER
+
+
+def launcher_for(op: Op, backend: str) -> Launcher:
+    """For all of a backend's families."""
+    return _BackendLauncher(op.name, backend)
+
+
+def toolchains(launcher: Launcher, op: Op, device: Device, own: str) -> str:
+    """The backend's `own` compiler, then any other that the op's pool needs on this device."""
+    needed = (launcher.recipe(kernel, device).toolchain() for kernel in op.pool(device, op.default_variant))
+    return ", ".join(dict.fromkeys([own, *needed]))
+
+
+@dataclass(frozen=True)
+class _BackendLauncher:
+    op: str
+    backend: str
+
+    def recipe(self, kernel: Kernel, device: Device, *build_options: Any) -> Recipe:
+        return self._of(kernel).recipe(kernel, device, *build_options)
+
+    def bind(self, program: Program, kernel: Kernel, problem: Any, buffers: Buffers, *options: Any) -> Call:
+        return self._of(kernel).bind(program, kernel, problem, buffers, *options)
+
+    def reference_recipe(self, problem: Any, device: Device) -> Recipe:
+        return family_launcher(self.op, self.backend).reference_recipe(problem, device)
+
+    def bind_reference(self, program: Program, problem: Any, buffers: Buffers) -> Call:
+        return family_launcher(self.op, self.backend).bind_reference(program, problem, buffers)
+
+    def _of(self, kernel: Kernel) -> Launcher:
+        return family_launcher(self.op, str(kernel.traits.get("family", self.backend)))

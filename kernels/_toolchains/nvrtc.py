@@ -1,0 +1,103 @@
+"""Compiles CUDA C++ with NVRTC, which needs neither a GPU nor a CUDA toolkit."""
+
+import hashlib
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from importlib import resources
+from typing import Any
+
+from tilepick._device import Device
+from tilepick.kernels._binary import Binary
+
+_MISSING = "no nvrtc"
+_FLAGS = ("--std=c++17", "--device-as-default-execution-space", "--ptxas-options=--verbose")
+
+
+@cache
+def nvrtc_version() -> str:
+    """Its absence is a version too: only the kernels that need it fail to build."""
+    try:
+        from cuda.bindings import nvrtc
+
+        _, major, minor = nvrtc.nvrtcVersion()
+    except (ImportError, RuntimeError, OSError):
+        return _MISSING
+    return f"nvrtc {major}.{minor}"
+
+
+@dataclass(frozen=True)
+class NvrtcRecipe:
+    package: str
+    files: tuple[str, ...]  # compiled as one, in this order
+    entry: str
+    parameters: tuple[str, ...]  # one `struct` code for each argument
+    defines: Mapping[str, int | str]  # THREADS and SHARED_BYTES among them
+    prelude: str = ""  # generated code that goes before the files
+    tensor_maps: list[dict[str, Any]] = field(default_factory=list)
+    overlaps: bool = False
+
+    def source_version(self) -> str:
+        return _source_version(self.package, self.files)
+
+    def toolchain(self) -> str:
+        return nvrtc_version()
+
+    def target(self, device: Device) -> str:
+        # The suffix admits the instructions that later chips lack.
+        return f"{device.arch}a"
+
+    def compile(self, device: Device) -> Binary:
+        if nvrtc_version() == _MISSING:
+            raise RuntimeError('NVRTC is not installed; run `pip install ".[cuda]"` in the checkout')
+        source = "".join(f'#line 1 "{name}"\n{_read(self.package, name)}' for name in self.files)
+        defines = [f"-D{name}={value}" for name, value in self.defines.items()]
+        image, log = _compile(self.prelude + source, [*_FLAGS, f"-arch={self.target(device)}", *defines])
+        registers, stack = (
+            int(re.findall(rf"(\d+) {what}", log)[0]) for what in ("registers", "bytes stack")
+        )
+        threads, shared = int(self.defines["THREADS"]), int(self.defines["SHARED_BYTES"])
+        used = {"registers": registers, "spills": stack // 4, "shared_bytes": shared}
+        return Binary(
+            image,
+            self.entry,
+            list(self.parameters),
+            threads,
+            shared,
+            0,
+            used,
+            self.tensor_maps,
+            self.overlaps,
+        )
+
+
+def _compile(source: str, flags: list[str]) -> tuple[bytes, str]:
+    from cuda.bindings import nvrtc
+
+    _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
+    try:
+        (failed,) = nvrtc.nvrtcCompileProgram(program, len(flags), [flag.encode() for flag in flags])
+        log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
+        nvrtc.nvrtcGetProgramLog(program, log)
+        text = log.decode(errors="replace").rstrip("\0")
+        if failed:
+            raise RuntimeError(
+                "\n".join(line for line in text.splitlines() if "error" in line) or failed.name
+            )
+        image = bytearray(nvrtc.nvrtcGetCUBINSize(program)[1])
+        nvrtc.nvrtcGetCUBIN(program, image)
+        return bytes(image), text
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)
+
+
+def _read(package: str, name: str) -> str:
+    return resources.files(package).joinpath(name).read_text(encoding="utf-8")
+
+
+@cache
+def _source_version(package: str, files: tuple[str, ...]) -> str:
+    """A hash of the code. Comments and formatting do not count."""
+    code = re.sub(r"//.*|\s", "", "".join(_read(package, name) for name in files))
+    return hashlib.sha256(code.encode()).hexdigest()[:12]
