@@ -79,5 +79,5 @@ class ModelGuide:
         if self._predictor is None or gathered > self._refit_at:
             data = Dataset.from_rows(self._op, self._device, self._rows)
             self._predictor = fit(dict(data.by_variant()), _QUICK)
-            self._refit_at = _REFIT_GROWTH * max(gathered, self._inherited / 50)
+            self._refit_at = _REFIT_GROWTH * max(gathered, self._inherited / 8)
         return self._predictor

@@ -20,6 +20,8 @@ from tilepick.datagen._shapes import Request, problems_in
 from tilepick.datagen._sweep import SweepOptions, sweep
 from tilepick.kernels._backends.triton import open_family
 from tilepick.kernels._driver_family import DriverFamily
+from tilepick.kernels._fleet.local import open_host
+from tilepick.kernels._fleet.supervised import Limits
 from tilepick.kernels._launcher import COUNTER_BYTES, SCRATCH_BYTES, Buffers
 from tilepick.pipelines._benchmarks import Inputs
 from tilepick.pipelines._benchmarks._environment import variable_set
@@ -35,7 +37,7 @@ def run(inputs: Inputs) -> dict[str, Any]:
     with (
         tempfile.TemporaryDirectory() as scratch,
         variable_set("TILEPICK_HOME", scratch),
-        closing(open_family(op)) as family,
+        closing(open_host(op, "triton", Limits(), ["0"])) as family,
     ):
         kernels = [*family.pool(op.default_variant), *family.pool(("bf16", "rcr"))][:_BUILT]
         cold, cached = (_seconds(partial(family.build, kernels, inputs.jobs)) for _ in range(2))
@@ -50,7 +52,8 @@ def run(inputs: Inputs) -> dict[str, Any]:
         )
         first, second = (_times(folder) for folder in folders)
         rate, differences = (len(first) + len(second)) / seconds, (first / second - 1).abs()
-        peer_rate = _do_bench_rate(family, problems, kernels)
+        with closing(open_family(op)) as here:
+            peer_rate = _do_bench_rate(here, problems, family.pool(op.default_variant))
     return {
         "card": family.device.card,
         "build": {"kernels": len(kernels), "jobs": inputs.jobs, "cold_s": cold, "cached_s": cached},

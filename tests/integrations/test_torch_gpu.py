@@ -21,9 +21,9 @@ def random(*shape, device="cuda"):
     return torch.randn(shape, dtype=torch.half, device=device)
 
 
-@pytest.fixture
-def split_operands():
-    torch_on_double.pin_one(SPLIT, split=True)
+@pytest.fixture(params=["triton", "cuda"])
+def split_operands(request):
+    torch_on_double.pin_one(SPLIT, split=True, family=request.param)
     return random(SPLIT.m, SPLIT.k), random(SPLIT.n, SPLIT.k)
 
 
@@ -108,6 +108,28 @@ def test_compiled_cuda_graphs(split_operands):
         with launches() as seen:
             compiled(x)
     assert not seen, "a replay does not pass through Python"
+
+
+@on_hopper
+@pytest.mark.parametrize("traits", torch_on_double.GEMM_KINDS, ids=str)
+def test_a_launch_that_starts_early_reads_the_previous_ones_result(traits):
+    """Each output also lands in the memory that the previous launch was reading."""
+    torch_on_double.pin_one(tilepick.Gemm(48, 2048, 2048), **traits)
+    start, weight, graph = random(48, 2048), random(2048, 2048) / 2048**0.5, torch.cuda.CUDAGraph()
+
+    def chain(pause):
+        x = start
+        for _ in range(20):
+            x = ours.linear(x, weight)
+            pause()
+        return x
+
+    expected = chain(torch.cuda.synchronize)
+    with torch.cuda.graph(graph):
+        replayed = chain(lambda: None)
+    graph.replay()
+    torch.cuda._sleep(100_000_000)
+    assert torch.equal(chain(lambda: None), expected) and torch.equal(replayed, expected)
 
 
 def test_a_new_thread_may_call():

@@ -74,6 +74,23 @@ def test_slow_kernels_are_cut_short_and_contenders_repeated():
     assert best == close > behind > slow == 1
 
 
+def test_a_yardstick_runs_in_every_round_at_the_leaders_pace_and_has_its_own_tolerance():
+    class Recording(ScriptedTrial):
+        def verify(self, binds, deadline):
+            return [Verdict(4e-3 * (time > 1000), time) for time in binds]
+
+        def sample(self, entries):
+            self.orders.append({name: launches for name, _, launches, _ in entries})
+            return super().sample(entries)
+
+    trial = Recording()
+    best, vendor, wrong = race(
+        trial, {"best": 20.0, "vendor": 5e3, "wrong": 5e3}, Timing(), None, {"vendor": 8}
+    )
+    assert (vendor.status, wrong.status) == ("ok", "wrong")
+    assert trial.orders == [{"best": 5, "vendor": 5}] * len(best.samples_us)
+
+
 def test_the_seed_shuffles_the_order():
     trial, times = ScriptedTrial(), {str(time): float(time) for time in range(1, 9)}
     for seed in (0, 0, 1):

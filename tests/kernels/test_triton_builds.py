@@ -1,12 +1,17 @@
 """Real sm_90 binaries, compiled with no GPU, and the cache that keeps them."""
 
-import re
 from dataclasses import replace
 
 import pytest
 
 from support.gemm import GEMM
-from support.packing import BUFFERS, as_the_kernel_sees, gemm_arguments_after_the_tensors, packed_sizes
+from support.packing import (
+    BUFFERS,
+    as_the_kernel_sees,
+    declared_sizes,
+    gemm_arguments_after_the_tensors,
+    packed_sizes,
+)
 from tilepick import Gemm
 from tilepick._home import home
 from tilepick._presets import PRESETS
@@ -15,7 +20,6 @@ from tilepick.kernels._cache import build_all, build_one
 from tilepick.kernels._driver_family import build_kernels
 from tilepick.kernels._launchers import launcher_for
 from tilepick.kernels._toolchains import triton as toolchain
-from tilepick.kernels._toolchains.cubin import cuobjdump
 from tilepick.kernels._toolchains.inspect import instruction_mix
 from tilepick.kernels._toolchains.triton import TritonRecipe
 
@@ -33,13 +37,6 @@ KINDS = [
 
 def named(ending):
     return parse_name(f"triton_gemm_fp16_rcr_{ending}")
-
-
-def declared_sizes(binary):
-    found = re.findall(
-        r"Ordinal : (\w+)\s+Offset  : \w+\s+Size    : (\w+)", cuobjdump(binary.image, "--dump-elf")
-    )
-    return [size for _, size in sorted((int(ordinal, 16), int(size, 16)) for ordinal, size in found)]
 
 
 @pytest.mark.parametrize("ending", KINDS)

@@ -1,15 +1,19 @@
 """The Triton GEMM's logic, without a GPU. The interpreter's bf16 dot is wrong, so bf16 is left to the GPU."""
 
+from unittest.mock import patch
+
 import pytest
 
 from support import interpreter
 from support.gemm import BIASES, GEMM, LAYOUTS, interpreted_error, one_of_each_kind
 from tilepick import Gemm
+from tilepick._ops.gemm import cuda_pool
 
 
 def kinds(dtype, layout):
     """The interpreter pays for every block, so kernels with few splits come first."""
-    pool = GEMM.pool(interpreter.DEVICE, (dtype, layout))
+    with patch.object(cuda_pool, "covers", return_value=False):
+        pool = GEMM.pool(interpreter.DEVICE, (dtype, layout))
     return one_of_each_kind(pool, cost=lambda t: (t["split_k"], t["tile_m"] * t["tile_n"]))
 
 

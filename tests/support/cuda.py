@@ -1,6 +1,7 @@
 """A process in which PyTorch's float16 CPU tensors count as being on an H100.
 
-The real CudaDriver and cuda-bindings call the test double, which hands each launch to Triton's interpreter.
+The real CudaDriver and cuda-bindings call the test double, which hands each launch to Triton's interpreter,
+or to a numpy model of the CUDA GEMM.
 What PyTorch would say about streams, captures and the current device comes from `torch_state`.
 """
 
@@ -16,8 +17,9 @@ from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
 
-from support import interpreter
+from support import cuda_gemm, interpreter
 from tilepick.kernels._drivers import Call
+from tilepick.kernels._toolchains.nvrtc import NvrtcRecipe
 from tilepick.kernels._toolchains.triton import TritonRecipe
 
 torch_state = SimpleNamespace(device=0, stream=0, capturing=ctypes.c_int())
@@ -37,9 +39,11 @@ def process_with_double(folder):
 
 def _enter(folder):
     interpreter.enter_interpreter(str(folder / "home"))
+    NvrtcRecipe.compile = cuda_gemm.describe
     double = ctypes.CDLL(str(folder / "libcuda.so.1"))
     ctypes.c_void_p.in_dll(double, "double_on_launch").value = ctypes.cast(_run, ctypes.c_void_p).value
     torch_state.capturing = ctypes.c_int.in_dll(double, "double_capturing")
+    torch_state.overlapped = ctypes.c_int.in_dll(double, "double_overlapped")
     pretend_cpu_is_a_gpu()
 
 
@@ -67,17 +71,23 @@ def _on_device(index):
 
 @ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.c_uint, ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
 def _run(image, blocks, arguments, stream, device):
-    recipe = TritonRecipe(**json.loads(image))
-    before = list(recipe.signature).index("arrivals")
-    place = len(replace(recipe, signature=dict(list(recipe.signature.items())[:before])).parameters())
-    counters = ctypes.c_uint64.from_address(ctypes.c_uint64.from_address(arguments + 8 * place).value).value
-    launched.append(
-        SimpleNamespace(stream=stream, device=device, counters=counters, current=torch_state.device)
-    )
+    launch = SimpleNamespace(stream=stream, device=device, current=torch_state.device)
+    launch.overlapped, fields = torch_state.overlapped.value, json.loads(image)
+    launched.append(launch)
     try:
-        interpreter.InterpreterDriver().launch(Call(recipe, blocks, 0, 0, arguments, None))
+        if "defines" in fields:
+            cuda_gemm.run(**fields, blocks=blocks, arguments=arguments)
+        else:
+            launch.counters = _counters(recipe := TritonRecipe(**fields), arguments)
+            interpreter.InterpreterDriver().launch(Call(recipe, blocks, 0, 0, arguments, None))
     except Exception as error:  # it cannot pass through C
         failures.append(repr(error))
+
+
+def _counters(recipe, arguments):
+    before = list(recipe.signature).index("arrivals")
+    place = len(replace(recipe, signature=dict(list(recipe.signature.items())[:before])).parameters())
+    return ctypes.c_uint64.from_address(ctypes.c_uint64.from_address(arguments + 8 * place).value).value
 
 
 def open_gpu(index):

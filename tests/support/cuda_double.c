@@ -71,7 +71,7 @@ CUresult cuModuleLoadData(CUmodule *module, const void *image) {
 CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *name) { *function = (CUfunction)module; return CUDA_SUCCESS; }
 CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) { return CUDA_SUCCESS; }
 
-/* Checks the limits that the header documents, and leaves the address at the start of the descriptor. */
+/* Checks the limits that the header documents, and leaves the address, sizes and strides in the descriptor. */
 CUresult cuTensorMapEncodeTiled(CUtensorMap *map, CUtensorMapDataType type, cuuint32_t rank, void *address,
                                 const cuuint64_t *sizes, const cuuint64_t *strides, const cuuint32_t *box,
                                 const cuuint32_t *steps, CUtensorMapInterleave interleave, CUtensorMapSwizzle swizzle,
@@ -83,6 +83,8 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap *map, CUtensorMapDataType type, cuui
     for (unsigned i = 0; i < rank; i++) NEEDS(sizes[i] && sizes[i] <= 1ull << 32 && box[i] && box[i] <= 256, INVALID_VALUE);
     for (unsigned i = 0; i + 1 < rank; i++) NEEDS(strides[i] % 16 == 0 && strides[i] < 1ull << 40, INVALID_VALUE);
     memcpy(map, &address, sizeof address);
+    memcpy((char *)map + 8, sizes, 8 * rank);
+    memcpy((char *)map + 8 + 8 * rank, strides, 8 * (rank - 1));
     return CUDA_SUCCESS;
 }
 

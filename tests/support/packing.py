@@ -1,13 +1,22 @@
 """Compares the arguments that we pack with those that a binary declares."""
 
 import ctypes
+import re
 import struct
 from types import SimpleNamespace
 
 from tilepick.kernels._launcher import Buffers
 from tilepick.kernels._program import Program
+from tilepick.kernels._toolchains.cubin import cuobjdump
 
 BUFFERS = Buffers((0x1000, 0x2000, 0x3000), 0x4000, 0x5000, 0x6000)
+
+
+def declared_sizes(binary):
+    found = re.findall(
+        r"Ordinal : (\w+)\s+Offset  : \w+\s+Size    : (\w+)", cuobjdump(binary.image, "--dump-elf")
+    )
+    return [size for _, size in sorted((int(ordinal, 16), int(size, 16)) for ordinal, size in found)]
 
 
 def packed_sizes(binary):

@@ -54,7 +54,7 @@ def part_of_a_cache(traits, device="cpu"):
 
 def split_launch(stream=0, capturing=False):
     cuda.torch_state.stream, cuda.torch_state.capturing.value = stream, capturing
-    pin_one(SPLIT, split=True)
+    pin_one(SPLIT, split=True, family="triton")
     checked("linear", torch.randn(20, 512, dtype=torch.half), torch.randn(72, 512, dtype=torch.half))
     assert cuda.launched[-1].stream == stream + cuda.launched[-1].device
     return cuda.launched[-1]
@@ -102,6 +102,13 @@ def rows_too_far_apart_for_32_bits_are_left_to_pytorch():
     assert not ours.linear(x, weight).any() and not cuda.launched
 
 
+def only_kernels_that_wait_by_themselves_start_early():
+    padded_linear({"family": "cuda"})
+    padded_linear({"family": "triton"})
+    part_of_a_cache({})
+    assert [launch.overlapped for launch in cuda.launched] == [1, 1, 0]
+
+
 def on_rocm(library):
     """For a process with the HIP double, which queues a launch until a stream is waited for."""
     cuda.pretend_cpu_is_a_gpu()
@@ -125,10 +132,16 @@ SCENARIOS = [
     the_first_call_may_be_captured,
     the_tensors_device_is_used_and_the_callers_kept,
     a_new_thread_may_call,
+    only_kernels_that_wait_by_themselves_start_early,
     rows_too_far_apart_for_32_bits_are_left_to_pytorch,
 ]
-GEMM_KINDS = [
+ATTENTION_KINDS = [
     {"pipeline": pipeline, "split": split} for pipeline in ("ptr", "tma") for split in (False, True)
 ]
-ATTENTION_KINDS = list(GEMM_KINDS)
-GEMM_KINDS += [{"pipeline": "tma", "persistent": True}]
+GEMM_KINDS = [
+    *({"pipeline": "ptr", "split": split} for split in (False, True)),
+    {"pipeline": "tma", "persistent": True},
+    *({"family": "cuda", "persistent": False, "split": split} for split in (False, True)),
+    *({"family": "cuda", "persistent": True, "swap": swap} for swap in (False, True)),
+    {"pipeline": "pingpong", "cluster_m": 2},
+]

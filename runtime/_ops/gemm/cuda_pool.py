@@ -2,7 +2,8 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
+from itertools import product
+from typing import Any, NamedTuple
 
 from tilepick._device import Device
 from tilepick._dtypes import ITEM_BYTES
@@ -10,7 +11,8 @@ from tilepick._kernel import Kernel
 from tilepick._ops.gemm.cuda import CudaGemm
 from tilepick._ops.gemm.problem import contiguous_sizes
 
-_MOST_SUMS = 192
+# The registers that sums may take before others spill, by the warpgroups that share the register file.
+_MOST_SUMS = {1: 192, 2: 192, 3: 128}
 
 
 class Once(NamedTuple):
@@ -26,10 +28,10 @@ class Once(NamedTuple):
 
 
 class Looping(NamedTuple):
-    """Persistent. It gets as many stages as fit, up to `stages`."""
+    """Persistent, with each of some heights and widths."""
 
-    m: int
-    n: int
+    m: tuple[int, ...]
+    n: tuple[int, ...]
     warps: int
     cluster: tuple[int, int] = (1, 1)
     swap: bool = False
@@ -37,64 +39,61 @@ class Looping(NamedTuple):
     stages: int = 8
 
 
+# Each of these earned its place in a dense sweep on an H100.
+# A short m streams the weights: deep stages, and as many splits as it takes to occupy the device.
 _ONCE = (
-    Once(8, 64, 128, 4, 6, (1, 8), True),
-    Once(8, 64, 256, 4, 5, (1, 4, 6), True),
-    Once(8, 64, 512, 4, 6, (1, 2, 8), True),
-    Once(16, 64, 128, 4, 6, (1, 8), True),
-    Once(16, 64, 256, 4, 5, (1, 2, 3, 4, 6, 8), True),
-    Once(16, 64, 512, 4, 5, (1, 2, 8), True),
-    Once(16, 128, 256, 8, 6, (1, 4), True),
-    Once(32, 64, 128, 4, 6, (1, 4), True),
-    Once(32, 64, 256, 4, 4, (1, 4, 8), True),
-    Once(32, 64, 256, 4, 8, (1, 2, 3, 4), True),
-    Once(32, 128, 256, 8, 5, (1, 2), True),
-    Once(48, 64, 256, 4, 7, (1, 2, 4), True),
-    Once(48, 128, 128, 8, 5, (1, 2), True),
-    Once(64, 128, 256, 8, 4, (1, 2, 3, 4), True),
-    Once(80, 128, 128, 8, 8, (2, 3, 4, 6), True),
-    Once(96, 128, 128, 8, 8, (1, 2, 3, 4, 6), True),
-    Once(144, 128, 128, 8, 6, (2, 3, 4, 6), True),
-    Once(192, 128, 128, 8, 5, (2, 3, 4), True),
-    Once(64, 8, 512, 4, 3, (1,)),
-    Once(64, 16, 256, 4, 5, (1, 4, 8)),
-    Once(64, 32, 256, 4, 4, (1, 4)),
-    Once(64, 32, 256, 4, 8, (1,)),
-    Once(64, 48, 256, 4, 8, (1,)),
-    Once(64, 64, 128, 4, 6, (1, 8)),
-    Once(64, 64, 256, 4, 7, (1, 2, 3, 4)),
-    Once(64, 96, 128, 4, 8, (1, 2)),
-    Once(128, 128, 128, 8, 7, (2, 3, 4, 8)),
-)
-_LOOPING = (
-    *(Looping(m, 64, 4, swap=True) for m in (16, 32)),
-    *(Looping(m, 64, 4, (1, 2), True, stages=12) for m in (48, 80, 96)),
-    *(Looping(64, n, 4, c, stages=12) for n in (64, 96, 128) for c in ((1, 1), (1, 2))),
-    Looping(64, 128, 4, stages=4),
-    *(Looping(m, 128, 8, (1, 1), True) for m in (48, 80, 96, 112, 144, 160, 192, 256)),
-    *(Looping(m, 128, 8, (1, 2), True) for m in (80, 96, 112, 128, 144, 160, 176, 208, 224, 240, 256)),
-    *(Looping(m, 192, 12, (1, 1), True) for m in (80, 96, 112, 144, 160)),
-    *(Looping(m, 256, 8, (1, 1), True) for m in (80, 96, 112, 144)),
-    *(Looping(m, 256, 8, (2, 1), True) for m in (112, 144, 160, 176, 192)),
-    *(Looping(128, n, 8) for n in (128, 160, 224, 256)),
-    *(Looping(128, n, 8, (2, 1)) for n in (128, 160, 176, 192, 208, 256)),
-    *(Looping(192, n, 12) for n in (96, 128, 160, 192)),
-    *(Looping(192, n, 12, (2, 1)) for n in (128, 192)),
-    Looping(256, 160, 8, (1, 2)),
-    *(Looping(64, n, 8, pipeline="pingpong") for n in (64, 96, 128, 192)),
-    Looping(64, 128, 8, (2, 1), pipeline="pingpong"),
-    *(Looping(128, n, 8, c, pipeline="pingpong") for n in (64, 128, 192) for c in ((1, 1), (1, 2))),
-    *(Looping(128, n, 8, (2, 1), pipeline="pingpong") for n in (96, 128, 160, 192)),
-    *(Looping(m, 128, 8, (1, 2), True, "pingpong") for m in (80, 96, 112, 144, 160, 176)),
-)
-_RAGGED_OUTPUT = (
-    Once(16, 64, 256, 4, 5, (1, 2, 4, 8), True),
-    Once(32, 64, 256, 4, 4, (1, 4), True),
+    Once(8, 64, 128, 4, 6, swap=True),
+    Once(8, 64, 256, 4, 5, (1, 4, 6), swap=True),
+    Once(8, 64, 512, 4, 6, (1, 8), swap=True),
+    Once(16, 64, 128, 4, 6, swap=True),
+    Once(16, 64, 256, 4, 5, (1, 2, 3, 4, 8), swap=True),
+    Once(16, 64, 512, 4, 5, (1, 8), swap=True),
+    Once(16, 128, 256, 8, 6, swap=True),
+    Once(32, 64, 128, 4, 6, swap=True),
+    Once(32, 64, 256, 4, 4, (1, 8), swap=True),
+    Once(32, 64, 256, 4, 8, (1, 2, 3, 4), swap=True),
+    Once(48, 64, 256, 4, 7, (1, 4), swap=True),
+    Once(64, 128, 256, 8, 4, (1, 2), swap=True),
+    Once(80, 128, 128, 8, 8, (3, 4, 6), swap=True),
+    Once(96, 128, 128, 8, 8, (3, 4), swap=True),
+    Once(144, 128, 128, 8, 6, (2,), swap=True),
     Once(64, 16, 256, 4, 5, (1, 8)),
-    Once(64, 64, 128, 4, 6, (1, 4)),
-    Once(64, 128, 128, 8, 4, (1, 2), True),
-    Once(128, 128, 128, 8, 3),
-    Once(128, 256, 128, 8, 4),
+    Once(64, 32, 256, 4, 4),
+    Once(64, 32, 256, 4, 8),
+    Once(64, 48, 256, 4, 8),
+    Once(64, 64, 128, 4, 6, (8,)),
+    Once(64, 64, 256, 4, 7, (1, 2, 3, 4)),
+    Once(128, 128, 128, 8, 7, (4, 8)),
+)
+# Many sizes of tile, so that one of them fills the last wave of most problems.
+_LOOPING = (
+    Looping((64,), (64, 96, 128), 4, stages=12),
+    Looping((64,), (64, 128), 4, (1, 2), stages=12),
+    Looping((64,), (128,), 4, stages=4),
+    Looping((80, 96), (64,), 4, (1, 2), swap=True, stages=12),
+    Looping((48, 80, 96, 144, 160), (128,), 8, swap=True),
+    Looping((80, 112, 224, 256), (128,), 8, (1, 2), swap=True),
+    Looping((96, 112, 144, 160), (192,), 12, swap=True),
+    Looping((96, 144), (256,), 8, swap=True),
+    Looping((128,), (160, 224, 256), 8),
+    Looping((128,), (128, 192, 208, 256), 8, (2, 1)),
+    Looping((192,), (96, 128, 192), 12),
+    Looping((192,), (192,), 12, (2, 1)),
+    Looping((256,), (160,), 8, (1, 2)),
+    Looping((64,), (64, 96, 128, 192), 8, pipeline="pingpong"),
+    Looping((64,), (128,), 8, (2, 1), pipeline="pingpong"),
+    Looping((128,), (64, 128, 192), 8, pipeline="pingpong"),
+    Looping((128,), (128,), 8, (1, 2), pipeline="pingpong"),
+    Looping((128,), (96, 128, 160, 192), 8, (2, 1), pipeline="pingpong"),
+    Looping((144, 160, 176), (128,), 8, (1, 2), swap=True, pipeline="pingpong"),
+)
+# Inputs are aligned but rows of C are not, as with an odd vocabulary size.
+_RAGGED_OUTPUT = (
+    Once(16, 64, 256, 4, 5, (1, 2, 4, 8), swap=True),
+    Once(32, 64, 256, 4, 4, (1, 4), swap=True),
+    Once(64, 128, 128, 8, 4, (2,), swap=True),
+    Once(64, 16, 256, 4, 5, (1, 8)),
+    Once(64, 64, 128, 4, 6, (4,)),
 )
 
 
@@ -108,12 +107,12 @@ def pool(device: Device, dtype: str, layout: str) -> list[Kernel]:
     if not covers(device, dtype, layout):
         return []
     configs = dict.fromkeys(_fitted(config, device) for config in _configs(dtype, layout))
-    return [config.kernel() for config in configs if config.sums <= _MOST_SUMS]
+    return [config.kernel() for config in configs if config.sums <= _MOST_SUMS[config.consumers]]
 
 
 def _configs(dtype: str, layout: str) -> Iterator[CudaGemm]:
     item, (a, b, c) = ITEM_BYTES[dtype], contiguous_sizes(layout)
-    inputs = {f"align_{size}": 16 // item for size in (a, b)}
+    inputs: dict[str, Any] = {f"align_{size}": 16 // item for size in (a, b)}
     aligned = {"align_n": 8} | inputs
     for tiles, alignment in ((_ONCE, aligned), (() if c in (a, b) else _RAGGED_OUTPUT, inputs)):
         for t in tiles:
@@ -121,8 +120,11 @@ def _configs(dtype: str, layout: str) -> Iterator[CudaGemm]:
                 shape = (t.m, t.n, t.k_bytes // item, t.warps, t.stages, split)
                 yield CudaGemm(dtype, layout, "cooperative", *shape, swap=t.swap, **alignment)
     for s in _LOOPING:
-        config = CudaGemm(dtype, layout, s.pipeline, s.m, s.n, 128 // item, s.warps, s.stages, **aligned)
-        yield replace(config, persistent=True, swap=s.swap, cluster_m=s.cluster[0], cluster_n=s.cluster[1])
+        for m, n in product(s.m, s.n):
+            config = CudaGemm(dtype, layout, s.pipeline, m, n, 128 // item, s.warps, s.stages, **aligned)
+            yield replace(
+                config, persistent=True, swap=s.swap, cluster_m=s.cluster[0], cluster_n=s.cluster[1]
+            )
 
 
 def _fitted(config: CudaGemm, device: Device) -> CudaGemm:

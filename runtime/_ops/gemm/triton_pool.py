@@ -124,7 +124,7 @@ _NARROW_LOADS = (
     Tile(32, 64, 128, 4, 3, (8,)),
     Tile(64, 64, 64, 4, 3, (1, 4, 16)),
     Tile(64, 64, 128, 8, 3, (1, 4)),
-    Tile(64, 128, 64, 4, 3, (1, 4)),
+    Tile(64, 128, 64, 4, 3),
     Tile(128, 128, 64, 8, 3, (1, 4)),
 )
 # With 64-bit sizes and a fixed grid, this one runs every problem.

@@ -43,14 +43,29 @@ struct Place {
 
 #if PERSISTENT
 
+// Applies alpha and the bias. With ONE_ROW, each of the bias's values is loaded once for all of a thread's rows.
+template <bool ONE_ROW>
+inline void finish_all(Sums &sums, const Output &out, Corner at, int first) {
+#pragma unroll
+    for (int sum = 0; sum < SUMS; sum++)
+#pragma unroll
+        for (int block = 0; block < BLOCKS; block++) {
+            const Place p(first, block, sum);
+            sums[block][sum] = out.finish(sums[block][sum], at, ONE_ROW ? 0 : p.row, p.column);
+        }
+}
+
 // Passes a warpgroup's sums through a ring of boxes, which the copy engine empties during the next tile.
 struct Writer {
     u32 boxes;
     int group, first, next = 0;
 
-    void write(const Sums &sums, const Output &out, const TensorMap &map, Corner at) {
+    void write(Sums &sums, const Output &out, const TensorMap &map, Corner at) {
         static_assert(WIDE % BOX_WIDTH == 0 && BOX_WIDTH % 16 == 0, "boxes must cover the tile");
         const bool leads = threadIdx.x % 128 == 0;
+        if (BIAS) out.bias_m ? finish_all<false>(sums, out, at, first) : finish_all<true>(sums, out, at, first);
+        // Without a bias, alpha is applied box by box, so that the first leaves sooner.
+        const float scale = BIAS ? 1 : out.alpha;
 #pragma unroll
         for (int block = 0; block < BLOCKS; block++)
 #pragma unroll
@@ -61,9 +76,7 @@ struct Writer {
 #pragma unroll
                 for (int pair = 0; pair < BOX_WIDTH / 4; pair++) {
                     const int sum = wide / 2 + 2 * pair;
-                    const Place p(first, block, sum), q(first, block, sum + 1);
-                    pairs[pair / 4][pair % 4] = pack(out.finish(sums[block][sum], at, p.row, p.column),
-                                                     out.finish(sums[block][sum + 1], at, q.row, q.column));
+                    pairs[pair / 4][pair % 4] = pack(scale * sums[block][sum], scale * sums[block][sum + 1]);
                 }
                 if (leads) wait_for_stores<BOXES - 1>();
                 sync(GROUP_BARRIER + group, 128);

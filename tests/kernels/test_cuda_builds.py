@@ -1,0 +1,89 @@
+"""Real binaries of the CUDA GEMM, compiled with no GPU."""
+
+import pytest
+
+from support.gemm import GEMM, one_of_each_kind
+from support.packing import BUFFERS, as_the_kernel_sees, declared_sizes, packed_sizes
+from tilepick import Gemm
+from tilepick._presets import PRESETS
+from tilepick.features._names import parse_name
+from tilepick.kernels._cache import build_one
+from tilepick.kernels._driver_family import build_kernels
+from tilepick.kernels._launchers import launcher_for, toolchains
+from tilepick.kernels._toolchains import nvrtc
+from tilepick.kernels._toolchains.cubin import cuobjdump
+
+H100 = PRESETS["h100"]
+LAUNCHER = launcher_for(GEMM, "triton")
+SPLIT = "cooperative_16x64x128_w4_s5_sk2_al1x8x8_swap"
+PAIRED = "pingpong_128x192x64_w8_s5_sk1_al1x8x8_persistent_c2x1"
+
+
+def named(ending, family="cuda"):
+    return parse_name(f"{family}_gemm_fp16_rcr_{ending}")
+
+
+def pool(variant, device=H100):
+    return [kernel for kernel in GEMM.pool(device, variant) if kernel.traits["family"] == "cuda"]
+
+
+@pytest.mark.parametrize(
+    ("variant", "bias"), [(("fp16", "rcr"), True), (("bf16", "crr"), False), (("fp8", "rcr"), False)], ids=str
+)
+def test_the_largest_of_each_kind_fits_and_has_the_registers_that_it_hands_over(variant, bias):
+    """A consumer that asks for registers which the block was never given waits for ever."""
+    for kernel in one_of_each_kind(pool(variant), cost=lambda t: -t["tile_m"] * t["tile_n"]):
+        recipe = LAUNCHER.recipe(kernel, H100, bias)
+        binary, d = build_one(recipe, H100), recipe.defines
+        asked = 128 * (d["PRODUCER_REGISTERS"] + d["CONSUMERS"] * d["CONSUMER_REGISTERS"])
+        assert asked <= binary.resources["registers"] * binary.threads, kernel.name
+        assert binary.resources["spills"] <= 8 and binary.shared_bytes <= H100.shared_bytes, kernel.name
+
+
+@pytest.mark.parametrize("ending", [SPLIT, PAIRED])
+def test_arguments_are_packed_as_the_cubin_declares_them(ending):
+    kernel, problem = named(ending), Gemm(264, 200, 520, 3)
+    binary = build_one(LAUNCHER.recipe(kernel, H100), H100)
+    sizes = declared_sizes(binary)
+    assert packed_sizes(binary) == sizes
+    seen = as_the_kernel_sees(LAUNCHER, kernel, problem, binary, H100, sizes)
+    assert seen[:9] == [*BUFFERS.inputs[:2], BUFFERS.output, *problem.sizes, 200, 264 * 200]
+
+
+@pytest.mark.parametrize(
+    "kernel", [named(SPLIT), named(PAIRED), named("ptr_16x16x64_w2_s3_sk1_al1x8x8", "triton")], ids=str
+)
+def test_a_kernel_that_may_start_early_waits_for_the_previous_one(kernel):
+    binary = build_one(LAUNCHER.recipe(kernel, H100), H100)
+    before, found, _ = cuobjdump(binary.image, "--dump-sass").partition("ACQBULK")
+    assert binary.overlaps and found
+    assert not any(access in before for access in ("LDG", "STG", "ATOMG"))
+
+
+def test_other_chips_get_neither_these_kernels_nor_early_starts():
+    a100 = PRESETS["a100"]
+    assert not pool(("fp16", "rcr"), a100) and not pool(("fp8", "rrr"))
+    assert not build_one(LAUNCHER.recipe(GEMM.pool(a100, ("fp16", "rcr"))[0], a100), a100).overlaps
+    assert toolchains(LAUNCHER, GEMM, a100, "triton 3.6.0").count("nvrtc") == 0
+    assert toolchains(LAUNCHER, GEMM, H100, "own").endswith(nvrtc.nvrtc_version())
+
+
+@pytest.mark.parametrize(
+    ("ending", "why"),
+    [
+        ("cooperative_16x64x64_w4_s4_sk1_al1x8x8", "does not suit the matrix unit"),
+        ("cooperative_64x64x64_w4_s1_sk1_al1x8x8", "two stages or more"),
+        ("cooperative_64x64x64_w4_s4_sk1_al1x8x2", "needs aligned rows"),
+        ("cooperative_64x64x64_w4_s4_sk2_al1x8x8_persistent", "a pair or the splits"),
+        ("pingpong_64x64x64_w4_s4_sk1_al1x8x8_persistent", "take turns"),
+    ],
+)
+def test_a_configuration_that_could_hang_or_go_wrong_does_not_build(ending, why):
+    [(build, _)] = build_kernels(LAUNCHER, H100, [named(ending)], jobs=1)
+    assert build.status == "build_failed" and why in build.reason
+
+
+def test_without_nvrtc_the_reason_says_what_to_install(monkeypatch):
+    monkeypatch.setattr(nvrtc, "nvrtc_version", lambda: "no nvrtc")
+    [(build, _)] = build_kernels(LAUNCHER, H100, [named(SPLIT)], jobs=1)
+    assert build.status == "build_failed" and "pip install" in build.reason
