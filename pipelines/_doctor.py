@@ -14,6 +14,7 @@ from tilepick._locate import default_model, named_model
 from tilepick._op import Op, get_op, op_names
 from tilepick.kernels._backends import default_backend, open_driver
 from tilepick.kernels._toolchains.c import c_compiler_version
+from tilepick.kernels._toolchains.nvrtc import require_nvrtc
 from tilepick.kernels._toolchains.triton import triton_version
 from tilepick.pipelines._retired import retired_in, retirement_notice
 
@@ -26,13 +27,15 @@ class Finding(NamedTuple):
 
 
 def examine() -> list[Finding]:
-    on_gpu = host_gpu() is not None
+    gpu = host_gpu()
+    on_gpu = gpu is not None
     return [
         Finding("tilepick", True, True, f"{tilepick.__version__} on Python {platform.python_version()}"),
         Finding("CPU", True, True, f"{host_cpu().card}, {host_cpu().arch}"),
         _check("C compiler", not on_gpu, c_compiler_version),
         _check("GPU", on_gpu, _gpu),
         _check("Triton", on_gpu, triton_version),
+        *([_check("NVRTC", False, require_nvrtc)] if gpu and gpu.arch == "sm_90" else []),
         _check("LightGBM", False, _lightgbm),
         Finding("backend", True, True, default_backend()),
         *(_check(f"{name} model", False, partial(_model, get_op(name))) for name in op_names()),

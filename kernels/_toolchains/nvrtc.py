@@ -9,10 +9,12 @@ from importlib import resources
 from typing import Any
 
 from tilepick._device import Device
+from tilepick._errors import DeviceError
 from tilepick.kernels._binary import Binary
+from tilepick.kernels._toolchains.cubin import cubin_resources
 
 _MISSING = "no nvrtc"
-_FLAGS = ("--std=c++17", "--device-as-default-execution-space", "--ptxas-options=--verbose")
+_FLAGS = ("--std=c++17", "--device-as-default-execution-space")
 
 
 @cache
@@ -25,6 +27,12 @@ def nvrtc_version() -> str:
     except (ImportError, RuntimeError, OSError):
         return _MISSING
     return f"nvrtc {major}.{minor}"
+
+
+def require_nvrtc() -> str:
+    if nvrtc_version() == _MISSING:
+        raise DeviceError('NVRTC is not installed; run `pip install ".[cuda]"` in the checkout')
+    return nvrtc_version()
 
 
 @dataclass(frozen=True)
@@ -49,16 +57,13 @@ class NvrtcRecipe:
         return f"{device.arch}a"
 
     def compile(self, device: Device) -> Binary:
-        if nvrtc_version() == _MISSING:
-            raise RuntimeError('NVRTC is not installed; run `pip install ".[cuda]"` in the checkout')
+        require_nvrtc()
         source = "".join(f'#line 1 "{name}"\n{_read(self.package, name)}' for name in self.files)
         defines = [f"-D{name}={value}" for name, value in self.defines.items()]
-        image, log = _compile(self.prelude + source, [*_FLAGS, f"-arch={self.target(device)}", *defines])
-        registers, stack = (
-            int(re.findall(rf"(\d+) {what}", log)[0]) for what in ("registers", "bytes stack")
-        )
+        image = _compile(self.prelude + source, [*_FLAGS, f"-arch={self.target(device)}", *defines])
         threads, shared = int(self.defines["THREADS"]), int(self.defines["SHARED_BYTES"])
-        used = {"registers": registers, "spills": stack // 4, "shared_bytes": shared}
+        # From the binary, since the log is empty when NVRTC finds it in the driver's cache.
+        used = cubin_resources(image) | {"shared_bytes": shared}
         return Binary(
             image,
             self.entry,
@@ -72,22 +77,20 @@ class NvrtcRecipe:
         )
 
 
-def _compile(source: str, flags: list[str]) -> tuple[bytes, str]:
+def _compile(source: str, flags: list[str]) -> bytes:
     from cuda.bindings import nvrtc
 
     _, program = nvrtc.nvrtcCreateProgram(source.encode(), b"kernel.cu", 0, [], [])
     try:
         (failed,) = nvrtc.nvrtcCompileProgram(program, len(flags), [flag.encode() for flag in flags])
-        log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
-        nvrtc.nvrtcGetProgramLog(program, log)
-        text = log.decode(errors="replace").rstrip("\0")
         if failed:
-            raise RuntimeError(
-                "\n".join(line for line in text.splitlines() if "error" in line) or failed.name
-            )
+            log = bytearray(nvrtc.nvrtcGetProgramLogSize(program)[1])
+            nvrtc.nvrtcGetProgramLog(program, log)
+            errors = [line for line in log.decode(errors="replace").splitlines() if "error" in line]
+            raise RuntimeError("\n".join(errors).rstrip("\0") or failed.name)
         image = bytearray(nvrtc.nvrtcGetCUBINSize(program)[1])
         nvrtc.nvrtcGetCUBIN(program, image)
-        return bytes(image), text
+        return bytes(image)
     finally:
         nvrtc.nvrtcDestroyProgram(program)
 

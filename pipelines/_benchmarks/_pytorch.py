@@ -14,7 +14,7 @@ from tilepick._locate import MODEL_VARIABLE
 from tilepick.kernels._ops.gemm.torch import torch_version
 from tilepick.pipelines._benchmarks._environment import variable_set
 
-_SAMPLES = 15
+_GRAPH_MS = 50
 
 
 class Place(NamedTuple):
@@ -69,10 +69,10 @@ def left_to_pytorch(work: Callable[[], object]) -> int:
     return sum(seen)
 
 
-def eager_us(work: Callable[[], object], where: Place, launches: int = 1) -> float:
+def eager_us(work: Callable[[], object], where: Place, launches: int = 1, samples: int = 15) -> float:
     """Wall time, the host's part included."""
     laps = []
-    for _ in range(_SAMPLES):
+    for _ in range(samples):
         where.synchronize()
         start = time.perf_counter()
         for _ in range(launches):
@@ -93,4 +93,4 @@ def device_us(work: Callable[[], object], where: Place) -> float:
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         work()
-    return 1e3 * do_bench(graph.replay, return_mode="median")
+    return 1e3 * do_bench(graph.replay, warmup=_GRAPH_MS // 5, rep=_GRAPH_MS, return_mode="median")

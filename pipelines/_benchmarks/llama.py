@@ -2,6 +2,8 @@
 
 import copy
 from functools import partial
+from itertools import permutations
+from statistics import median
 from typing import Any
 
 from tilepick.pipelines._benchmarks import Inputs
@@ -53,17 +55,24 @@ def run(inputs: Inputs) -> dict[str, Any]:
 def _step(blocks: dict[str, Any], exact: Any, operands: list[Any], where: Place) -> dict[str, Any]:
     """`error` is the largest difference from the block in a wider dtype, over its root mean square."""
     expected = exact(*(operand.to(exact.qkv.weight.dtype) for operand in operands))
-    rows: dict[str, Any] = {}
-    for name, block in blocks.items():
-        work = partial(block, *operands)
-        rows[name] = row = {
+    works = {name: partial(block, *operands) for name, block in blocks.items()}
+    rows: dict[str, Any] = {
+        name: {
             "error": float((work() - expected).abs().max() / expected.square().mean().sqrt()),
             "left_to_pytorch": left_to_pytorch(work),
-            "eager_us": eager_us(work, where, _EAGER_STEPS if where.on_gpu else 1),
         }
-        if where.on_gpu:
-            row["graph_us"] = device_us(work, where)
-        for mode in ("eager", "graph"):
-            if name != "pytorch" and f"{mode}_us" in row:
-                row[f"{mode}_speedup"] = rows["pytorch"][f"{mode}_us"] / row[f"{mode}_us"]
+        for name, work in works.items()
+    }
+    timers = {"eager": partial(eager_us, launches=_EAGER_STEPS if where.on_gpu else 1, samples=3)}
+    timers |= {"graph": partial(device_us)} if where.on_gpu else {}
+    for mode, timer in timers.items():
+        laps: dict[str, list[float]] = {name: [] for name in works}
+        # A large step pulls the clocks down, so each block has its turn at every place in the order.
+        for order in permutations(works):
+            for name in order:
+                laps[name].append(timer(works[name], where))
+        for name, row in rows.items():
+            row[f"{mode}_us"] = median(laps[name])
+            if name != "pytorch":
+                row[f"{mode}_speedup"] = median(laps["pytorch"]) / median(laps[name])
     return rows

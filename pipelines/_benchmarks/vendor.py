@@ -96,14 +96,17 @@ class _Contest:
         return {str(problem): self._row(problem, kernel) for problem, kernel in self._own.items()}
 
     def _row(self, p: Gemm, kernel: Kernel) -> dict[str, Any]:
-        results = {
-            result.kernel: result for result in self._family.measure(p, [kernel, self._vendor], Timing())
-        }
-        ours, theirs = results[kernel.name], results[self._vendor.name]
-        row = {"m": p.m, "aligned": p.n % 8 == p.k % 8 == 0, "kernel": kernel.name, "time_us": ours.time_us}
-        row |= {"vendor_us": theirs.time_us, "vendor_picked": is_vendors(self.selector.pick(p.sizes))}
-        failures = [f"{result.kernel}: {result.reason}" for result in (ours, theirs) if not result.time_us]
-        return row | ({"failure": "; ".join(failures)} if failures else {})
+        row = {"m": p.m, "aligned": p.n % 8 == p.k % 8 == 0, "kernel": kernel.name}
+        row["vendor_picked"] = is_vendors(self.selector.pick(p.sizes))
+        # Consecutive launches overlap, in both libraries. A launch on its own shows the speed without that.
+        for prefix, repeat in (("", Timing().repeat), ("single_", 1)):
+            timing = Timing(repeat=repeat, seed=hash(p.sizes) % 2**32)
+            results = {r.kernel: r for r in self._family.measure(p, [kernel, self._vendor], timing)}
+            if failures := [f"{r.kernel}: {r.reason}" for r in results.values() if not r.time_us]:
+                return row | {"failure": "; ".join(failures)}
+            row[f"{prefix}time_us"] = results[kernel.name].time_us
+            row[f"{prefix}vendor_us"] = results[self._vendor.name].time_us
+        return row
 
 
 def summary(rows: dict[str, dict[str, Any]]) -> dict[str, Any]:
@@ -113,11 +116,15 @@ def summary(rows: dict[str, dict[str, Any]]) -> dict[str, Any]:
 
     def by_band(ratios: dict[str, float]) -> dict[str, Any]:
         groups = {
-            name: [p for p in timed if low <= timed[p]["m"] <= high] for name, (low, high) in M_BANDS.items()
+            name: [ratio for p, ratio in ratios.items() if low <= timed[p]["m"] <= high]
+            for name, (low, high) in M_BANDS.items()
         }
-        groups["n and k multiples of 8"] = [p for p in timed if timed[p]["aligned"]]
         return {
-            name: {"problems": len(group), "geomean": geometric_mean(ratios[p] for p in group)}
+            name: {
+                "problems": len(group),
+                "geomean": geometric_mean(group),
+                "lost": sum(x < 1 for x in group),
+            }
             for name, group in groups.items()
             if group
         }
@@ -125,6 +132,10 @@ def summary(rows: dict[str, dict[str, Any]]) -> dict[str, Any]:
     result = {
         "failed": {problem: row["failure"] for problem, row in rows.items() if problem not in timed},
         "own kernels": by_band(speedups),
+        "n and k multiples of 8": by_band({p: speedups[p] for p in timed if timed[p]["aligned"]}),
+        "one launch at a time": by_band(
+            {p: row["single_vendor_us"] / row["single_time_us"] for p, row in timed.items()}
+        ),
         "worst": {
             f"{p} {timed[p]['kernel']}": speedups[p] for p in sorted(timed, key=speedups.__getitem__)[:_WORST]
         },

@@ -36,6 +36,8 @@ def test_speedups_are_given_by_band_with_and_without_the_vendor():
             "kernel": "ours",
             "time_us": 1,
             "vendor_us": speedup,
+            "single_time_us": 2,
+            "single_vendor_us": speedup,
             "vendor_picked": picked,
         }
 
@@ -54,8 +56,10 @@ def test_speedups_are_given_by_band_with_and_without_the_vendor():
         "m <= 16": (1, 4),
         "16 < m <= 128": (1, 1),
         "m > 1024": (1, 0.25),
-        "n and k multiples of 8": (2, 0.5),
     }
+    aligned = result["n and k multiples of 8"]["all m"]
+    assert aligned == pytest.approx({"problems": 2, "geomean": 0.5, "lost": 1})
+    assert result["one launch at a time"]["all m"]["geomean"] == pytest.approx(0.5)
     assert result["with the vendor as a candidate"]["all m"]["geomean"] == pytest.approx(4 ** (1 / 3))
     assert result["failed"] == {"d": "why"} and list(result["worst"]) == ["c ours", "b ours", "a ours"]
 

@@ -22,7 +22,14 @@ class GemmOp(Op):
     export_fields: tuple[str, ...] = ("m", "n", "k")
     free_fields: tuple[str, ...] = ("m", "n", "k")
     default_variant: Variant = ("fp16", "rcr")
-    assumed_traits: Mapping[str, int] = {"tile_m": 128, "tile_n": 128, "tile_k": 64, "split_k": 1}
+    assumed_traits: Mapping[str, int] = {
+        "tile_m": 128,
+        "tile_n": 128,
+        "tile_k": 64,
+        "split_k": 1,
+        "cluster_m": 1,
+        "cluster_n": 1,
+    }
 
     def flops(self, p: ProblemLike) -> Number:
         return 2 * p.m * p.n * p.k * p.batch
@@ -32,11 +39,13 @@ class GemmOp(Op):
         return (inputs + p.m * p.n * ITEM_BYTES[output_dtype(p.dtype)]) * p.batch
 
     def work(self, p: ProblemLike, traits: TraitValues) -> Work:
-        tile_m, tile_n, tile_k, split_k = (traits[name] for name in self.assumed_traits)
+        tile_m, tile_n, tile_k, split_k, down, across = (traits[name] for name in self.assumed_traits)
+        # Blocks come in whole clusters, even where some lie beyond the edge.
+        tiles = cdiv(p.m, tile_m * down) * cdiv(p.n, tile_n * across) * (down * across)
         # A split writes its fp32 partial tile, and someone reads it back.
         bytes_per_output = ITEM_BYTES[output_dtype(p.dtype)] + 8 * (split_k > 1)
         return Work(
-            blocks=cdiv(p.m, tile_m) * cdiv(p.n, tile_n) * p.batch * split_k,
+            blocks=tiles * p.batch * split_k,
             steps=cdiv(p.k, tile_k * split_k),
             step_flops=2 * tile_m * tile_n * tile_k,
             step_bytes=(tile_m + tile_n) * tile_k * ITEM_BYTES[p.dtype],
