@@ -65,8 +65,9 @@ def best_first(configs: Sequence[Mapping[str, Any]], problem: Problem, folder: M
     kernels = [kernel_of(config) for config in configs]
     pool = [entry.kernel for entry in ranker.rank(problem)]
     places = {kernel.name: place for place, kernel in enumerate(pool)}
+    relatives = [kernel for kernel in pool if kernel.traits.get("family") == "triton"] or pool
     # Those that the model was trained on go first: it has no record of the others, or has seen them fail.
-    if unseen := [_completed(kernel, pool, problem) for kernel in kernels if kernel.name not in places]:
+    if unseen := [_completed(kernel, relatives, problem) for kernel in kernels if kernel.name not in places]:
         if len(unseen) == len(kernels) and not any("tile_m" in kernel.traits for kernel in kernels):
             raise NoKernelError(
                 "the model has not seen these configurations, and none has a BLOCK_M to go by"

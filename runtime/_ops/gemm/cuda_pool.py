@@ -113,7 +113,7 @@ def pool(device: Device, dtype: str, layout: str) -> list[Kernel]:
 def _configs(dtype: str, layout: str) -> Iterator[CudaGemm]:
     item, (a, b, c) = ITEM_BYTES[dtype], contiguous_sizes(layout)
     inputs: dict[str, Any] = {f"align_{size}": 16 // item for size in (a, b)}
-    aligned = {"align_n": 8} | inputs
+    aligned: dict[str, Any] = {"align_n": 8} | inputs
     for tiles, alignment in ((_ONCE, aligned), (() if c in (a, b) else _RAGGED_OUTPUT, inputs)):
         for t in tiles:
             for split in t.splits:
