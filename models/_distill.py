@@ -37,7 +37,7 @@ def distil(
     invent = partial(problems_like, data, np.vstack([part.sizes for part in parts.values()]), rng=rng)
     order, count = _best_first(predictor, data, invent)
     kernels = [data.kernels[index] for index in order]
-    student = _teach(predictor, data, kernels[:count], _lesson_size(data, len(parts), count), invent, rng)
+    student = _teach(predictor, data, kernels[:count], _lesson_size(data, parts, count), invent, rng)
     flops = data.op.flops(data.op.view(data.sizes.T.astype(float), variant))
     return {
         "kernels": catalog_of(kernels)._asdict(),
@@ -52,10 +52,11 @@ def distil(
     }
 
 
-def _lesson_size(data: Dataset, variants: int, shortlist: int) -> int:
+def _lesson_size(data: Dataset, parts: Mapping[Variant, Dataset], shortlist: int) -> int:
     """Many variants share the time. There is little to learn from tiny data, or about few kernels."""
-    problems = len(data.problems)
-    by_problems = problems * min(3 * problems, max(200, 600 // variants))
+    # What the ranker knows of a variant with few problems, it has largely learned from the others.
+    problems = max(len(data.problems), sum(len(part.problems) for part in parts.values()) // 8)
+    by_problems = problems * min(3 * problems, max(200, 600 // len(parts)))
     # A large pool teaches the ranker much even on a few problems.
     by_rows = min(len(data) // 4, _MOST_EXAMPLES // 6)
     return max(300, round(min(_MOST_EXAMPLES, max(by_problems, by_rows)) * min(1, shortlist / 48)))

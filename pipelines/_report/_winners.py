@@ -7,6 +7,7 @@ import numpy as np
 
 from tilepick._kernel import Kernel
 from tilepick._op import Op
+from tilepick.kernels._ops.gemm.torch import is_vendors
 from tilepick.models._dataset import Dataset
 from tilepick.pipelines._report._html import Html, code, folded, note, table, tag
 from tilepick.pipelines._report._plot import Axis, Plot
@@ -63,7 +64,11 @@ def winners(data: Dataset) -> list[Html]:
             "unknown tiles are grey."
         )
     ]
-    for variant, part in sorted(data.by_variant(), key=lambda pair: -len(pair[1].problems)):
+    # The vendor's library picks among kernels of its own, so over a whole cell it would beat any single one.
+    single = np.array([not is_vendors(kernel) for kernel in data.kernels])
+    for variant, part in sorted(
+        data.with_rows(single[data.kernel_index]).by_variant(), key=lambda pair: -len(pair[1].problems)
+    ):
         if found := cells(part):
             label = f"{' '.join(variant)}: {len(part.problems):,} problems"
             parts.append(folded(label, *_map(data.op, found), shown=len(parts) == 1))

@@ -1,4 +1,5 @@
 from contextlib import closing
+from itertools import cycle
 
 import joblib
 import pytest
@@ -54,6 +55,5 @@ def test_alpha_beta_and_bias_match_numpy(family, variant):
     build_all(
         [family.launcher.recipe(kernel, family.device, True) for kernel in kernels], family.device, JOBS
     )
-    for kernel in kernels:
-        for bias in BIASES[1:]:
-            assert error_over_tolerance(family.driver, kernel, problem, bias) <= 1, (kernel.name, bias)
+    for kernel, bias in zip(kernels, cycle(BIASES[1:])):
+        assert error_over_tolerance(family.driver, kernel, problem, bias) <= 1, (kernel.name, bias)

@@ -172,6 +172,7 @@ def test_a_pick_of_the_vendor_is_shown_beside_the_pick_without_it(tmp_path, own_
     model = timings.train(table(timings.problems(2)), tmp_path / "seen", "--no-score").model
     _, page = report(model, timings.store(table(timings.problems(1, seed=1)), tmp_path / "new"), tmp_path)
     assert rows_of(page, "against-the-vendor")[0] == ["all m", "4", "0.50×", "0%", "4", "0.50×", "1.00×"]
+    assert rows_of(page, "winners") and "torch_gemm" not in text_of(page, "winners")
 
 
 def test_names_stay_text(trained, dataset, tmp_path):
