@@ -14,6 +14,7 @@ from tilepick.datagen._store import read_parts
 from tilepick.features._matrix import Array
 from tilepick.features._names import describe
 from tilepick.kernels._family import CACHE_MODES
+from tilepick.kernels._launchers import BACKENDS
 
 
 def rows_that_count(parts: Sequence[Part], columns: Sequence[str], cache: str | None = None) -> pd.DataFrame:
@@ -48,15 +49,18 @@ def run_order(frame: pd.DataFrame) -> Array:
 def _superseded(frame: pd.DataFrame, problem: Array) -> Array:
     """Rows whose problem has since been measured with other versions.
 
-    Families such as Triton and CK have versions of their own. Imported rows have none, and stay.
+    A backend, such as CK, has a toolchain and a driver of its own, and each of its families has a source.
+    Imported rows have no versions, and stay.
     """
     measured = frame["driver"].notna().to_numpy()
     superseded = np.zeros(len(frame), bool)
     rows = frame.loc[measured, ["kernel", *VERSIONS]]
-    version = rows.groupby(list(VERSIONS), observed=True, dropna=False).ngroup()
-    if version.nunique() > 1:
-        names = frame["kernel"].cat.categories
-        families, _ = pd.factorize(np.array([str(describe(name).traits.get("family")) for name in names]))
-        family = families[rows["kernel"].cat.codes]
-        superseded[measured] = version != version.groupby([problem[measured], family]).transform("last")
+    if rows.groupby(list(VERSIONS), observed=True, dropna=False).ngroups > 1:
+        families = [str(describe(name).traits.get("family")) for name in frame["kernel"].cat.categories]
+        backends = [BACKENDS.get(family, family) for family in families]
+        for owners, columns in ((backends, ["toolchain", "driver"]), (families, list(VERSIONS))):
+            owner = pd.factorize(np.array(owners))[0][rows["kernel"].cat.codes]
+            version = rows.groupby(columns, observed=True, dropna=False).ngroup()
+            newest = version.groupby([problem[measured], owner]).transform("last")
+            superseded[measured] |= (version != newest).to_numpy()
     return superseded

@@ -27,12 +27,6 @@ def launcher_for(op: Op, backend: str) -> Launcher:
     return _BackendLauncher(op.name, backend)
 
 
-def toolchains(launcher: Launcher, op: Op, device: Device, own: str) -> str:
-    """The backend's `own` compiler, then any other that the op's pool needs on this device."""
-    needed = (launcher.recipe(kernel, device).toolchain() for kernel in op.pool(device, op.default_variant))
-    return ", ".join(dict.fromkeys([own, *needed]))
-
-
 @dataclass(frozen=True)
 class _BackendLauncher:
     op: str

@@ -1,4 +1,4 @@
-"""Compiles pools of Triton kernels for any GPU and says what each binary holds."""
+"""Compiles pools of tilepick's kernels for any GPU and says what each binary holds."""
 
 from collections.abc import Sequence
 from functools import partial

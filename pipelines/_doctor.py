@@ -35,7 +35,7 @@ def examine() -> list[Finding]:
         _check("C compiler", not on_gpu, c_compiler_version),
         _check("GPU", on_gpu, _gpu),
         _check("Triton", on_gpu, triton_version),
-        *([_check("NVRTC", False, require_nvrtc)] if gpu and gpu.arch == "sm_90" else []),
+        *([_check("NVRTC", True, _nvrtc)] if gpu and gpu.arch == "sm_90" else []),
         _check("LightGBM", False, _lightgbm),
         Finding("backend", True, True, default_backend()),
         *(_check(f"{name} model", False, partial(_model, get_op(name))) for name in op_names()),
@@ -55,6 +55,11 @@ def _gpu() -> str:
         raise TilepickError("none is visible, so the CPU kernels are used")
     with closing(open_driver("triton")) as driver:
         return f"{driver.device.card}, as {driver.device}, {driver.version}"
+
+
+def _nvrtc() -> str:
+    with closing(open_driver("triton")) as driver:
+        return require_nvrtc(driver.version)
 
 
 def _lightgbm() -> str:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from threading import Lock
 from typing import Any
 
-from tilepick._errors import NoKernelError, TilepickWarning
+from tilepick._errors import DeviceError, NoKernelError, TilepickWarning
 from tilepick._kernel import Kernel
 from tilepick._locate import default_model, named_model
 from tilepick._op import Op, get_op
@@ -14,6 +14,7 @@ from tilepick._problem import Problem, Sizes, Variant, unchecked
 from tilepick._select import generation, selector_for
 from tilepick._selector import Selector
 from tilepick.features._names import parse_name
+from tilepick.kernels._binary import Binary
 from tilepick.kernels._cache import build_all
 from tilepick.kernels._drivers import Driver
 from tilepick.kernels._launcher import ServingLauncher, Workspace
@@ -137,14 +138,21 @@ class Planner:
             recipes = [launcher.recipe(kernel, device, *options) for launcher, kernel, options in missing]
             binaries = build_all(recipes, device, jobs)
             for (launcher, kernel, options), binary in zip(missing, binaries, strict=True):
-                loaded = None
-                if isinstance(binary, str):
-                    warn_of_fallback(f"{kernel.name} does not build for {device}: {binary}")
-                elif binary.shared_bytes > device.shared_bytes:
-                    warn_of_fallback(f"{kernel.name} needs more shared memory than {device} has")
-                else:
-                    loaded = launcher, Program(self._driver, binary)
-                self._loaded[kernel.name, options] = loaded
+                program = self._program(kernel, binary)
+                self._loaded[kernel.name, options] = (launcher, program) if program else None
+
+    def _program(self, kernel: Kernel, binary: Binary | str) -> Program | None:
+        device = self._driver.device
+        if isinstance(binary, str):
+            warn_of_fallback(f"{kernel.name} does not build for {device}: {binary}")
+        elif binary.shared_bytes > device.shared_bytes:
+            warn_of_fallback(f"{kernel.name} needs more shared memory than {device} has")
+        else:
+            try:
+                return Program(self._driver, binary)
+            except DeviceError as error:
+                warn_of_fallback(f"{kernel.name} does not load ({error}); run `tilepick doctor`")
+        return None
 
 
 def warn_of_fallback(why: object) -> None:

@@ -10,17 +10,16 @@ from tilepick._kernel import Kernel
 from tilepick._op import Op
 from tilepick._problem import Problem
 from tilepick.kernels._backends.cpu import CpuTools
-from tilepick.kernels._backends.triton import TritonTools
+from tilepick.kernels._backends.triton import TritonTools, toolchains
 from tilepick.kernels._binary import Binary
 from tilepick.kernels._driver_family import DriverFamily
 from tilepick.kernels._drivers import Call, Handle
 from tilepick.kernels._drivers.cuda import CudaDriver
 from tilepick.kernels._drivers.host import HostDriver
 from tilepick.kernels._family import Measurement, Timing
-from tilepick.kernels._launchers import launcher_for, toolchains
+from tilepick.kernels._launchers import launcher_for
 from tilepick.kernels._ops.gemm.torch import PLACEHOLDER, LauncherWithTorch, is_vendors, torch_version
 from tilepick.kernels._toolchains.c import c_compiler_version
-from tilepick.kernels._toolchains.triton import triton_version
 
 # By default PyTorch lets cuBLAS add the parts of a split sum in 16 bits.
 _LENIENCY = 8
@@ -39,8 +38,8 @@ def open_family(op: Op) -> DriverFamily:
 
     if not (torch.cuda.is_available() and torch.version.cuda):
         raise DeviceError("on a GPU, the torch backend needs NVIDIA's and a CUDA build of PyTorch")
-    triton, launcher, driver = triton_version(), LauncherWithTorch(launcher_for(op, "triton")), _CudaDriver()
-    return _Family(op, launcher, driver, TritonTools, toolchains(launcher, op, driver.device, triton))
+    launcher, driver = LauncherWithTorch(launcher_for(op, "triton")), _CudaDriver()
+    return _Family(op, launcher, driver, TritonTools, toolchains(op, driver))
 
 
 class _HostDriver(HostDriver):

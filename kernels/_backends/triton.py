@@ -13,8 +13,9 @@ from tilepick.kernels._drivers import Call, Driver
 from tilepick.kernels._drivers.cuda import CudaDriver
 from tilepick.kernels._drivers.hip import HipDriver
 from tilepick.kernels._launcher import Tensor
-from tilepick.kernels._launchers import launcher_for, toolchains
+from tilepick.kernels._launchers import launcher_for
 from tilepick.kernels._program import Program
+from tilepick.kernels._toolchains.nvrtc import require_nvrtc
 from tilepick.kernels._toolchains.triton import TritonRecipe, triton_version
 
 _SOURCE = "tilepick.kernels._backends._triton_tools"
@@ -35,8 +36,15 @@ def open_driver() -> Driver:
 
 
 def open_family(op: Op) -> DriverFamily:
-    triton, launcher, driver = triton_version(), launcher_for(op, "triton"), open_driver()
-    return DriverFamily(op, launcher, driver, TritonTools, toolchains(launcher, op, driver.device, triton))
+    triton_version()
+    driver = open_driver()
+    return DriverFamily(op, launcher_for(op, "triton"), driver, TritonTools, toolchains(op, driver))
+
+
+def toolchains(op: Op, driver: Driver) -> str:
+    """The compilers that the op's pool needs. A run without one would supersede that one's stored timings."""
+    families = {kernel.traits["family"] for kernel in op.pool(driver.device, op.default_variant)}
+    return f"{triton_version()}, {require_nvrtc(driver.version)}" if "cuda" in families else triton_version()
 
 
 class TritonTools:

@@ -19,7 +19,7 @@ _FLAGS = ("--std=c++17", "--device-as-default-execution-space")
 
 @cache
 def nvrtc_version() -> str:
-    """Its absence is a version too: only the kernels that need it fail to build."""
+    """Its absence is a version too, so that serving can go on without the kernels that need it."""
     try:
         from cuda.bindings import nvrtc
 
@@ -29,10 +29,20 @@ def nvrtc_version() -> str:
     return f"nvrtc {major}.{minor}"
 
 
-def require_nvrtc() -> str:
-    if nvrtc_version() == _MISSING:
+def require_nvrtc(driver_version: str | None = None) -> str:
+    """Its version. With a driver's, as in "CUDA 13.0", it also checks that the driver can load its output."""
+    if (version := nvrtc_version()) == _MISSING:
         raise DeviceError('NVRTC is not installed; run `pip install ".[cuda]"` in the checkout')
-    return nvrtc_version()
+    if driver_version and _major(version) > (major := _major(driver_version)):
+        raise DeviceError(
+            f"a {driver_version} driver cannot load what {version} builds; update the driver, or install "
+            f"nvidia-cuda-nvrtc-cu{major} and cuda-bindings {major} in place of nvidia-cuda-nvrtc"
+        )
+    return version
+
+
+def _major(version: str) -> int:
+    return int(version.split()[1].partition(".")[0])
 
 
 @dataclass(frozen=True)
@@ -45,6 +55,7 @@ class NvrtcRecipe:
     prelude: str = ""  # generated code that goes before the files
     tensor_maps: list[dict[str, Any]] = field(default_factory=list)
     overlaps: bool = False
+    refusal: str | None = None  # why it must not be built, though it might compile
 
     def source_version(self) -> str:
         return _source_version(self.package, self.files)
@@ -57,6 +68,8 @@ class NvrtcRecipe:
         return f"{device.arch}a"
 
     def compile(self, device: Device) -> Binary:
+        if self.refusal:
+            raise ValueError(self.refusal)
         require_nvrtc()
         source = "".join(f'#line 1 "{name}"\n{_read(self.package, name)}' for name in self.files)
         defines = [f"-D{name}={value}" for name, value in self.defines.items()]

@@ -145,3 +145,12 @@ def test_the_newest_run_counts_however_its_file_is_named(tmp_path):
     run(tmp_path, 1, time_us=9.0).rename(tmp_path / "z.parquet")
     run(tmp_path, 1, time_us=2.0)
     assert labels(tmp_path) == {(1, "a"): 2}
+
+
+@pytest.mark.parametrize(("change", "kept"), [({"driver": "CUDA 13.0"}, 1), ({"source": "cc"}, 2)])
+def test_one_backends_families_share_a_driver_but_not_a_source(tmp_path, change, kept):
+    triton = "triton_gemm_fp16_rcr_ptr_16x16x64_w2_s3_sk1_al1x8x8"
+    cuda = "cuda_gemm_fp16_rcr_cooperative_16x64x64_w4_s6_sk1_al1x8x8_swap"
+    run(tmp_path, 1, kernel=triton, **OLD)
+    run(tmp_path, 1, kernel=cuda, **OLD | {"source": "bb"} | change)
+    assert [kernel.name for kernel in load_dataset(tmp_path).kernels] == [cuda, triton][:kept]

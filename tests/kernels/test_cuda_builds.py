@@ -1,15 +1,19 @@
 """Real binaries of the CUDA GEMM, compiled with no GPU."""
 
+import re
+from types import SimpleNamespace
+
 import pytest
 
 from support.gemm import GEMM, one_of_each_kind
 from support.packing import BUFFERS, as_the_kernel_sees, declared_sizes, packed_sizes
-from tilepick import Gemm
+from tilepick import DeviceError, Gemm
 from tilepick._presets import PRESETS
 from tilepick.features._names import parse_name
+from tilepick.kernels._backends.triton import toolchains
 from tilepick.kernels._cache import build_one
 from tilepick.kernels._driver_family import build_kernels
-from tilepick.kernels._launchers import launcher_for, toolchains
+from tilepick.kernels._launchers import launcher_for
 from tilepick.kernels._toolchains import nvrtc
 from tilepick.kernels._toolchains.cubin import cuobjdump
 
@@ -51,21 +55,38 @@ def test_arguments_are_packed_as_the_cubin_declares_them(ending):
 
 
 @pytest.mark.parametrize(
-    "kernel", [named(SPLIT), named(PAIRED), named("ptr_16x16x64_w2_s3_sk1_al1x8x8", "triton")], ids=str
+    ("kernel", "roles"),
+    [(named(SPLIT), 2), (named(PAIRED), 2), (named("ptr_16x16x64_w2_s3_sk1_al1x8x8", "triton"), 1)],
+    ids=["split", "paired", "triton"],
 )
-def test_a_kernel_that_may_start_early_waits_for_the_previous_one(kernel):
-    binary = build_one(LAUNCHER.recipe(kernel, H100), H100)
-    before, found, _ = cuobjdump(binary.image, "--dump-sass").partition("ACQBULK")
-    assert binary.overlaps and found
-    assert not any(access in before for access in ("LDG", "STG", "ATOMG"))
+def test_each_role_waits_for_the_previous_kernel_before_it_touches_memory(kernel, roles):
+    binary = build_one(LAUNCHER.recipe(kernel, H100, True), H100)
+    start, *after_waits = cuobjdump(binary.image, "--dump-sass").split("ACQBULK")
+    accesses = re.compile(r"\b(LDG|STG|ATOMG|UTMALDG|UTMASTG)")
+    assert binary.overlaps and len(after_waits) == roles
+    assert not accesses.search(start) and all(map(accesses.search, after_waits))
 
 
 def test_other_chips_get_neither_these_kernels_nor_early_starts():
     a100 = PRESETS["a100"]
     assert not pool(("fp16", "rcr"), a100) and not pool(("fp8", "rrr"))
     assert not build_one(LAUNCHER.recipe(GEMM.pool(a100, ("fp16", "rcr"))[0], a100), a100).overlaps
-    assert toolchains(LAUNCHER, GEMM, a100, "triton 3.6.0").count("nvrtc") == 0
-    assert toolchains(LAUNCHER, GEMM, H100, "own").endswith(nvrtc.nvrtc_version())
+    [(build, _)] = build_kernels(LAUNCHER, a100, [named(SPLIT)], jobs=1)
+    assert "needs an sm_90 GPU" in build.reason
+
+
+def test_a_run_needs_an_nvrtc_that_suits_the_driver_only_where_the_pool_does(monkeypatch):
+    def compilers(device, driver="CUDA 13.0"):
+        return toolchains(GEMM, SimpleNamespace(device=PRESETS[device], version=driver))
+
+    monkeypatch.setattr(nvrtc, "nvrtc_version", lambda: "nvrtc 13.1")
+    assert compilers("h100") == compilers("a100") + ", nvrtc 13.1"
+    with pytest.raises(DeviceError, match="nvidia-cuda-nvrtc-cu12"):
+        compilers("h100", "CUDA 12.8")
+    monkeypatch.setattr(nvrtc, "nvrtc_version", lambda: "no nvrtc")
+    assert "nvrtc" not in compilers("a100")
+    with pytest.raises(DeviceError, match="pip install"):
+        compilers("h100")
 
 
 @pytest.mark.parametrize(
@@ -76,6 +97,9 @@ def test_other_chips_get_neither_these_kernels_nor_early_starts():
         ("cooperative_64x64x64_w4_s4_sk1_al1x8x2", "needs aligned rows"),
         ("cooperative_64x64x64_w4_s4_sk2_al1x8x8_persistent", "a pair or the splits"),
         ("pingpong_64x64x64_w4_s4_sk1_al1x8x8_persistent", "take turns"),
+        ("cooperative_16x64x128_w4_s5_sk16_al1x8x8_swap", "at most 8 splits"),
+        ("cooperative_16x512x64_w8_s3_sk1_al1x8x8_swap", "at most 256 lines"),
+        ("cooperative_64x64x64_w1_s4_sk1_al1x8x8", "groups of 4"),
     ],
 )
 def test_a_configuration_that_could_hang_or_go_wrong_does_not_build(ending, why):

@@ -109,6 +109,14 @@ def only_kernels_that_wait_by_themselves_start_early():
     assert [launch.overlapped for launch in cuda.launched] == [1, 1, 0]
 
 
+def a_binary_that_the_driver_refuses_is_left_to_pytorch():
+    x, weight = torch.randn(2, 64, 64, dtype=torch.half)
+    refusing = patch.object(CudaDriver, "load", side_effect=tilepick.DeviceError("too new"))
+    with refusing, pytest.warns(tilepick.TilepickWarning, match="does not load"):
+        torch_cases.assert_right(ours.linear(x, weight), "linear", [x, weight])
+    assert not cuda.launched
+
+
 def on_rocm(library):
     """For a process with the HIP double, which queues a launch until a stream is waited for."""
     cuda.pretend_cpu_is_a_gpu()
@@ -132,6 +140,7 @@ SCENARIOS = [
     the_first_call_may_be_captured,
     the_tensors_device_is_used_and_the_callers_kept,
     a_new_thread_may_call,
+    a_binary_that_the_driver_refuses_is_left_to_pytorch,
     only_kernels_that_wait_by_themselves_start_early,
     rows_too_far_apart_for_32_bits_are_left_to_pytorch,
 ]

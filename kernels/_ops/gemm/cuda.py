@@ -65,6 +65,7 @@ class CudaGemmLauncher:
             prelude=_multiply(g, (b, a) if g.swap else (a, b)),
             tensor_maps=maps,
             overlaps=True,
+            refusal=_refusal(g, device, maps),
         )
 
     def workspace(self, kernel: Kernel, problem: Gemm) -> Workspace:
@@ -91,6 +92,17 @@ class CudaGemmLauncher:
         inputs = program.tensor_map(0, a), program.tensor_map(1, b)
         sizes = m, n, problem.k, batch, strides.c, strides.c_batch
         return program.bind(blocks * t["split_k"], *inputs, output, *sizes, *epilogue)
+
+
+def _refusal(g: CudaGemm, device: Device, maps: list[dict[str, Any]]) -> str | None:
+    """The limits that the source does not assert, since they are the launch's."""
+    limits = {
+        "it needs an sm_90 GPU": device.arch == "sm_90",
+        "warps multiply in groups of 4": g.num_warps % 4 == 0,
+        "a cluster holds at most 8 splits": g.split_k <= 8,
+        "the copy engine moves at most 256 lines at a time": all(m["block_size"][1] <= 256 for m in maps),
+    }
+    return next((why for why, holds in limits.items() if not holds), None)
 
 
 def _box(item: int, lines: int, sharers: int = 1, line_bytes: int = 128) -> dict[str, Any]:
