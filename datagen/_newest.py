@@ -14,7 +14,7 @@ from tilepick.datagen._store import read_parts
 from tilepick.features._matrix import Array
 from tilepick.features._names import describe
 from tilepick.kernels._family import CACHE_MODES
-from tilepick.kernels._launchers import BACKENDS
+from tilepick.kernels._launcher_lookup import BACKENDS
 
 
 def rows_that_count(parts: Sequence[Part], columns: Sequence[str], cache: str | None = None) -> pd.DataFrame:

@@ -10,7 +10,7 @@ from tilepick._kernel import Kernel
 from tilepick.kernels._drivers import Call, Driver
 from tilepick.kernels._encoding import Array, decode, encode
 from tilepick.kernels._launcher import COUNTER_BYTES, SCRATCH_BYTES, Buffers, Tensor
-from tilepick.kernels._launchers import BACKENDS
+from tilepick.kernels._launcher_lookup import BACKENDS
 
 
 def backend_of(kernel: Kernel, op: str, selector: str) -> str:

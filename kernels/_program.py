@@ -52,4 +52,4 @@ class Program:
 
     def descriptor(self, index: int, tensor: Placement) -> tuple[Any, ...]:
         """The arguments that stand for it in a Triton kernel."""
-        return (self.tensor_map(index, tensor), *tensor[1], *tensor[2])
+        return (self.tensor_map(index, tensor), *tensor.shape, *tensor.strides)

@@ -16,7 +16,7 @@ from tilepick.datagen._pools import build_pool
 from tilepick.kernels._cache import build_one
 from tilepick.kernels._family import Build, Family, Measurement, Timing
 from tilepick.kernels._fleet.supervised import SupervisedFamily
-from tilepick.kernels._launchers import BACKENDS
+from tilepick.kernels._launcher_lookup import BACKENDS
 from tilepick.kernels._toolchains.inspect import instruction_mix
 from tilepick.pipelines._candidates import Choice, candidates
 

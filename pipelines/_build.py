@@ -17,7 +17,7 @@ from tilepick.kernels._binary import Binary
 from tilepick.kernels._compilers import Compilers
 from tilepick.kernels._driver_family import build_kernels
 from tilepick.kernels._family import Build
-from tilepick.kernels._launchers import launcher_for
+from tilepick.kernels._launcher_lookup import launcher_for
 from tilepick.kernels._toolchains.inspect import instruction_mix
 from tilepick.kernels._toolchains.opcodes import TRAIT_PREFIX
 

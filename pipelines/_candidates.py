@@ -10,7 +10,7 @@ from tilepick._problem import Problem
 from tilepick.datagen._pools import pool_for, spread
 from tilepick.features._names import parse_name
 from tilepick.kernels._family import Family
-from tilepick.kernels._launchers import BACKENDS
+from tilepick.kernels._launcher_lookup import BACKENDS
 
 _BOOLEANS = {"1": True, "true": True, "0": False, "false": False}
 

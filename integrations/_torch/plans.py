@@ -18,7 +18,7 @@ from tilepick.kernels._binary import Binary
 from tilepick.kernels._cache import build_all
 from tilepick.kernels._drivers import Driver
 from tilepick.kernels._launcher import ServingLauncher, Workspace
-from tilepick.kernels._launchers import BACKENDS, family_launcher
+from tilepick.kernels._launcher_lookup import BACKENDS, family_launcher
 from tilepick.kernels._program import Program
 
 _MOST_PLANS = 1 << 15

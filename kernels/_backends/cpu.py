@@ -8,7 +8,7 @@ from tilepick.kernels._driver_family import DriverFamily
 from tilepick.kernels._drivers import Call, Driver
 from tilepick.kernels._drivers.host import HostDriver
 from tilepick.kernels._launcher import Tensor
-from tilepick.kernels._launchers import launcher_for
+from tilepick.kernels._launcher_lookup import launcher_for
 from tilepick.kernels._program import Program
 from tilepick.kernels._toolchains.c import CRecipe, c_compiler_version
 

@@ -17,7 +17,7 @@ from tilepick.kernels._drivers import Call, Handle
 from tilepick.kernels._drivers.cuda import CudaDriver
 from tilepick.kernels._drivers.host import HostDriver
 from tilepick.kernels._family import Measurement, Timing
-from tilepick.kernels._launchers import launcher_for
+from tilepick.kernels._launcher_lookup import launcher_for
 from tilepick.kernels._ops.gemm.torch import PLACEHOLDER, LauncherWithTorch, is_vendors, torch_version
 from tilepick.kernels._toolchains.c import c_compiler_version
 

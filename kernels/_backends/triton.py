@@ -13,7 +13,7 @@ from tilepick.kernels._drivers import Call, Driver
 from tilepick.kernels._drivers.cuda import CudaDriver
 from tilepick.kernels._drivers.hip import HipDriver
 from tilepick.kernels._launcher import Tensor
-from tilepick.kernels._launchers import launcher_for
+from tilepick.kernels._launcher_lookup import launcher_for
 from tilepick.kernels._program import Program
 from tilepick.kernels._toolchains.nvrtc import require_nvrtc
 from tilepick.kernels._toolchains.triton import TritonRecipe, triton_version
@@ -36,7 +36,7 @@ def open_driver() -> Driver:
 
 
 def open_family(op: Op) -> DriverFamily:
-    triton_version()
+    triton_version()  # a missing compiler is reported before the device is opened
     driver = open_driver()
     return DriverFamily(op, launcher_for(op, "triton"), driver, TritonTools, toolchains(op, driver))
 

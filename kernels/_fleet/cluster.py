@@ -19,7 +19,7 @@ from tilepick.kernels._family import Build, Measurement, Progress, Timing
 from tilepick.kernels._fleet.fleet import Fleet, Member
 from tilepick.kernels._fleet.session import Facts, Session
 from tilepick.kernels._fleet.supervised import Limits
-from tilepick.kernels._launchers import launcher_for
+from tilepick.kernels._launcher_lookup import launcher_for
 
 _CONNECT_SECONDS, _FIRST_WORKER_SECONDS, _POLL_SECONDS = 30.0, 60.0, 2.0
 

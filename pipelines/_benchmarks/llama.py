@@ -63,8 +63,8 @@ def _step(blocks: dict[str, Any], exact: Any, operands: list[Any], where: Place)
         }
         for name, work in works.items()
     }
-    timers = {"eager": partial(eager_us, launches=_EAGER_STEPS if where.on_gpu else 1, samples=3)}
-    timers |= {"graph": partial(device_us)} if where.on_gpu else {}
+    eager = partial(eager_us, launches=_EAGER_STEPS if where.on_gpu else 1, samples=3)
+    timers: dict[str, Any] = {"eager": eager, "graph": device_us} if where.on_gpu else {"eager": eager}
     for mode, timer in timers.items():
         laps: dict[str, list[float]] = {name: [] for name in works}
         # A large step pulls the clocks down, so each block has its turn at every place in the order.

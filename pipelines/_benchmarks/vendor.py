@@ -98,7 +98,7 @@ class _Contest:
     def _row(self, p: Gemm, kernel: Kernel) -> dict[str, Any]:
         row = {"m": p.m, "aligned": p.n % 8 == p.k % 8 == 0, "kernel": kernel.name}
         row["vendor_picked"] = is_vendors(self.selector.pick(p.sizes))
-        # Consecutive launches overlap, in both libraries. A launch on its own shows the speed without that.
+        # Consecutive launches may overlap. A launch on its own shows the speed without that.
         for prefix, repeat in (("", Timing().repeat), ("single_", 1)):
             timing = Timing(repeat=repeat, seed=hash(p.sizes) % 2**32)
             results = {r.kernel: r for r in self._family.measure(p, [kernel, self._vendor], timing)}

@@ -66,9 +66,8 @@ def winners(data: Dataset) -> list[Html]:
     ]
     # The vendor's library picks among kernels of its own, so over a whole cell it would beat any single one.
     single = np.array([not is_vendors(kernel) for kernel in data.kernels])
-    for variant, part in sorted(
-        data.with_rows(single[data.kernel_index]).by_variant(), key=lambda pair: -len(pair[1].problems)
-    ):
+    mapped = data.with_rows(single[data.kernel_index])
+    for variant, part in sorted(mapped.by_variant(), key=lambda pair: -len(pair[1].problems)):
         if found := cells(part):
             label = f"{' '.join(variant)}: {len(part.problems):,} problems"
             parts.append(folded(label, *_map(data.op, found), shown=len(parts) == 1))

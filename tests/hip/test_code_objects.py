@@ -13,7 +13,7 @@ from tilepick import Attention, Gemm
 from tilepick._presets import preset_for_arch
 from tilepick.features._names import parse_name
 from tilepick.kernels._cache import build_one
-from tilepick.kernels._launchers import launcher_for
+from tilepick.kernels._launcher_lookup import launcher_for
 from tilepick.kernels._toolchains.inspect import instruction_mix
 from tilepick.kernels._toolchains.opcodes import count_kinds
 

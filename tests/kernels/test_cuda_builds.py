@@ -13,7 +13,7 @@ from tilepick.features._names import parse_name
 from tilepick.kernels._backends.triton import toolchains
 from tilepick.kernels._cache import build_one
 from tilepick.kernels._driver_family import build_kernels
-from tilepick.kernels._launchers import launcher_for
+from tilepick.kernels._launcher_lookup import launcher_for
 from tilepick.kernels._toolchains import nvrtc
 from tilepick.kernels._toolchains.cubin import cuobjdump
 

@@ -18,7 +18,7 @@ from tilepick._presets import PRESETS
 from tilepick.features._names import parse_name
 from tilepick.kernels._cache import build_all, build_one
 from tilepick.kernels._driver_family import build_kernels
-from tilepick.kernels._launchers import launcher_for
+from tilepick.kernels._launcher_lookup import launcher_for
 from tilepick.kernels._toolchains import triton as toolchain
 from tilepick.kernels._toolchains.inspect import instruction_mix
 from tilepick.kernels._toolchains.triton import TritonRecipe

@@ -113,7 +113,7 @@ def measure(problem, kernels):
     from tilepick.kernels._backends.triton import TritonTools
     from tilepick.kernels._driver_family import DriverFamily
     from tilepick.kernels._family import Timing
-    from tilepick.kernels._launchers import launcher_for
+    from tilepick.kernels._launcher_lookup import launcher_for
 
     op = get_op(problem.op)
     family = DriverFamily(op, launcher_for(op, "triton"), InterpreterDriver(), TritonTools, "interpreter")

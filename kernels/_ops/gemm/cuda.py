@@ -6,7 +6,7 @@ from tilepick._device import Device
 from tilepick._dtypes import ITEM_BYTES
 from tilepick._formula import cdiv
 from tilepick._kernel import Kernel
-from tilepick._ops.gemm.cuda import CudaGemm
+from tilepick._ops.gemm.cuda import MOST_SPLITS, CudaGemm
 from tilepick._ops.gemm.problem import Gemm, contiguous_sizes, output_dtype
 from tilepick.kernels._drivers import Call
 from tilepick.kernels._launcher import Buffers, Workspace
@@ -15,6 +15,7 @@ from tilepick.kernels._program import Program
 from tilepick.kernels._toolchains.nvrtc import NvrtcRecipe
 
 _FILES = tuple(f"cuda_kernel/{name}" for name in ("ptx.cuh", "tiles.cuh", "output.cuh", "gemm.cu"))
+_TRAIT_MACROS = ("tile_m", "tile_n", "tile_k", "split_k", "cluster_m", "cluster_n", "persistent", "swap")
 _PTX_TYPES = {"fp16": "f16", "bf16": "bf16", "fp8": "e4m3", "bf8": "e5m2"}
 _SWIZZLES = {32: 1, 64: 2, 128: 3}  # CUtensorMapSwizzle, by the bytes in a line of the box
 
@@ -27,10 +28,7 @@ class CudaGemmLauncher:
         item, (a, b, _) = ITEM_BYTES[g.dtype], contiguous_sizes(g.layout)
         producer_registers, consumer_registers = g.register_shares
         defines = {
-            **{name.upper(): kernel.traits[name] for name in ("tile_m", "tile_n", "tile_k", "split_k")},
-            **{
-                name.upper(): kernel.traits[name] for name in ("cluster_m", "cluster_n", "persistent", "swap")
-            },
+            **{name.upper(): kernel.traits[name] for name in _TRAIT_MACROS},
             "PAIR_OR_SPLITS": g.cluster_m * g.cluster_n * g.split_k,
             "STAGES": g.num_stages,
             "CONSUMERS": g.consumers,
@@ -99,7 +97,7 @@ def _refusal(g: CudaGemm, device: Device, maps: list[dict[str, Any]]) -> str | N
     limits = {
         "it needs an sm_90 GPU": device.arch == "sm_90",
         "warps multiply in groups of 4": g.num_warps % 4 == 0,
-        "a cluster holds at most 8 splits": g.split_k <= 8,
+        f"a cluster holds at most {MOST_SPLITS} splits": g.split_k <= MOST_SPLITS,
         "the copy engine moves at most 256 lines at a time": all(m["block_size"][1] <= 256 for m in maps),
     }
     return next((why for why, holds in limits.items() if not holds), None)

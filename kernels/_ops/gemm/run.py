@@ -12,7 +12,7 @@ from tilepick.kernels._backends import open_driver
 from tilepick.kernels._cache import build_one
 from tilepick.kernels._drivers import Driver
 from tilepick.kernels._encoding import Array
-from tilepick.kernels._launchers import family_launcher
+from tilepick.kernels._launcher_lookup import family_launcher
 from tilepick.kernels._one_launch import Operands, backend_of, real_array
 from tilepick.kernels._ops.gemm.operands import Epilogue
 from tilepick.kernels._ops.gemm.oracle import ORACLE

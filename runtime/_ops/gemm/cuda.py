@@ -14,6 +14,8 @@ from tilepick._ops.gemm.problem import contiguous_sizes
 # The most that each of two blocks on a multiprocessor can have, and the most that one can.
 _SHARED_LIMITS = (113 << 10, 227 << 10)
 _SHORT_M = 1024
+# The splits of a tile are one cluster, and no larger one is sure to launch.
+MOST_SPLITS = 8
 
 
 @dataclass(frozen=True)

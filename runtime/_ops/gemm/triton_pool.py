@@ -8,6 +8,7 @@ from tilepick._device import Device
 from tilepick._dtypes import ITEM_BYTES
 from tilepick._kernel import Kernel
 from tilepick._ops.gemm import cuda_pool
+from tilepick._ops.gemm.cuda import MOST_SPLITS
 from tilepick._ops.gemm.problem import contiguous_sizes, output_dtype
 from tilepick._ops.gemm.triton import TritonGemm
 
@@ -180,11 +181,11 @@ def _plausible(config: TritonGemm, device: Device) -> bool:
 
 
 def _outclassed(config: TritonGemm) -> bool:
-    """By the CUDA GEMM, which needs aligned inputs and splits at most 8 ways.
+    """By the CUDA GEMM, which needs aligned inputs and splits k only a few ways.
 
     Plain and persistent kernels stay, since they teach a model to rank other people's Triton kernels.
     """
     alignments = (getattr(config, f"align_{size}") for size in contiguous_sizes(config.layout)[:2])
-    if min(alignments) * ITEM_BYTES[config.dtype] < 16 or config.split_k > 8:
+    if min(alignments) * ITEM_BYTES[config.dtype] < 16 or config.split_k > MOST_SPLITS:
         return False
     return config.split_k > 1 or (config.pipeline == "tma" and not config.persistent)
