@@ -33,10 +33,11 @@ _DO_BENCH_PAIRS = 40
 
 def run(inputs: Inputs) -> dict[str, Any]:
     op = get_op("gemm")
-    # An empty home, so that the first build is cold.
+    # An empty home and no cache for NVRTC, so that the first build is cold.
     with (
         tempfile.TemporaryDirectory() as scratch,
         variable_set("TILEPICK_HOME", scratch),
+        variable_set("CUDA_CACHE_DISABLE", "1"),
         closing(open_host(op, "triton", Limits(), ["0"])) as family,
     ):
         kernels = [*family.pool(op.default_variant), *family.pool(("bf16", "rcr"))][:_BUILT]
