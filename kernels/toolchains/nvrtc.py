@@ -26,6 +26,7 @@ from tilepick.kernels.toolchains.versions import digest
 
 _MISSING = "no nvrtc"
 _FLAGS = ("--std=c++17", "--device-as-default-execution-space")
+_SHARED_HEADERS = Path(__file__).parents[1] / "ops" / "hopper"
 
 
 @cache
@@ -51,7 +52,7 @@ def _missing() -> DeviceError:
 
 @dataclass(frozen=True)
 class NvrtcRecipe:
-    file: Path = field(repr=False)  # includes are found from its folder
+    file: Path = field(repr=False)  # includes are found in its folder, or in ops/hopper
     entry: str
     parameters: tuple[str, ...]  # one `struct` code for each argument
     defines: Mapping[str, int | str]  # THREADS and SHARED_BYTES among them
@@ -101,7 +102,8 @@ def _sources(file: Path) -> dict[str, str]:
     """A file, and each file that it includes, directly or not."""
     sources, wanted = {}, [file.name]
     for name in wanted:
-        if name not in sources and (path := file.parent / name).is_file():
+        path = file.parent / name if (file.parent / name).is_file() else _SHARED_HEADERS / name
+        if name not in sources and path.is_file():
             sources[name] = path.read_text(encoding="utf-8")
             wanted += re.findall(r'^#include "(.+?)"', sources[name], re.MULTILINE)
     return sources

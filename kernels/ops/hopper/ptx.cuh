@@ -1,11 +1,11 @@
 // Hopper's instructions, each as a function. Shared memory is addressed by 32-bit offsets.
+// The including kernel defines OUTPUT_TYPE, as "f16" or "bf16".
 #pragma once
-#include "parameters.cuh"
 
 using u32 = unsigned int;
 using u64 = unsigned long long;
 using i64 = long long;
-using OutputBits = unsigned short;  // the bits of one element of C
+using OutputBits = unsigned short;  // the bits of one element of the output
 
 struct alignas(64) TensorMap {
     u64 opaque[16];
@@ -115,7 +115,7 @@ inline float load_shared(u32 address) {
     return value;
 }
 
-// --- WGMMA. The instruction itself is declared in tiles.cuh, since its operands depend on the tile.
+// --- WGMMA. The instruction itself is generated, since its operands depend on the tile.
 
 inline void wgmma_fence() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 inline void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }

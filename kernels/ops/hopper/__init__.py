@@ -1,0 +1,1 @@
+"""What every CUDA kernel for Hopper is built from."""
