@@ -38,3 +38,9 @@ def read_through(words: tl.tensor, blocks: tl.tensor, BLOCK: tl.constexpr) -> No
         # No word is zero, so nothing is stored; the compiler cannot know that and keeps the loads.
         loaded = tl.load(at)
         tl.store(at, loaded + 1, mask=tl.min(loaded) == 0)
+
+
+@triton.jit
+def increment(values: tl.tensor, BLOCK: tl.constexpr) -> None:
+    at = values + tl.arange(0, BLOCK)
+    tl.store(at, tl.load(at) + 1)

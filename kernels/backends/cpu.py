@@ -45,5 +45,8 @@ class CpuTools:
     def idle(self) -> Call:
         return self._evicter.bind(1, 0, 0)
 
+    def spacer(self) -> Call | None:
+        return None  # function calls never overlap
+
     def close(self) -> None:
         """Nothing is held."""

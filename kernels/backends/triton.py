@@ -20,7 +20,7 @@ from tilepick.kernels.toolchains.triton import TritonRecipe, triton_dtype, trito
 from tilepick.ops.op import Op
 
 _SOURCE = "tilepick.kernels.backends._triton_tools"
-_BLOCK = 4096
+_BLOCK, _SPACER_BLOCK = 4096, 1024
 
 
 def open_driver() -> Driver:
@@ -58,9 +58,13 @@ class TritonTools:
         self._ballast_blocks = cdiv(2 * driver.device.cache_bytes, 4 * _BLOCK)
         self._ballast = driver.allocate(self._ballast_blocks * 4 * _BLOCK)
         driver.fill(self._ballast, 1, self._ballast_blocks * 4 * _BLOCK)
+        self._incrementer = self._load("increment", {"values": "*i32"}, {}, _SPACER_BLOCK)
+        self._incremented = driver.allocate(4 * _SPACER_BLOCK)
 
-    def _load(self, function: str, signature: dict[str, str], multiples: dict[str, int]) -> Program:
-        recipe = TritonRecipe(_SOURCE, function, signature, {"BLOCK": _BLOCK}, multiples, {"num_warps": 8})
+    def _load(
+        self, function: str, signature: dict[str, str], multiples: dict[str, int], block: int = _BLOCK
+    ) -> Program:
+        recipe = TritonRecipe(_SOURCE, function, signature, {"BLOCK": block}, multiples, {"num_warps": 8})
         return Program(self._driver, build_one(recipe, self._driver.device))
 
     def _load_comparer(self, dtype: str) -> Program:
@@ -85,5 +89,9 @@ class TritonTools:
     def idle(self) -> Call:
         return self._reader.bind(1, self._ballast, 0)
 
+    def spacer(self) -> Call:
+        return self._incrementer.bind(1, self._incremented)
+
     def close(self) -> None:
         self._driver.free(self._ballast)
+        self._driver.free(self._incremented)

@@ -83,4 +83,7 @@ class Tools(Protocol):
     def idle(self) -> Call:
         """A launch that does nothing."""
 
+    def spacer(self) -> Call | None:
+        """A small ordinary kernel, to run between launches as a norm would. None where none is needed."""
+
     def close(self) -> None: ...

@@ -66,6 +66,8 @@ class Operand:
 @dataclass(frozen=True)
 class Input(Operand):
     fill: RandomFill | Table = field(default_factory=Normal)
+    # In a network the previous kernel has just written it, so it is in the cache. Weights are not.
+    activation: bool = False
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,8 @@ from statistics import median
 
 from tilepick.kernels.drivers import Call, Driver, Handle
 
+_CALIBRATION_LAPS = 31
+
 
 class Stopwatch:
     """Laps are queued without waiting and read together, so the device never waits for the host."""
@@ -31,18 +33,13 @@ class Stopwatch:
         self._driver.synchronize()
         return [self._driver.elapsed_us(start, end) for start, end in laps]
 
-    def fixed_cost(self, idle: Call, before: Callable[[], None]) -> float:
-        """What a lap around a graph costs however many launches it holds: the intercept of a line."""
-
-        def lap_us(calls: Sequence[Call]) -> float:
-            graph = self._driver.capture(calls)
-            for _ in range(31):
-                before()
-                with self.lap():
-                    self._driver.replay(graph)
-            laps = self.read()
-            self._driver.discard(graph)
-            return median(laps)
-
-        few, many = lap_us([idle] * 2), lap_us([idle] * 10)
-        return max(0.0, few - 2 * (many - few) / 8)
+    def median_us(self, calls: Sequence[Call], before: Callable[[], None]) -> float:
+        """Of laps around a graph of `calls`."""
+        graph = self._driver.capture(calls)
+        for _ in range(_CALIBRATION_LAPS):
+            before()
+            with self.lap():
+                self._driver.replay(graph)
+        laps = self.read()
+        self._driver.discard(graph)
+        return median(laps)

@@ -37,12 +37,15 @@ class Verification(NamedTuple):
 
 
 class Trial:
-    """Cold timing gives each launch of a sample its own slot of operands, all evicted beforehand."""
+    """Cold timing evicts everything, and then gives each launch of a sample a slot of its own.
+
+    The warm-up, on one more slot, brings back what the slots share, and the kernel's code.
+    """
 
     def __init__(self, bench: Workbench, oracle: Oracle, problem: Problem, timing: Timing) -> None:
         self._bench, self._oracle, self._problem, self._timing = bench, oracle, problem, timing
         self._outputs = oracle.outputs(problem)
-        self._samples: dict[str, tuple[Handle, list[Call], int]] = {}
+        self._samples: dict[str, tuple[Handle, list[Call]]] = {}
         most = 1 if timing.cache == "warm" else timing.repeat + 1
         self._slots = Slots(bench, oracle.inputs(problem), self._outputs, most)
         self._evict_all, self._evict_first = (bench.tools.evict(self._slots.ranges(n)) for n in (None, 1))
@@ -101,7 +104,7 @@ class Trial:
         laps = iter(bench.stopwatch.read())
         errors = np.frombuffer(driver.download(bench.errors.address, row_bytes * len(binds)), np.float32)
         return [
-            Verification(*self._worst(row), 0.0 if fault else self._without_lap_cost(next(laps)), fault)
+            Verification(*self._worst(row), 0.0 if fault else _less(next(laps), bench.lap_cost_us), fault)
             for row, fault in zip(errors.reshape(-1, len(self._outputs)), faults, strict=False)
         ]
 
@@ -129,30 +132,32 @@ class Trial:
     def sample(self, entries: Sequence[tuple[str, Bind, int, float]]) -> list[float]:
         """Microseconds a launch, for each (name, bind, launches in a sample, rough time)."""
         bench = self._bench
+        overheads = {launches: bench.overhead_us(launches) for _, _, launches, _ in entries}
         for name, bind, launches, rough_us in entries:
             if name not in self._samples:
                 self._samples[name] = self._prepare(bind, launches, rough_us)
-            graph, warmups, _ = self._samples[name]
+            graph, warmups = self._samples[name]
             # Evicting also keeps the device busy while the host queues the lap behind it.
             bench.run(self._evict_all if launches > 1 or warmups else self._evict_first)
             bench.run(warmups)
             with bench.stopwatch.lap():
                 bench.driver.replay(graph)
         laps = zip(bench.stopwatch.read(), entries, strict=True)
-        return [self._without_lap_cost(lap) / self._samples[entry[0]][2] for lap, entry in laps]
+        return [_less(lap, overheads[launches]) / launches for lap, (_, _, launches, _) in laps]
 
-    def _prepare(self, bind: Bind, launches: int, rough_us: float) -> tuple[Handle, list[Call], int]:
-        timing, slots = self._timing, self._slots.buffers
+    def _prepare(self, bind: Bind, launches: int, rough_us: float) -> tuple[Handle, list[Call]]:
+        bench, timing, slots = self._bench, self._timing, self._slots.buffers
         calls = [bind(slot) for slot in slots[:launches]]
-        graph = self._bench.driver.capture([calls[index % len(calls)] for index in range(launches)])
+        graph = bench.driver.capture(bench.spaced([calls[index % len(calls)] for index in range(launches)]))
         if timing.cache == "warm":
-            return graph, calls * max(timing.warmup, 1), launches
-        return graph, [bind(slots[-1])] * (timing.warmup if rough_us < _WARMUP_BELOW_US else 0), launches
-
-    def _without_lap_cost(self, lap_us: float) -> float:
-        # The floor keeps a tiny lap positive when noise exceeds what was calibrated.
-        return max(lap_us - self._bench.lap_cost_us, lap_us / 10)
+            return graph, calls * max(timing.warmup, 1)
+        return graph, [bind(slots[-1])] * (timing.warmup if rough_us < _WARMUP_BELOW_US else 0)
 
     def close(self) -> None:
-        for graph, _, _ in self._samples.values():
+        for graph, _ in self._samples.values():
             self._bench.driver.discard(graph)
+
+
+def _less(lap_us: float, overhead_us: float) -> float:
+    # The floor keeps a tiny lap positive when noise exceeds what was calibrated.
+    return max(lap_us - overhead_us, lap_us / 10)

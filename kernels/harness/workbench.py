@@ -30,8 +30,28 @@ class Workbench:
         self.scratch.reserve(SCRATCH_BYTES)
         self.counters.reserve(COUNTER_BYTES)
         self._values: dict[tuple[RandomFill, str], RandomValues] = {}
-        idle, evictions = tools.idle(), tools.evict([])
-        self.lap_cost_us = self.stopwatch.fixed_cost(idle, lambda: self.run([*evictions, idle]))
+        self.spacer, self._idle, self._evictions = tools.spacer(), tools.idle(), tools.evict([])
+        # What a lap around a graph costs however many launches it holds: the intercept of a line.
+        few, many = (self._lap_us([self._idle] * count) for count in (2, 10))
+        self.lap_cost_us = max(0.0, few - 2 * (many - few) / 8)
+        self._overheads: dict[int, float] = {}
+
+    def spaced(self, calls: Sequence[Call]) -> list[Call]:
+        """With the spacer on both sides of each, so that none overlaps another or borders on an event."""
+        if self.spacer is None:
+            return list(calls)
+        return [self.spacer, *(each for call in calls for each in (call, self.spacer))]
+
+    def overhead_us(self, launches: int) -> float:
+        """What the events, the replay and the spacers add to a lap around so many spaced launches."""
+        if self.spacer is None:
+            return self.lap_cost_us
+        if launches not in self._overheads:
+            self._overheads[launches] = self._lap_us([self.spacer] * (launches + 1))
+        return self._overheads[launches]
+
+    def _lap_us(self, calls: Sequence[Call]) -> float:
+        return self.stopwatch.median_us(calls, lambda: self.run([*self._evictions, self._idle]))
 
     def run(self, calls: Sequence[Call]) -> None:
         for call in calls:
@@ -55,7 +75,10 @@ class Workbench:
 
 
 class Slots:
-    """Copies of a problem's operands: at most `most`, and no more than it takes to outgrow the cache."""
+    """Copies of a problem's operands: at most `most`, and no more than it takes to outgrow the cache.
+
+    Between spacers, as in a network, only the weights have copies: activations and outputs stay in the cache.
+    """
 
     def __init__(
         self, bench: Workbench, inputs: Mapping[str, Input], outputs: Mapping[str, Output], most: int
@@ -63,19 +86,21 @@ class Slots:
         self._bench, self._inputs = bench, inputs
         self._spans = {name: _aligned(operand.nbytes) for name, operand in inputs.items()}
         self._spans |= {name: _aligned(guarded_bytes(output)) for name, output in outputs.items()}
+        weights = [name for name, operand in inputs.items() if not operand.activation]
+        steps = {name: span * (name in weights or not bench.spacer) for name, span in self._spans.items()}
         # A slot may be used again once enough has passed through the cache to have pushed it out.
-        count = min(most, cdiv(3 * bench.driver.device.cache_bytes, sum(self._spans.values())) + 1)
+        count = min(most, cdiv(3 * bench.driver.device.cache_bytes, max(sum(steps.values()), 1)) + 1)
         homes = {name: self._home(operand) for name, operand in inputs.items()}
         homes |= dict.fromkeys(outputs, bench.outputs)
-        offsets, strides = {}, Counter[Region | RandomValues]()
+        offsets, sizes = {}, Counter[Region | RandomValues]()
         for name, home in homes.items():
-            offsets[name] = strides[home]
-            strides[home] += self._spans[name]
-        for home, stride in strides.items():
-            home.reserve(count * stride)
+            offsets[name] = sizes[home]
+            sizes[home] += self._spans[name] + (count - 1) * steps[name]
+        for home, size in sizes.items():
+            home.reserve(size)
         self.buffers = [
             Buffers(
-                {name: home.address + slot * strides[home] + offsets[name] for name, home in homes.items()},
+                {name: home.address + offsets[name] + slot * steps[name] for name, home in homes.items()},
                 bench.scratch.address,
                 bench.counters.address,
             )

@@ -109,6 +109,7 @@ static void compare(const Work *w) {
 }
 
 static void read_through(const Work *w) { clock_us += 2; }
+static void increment(const Work *w) { clock_us += 2; }
 
 /* The size of each argument, the two scratch pointers included. */
 static struct ihipModuleSymbol_t kernels[] = {
@@ -117,6 +118,7 @@ static struct ihipModuleSymbol_t kernels[] = {
     {"reference", "888" "8888888" "88", reference},
     {"compare", "888844" "88", compare},
     {"read_through", "84" "88", read_through},
+    {"increment", "8" "88", increment},
 };
 
 /* The API. */

@@ -17,9 +17,9 @@ _KEYS_AT_ONCE = 512
 
 class AttentionOracle:
     def inputs(self, problem: Attention) -> dict[str, Input]:
-        return {
-            name: Input(shape, problem.dtype) for name, shape in zip("qkv", _stored(problem), strict=False)
-        }
+        # K and V count as cold, as a K/V cache is. Where they were just written, arithmetic sets the time.
+        stored = zip("qkv", _stored(problem), strict=False)
+        return {name: Input(shape, problem.dtype, activation=name == "q") for name, shape in stored}
 
     def outputs(self, problem: Attention) -> dict[str, Output]:
         probes = min(max(_PROBED_ELEMENTS // (problem.seqlen_k * problem.head_dim), 2), 16)

@@ -22,8 +22,11 @@ class GemmOracle:
     def inputs(self, problem: Gemm) -> dict[str, Input]:
         a, b, _ = shapes(problem)
         dtype = element_dtype(problem.dtype)
-        scales = {name: Input(shape, "fp32", Scales()) for name, shape in scale_shapes(problem).items()}
-        return {"a": Input(a, dtype), "b": Input(b, dtype), **scales}
+        scales = {
+            name: Input(shape, "fp32", Scales(), activation=name == "scale_a")
+            for name, shape in scale_shapes(problem).items()
+        }
+        return {"a": Input(a, dtype, activation=True), "b": Input(b, dtype), **scales}
 
     def outputs(self, problem: Gemm) -> dict[str, Output]:
         # Scales multiply some sums by up to 4, and their errors with them.
