@@ -19,6 +19,7 @@ from tilepick.models.ranker import load_pool, trained_groups
 from tilepick.models.scoring import ck_recipe
 from tilepick.models.scoring.splits import groups
 from tilepick.models.training.fit import Settings
+from tilepick.models.training.vendor import vendor_rows
 from tilepick.ops.lookup import op_names, open_op
 from tilepick.ops.op import Op
 from tilepick.ops.problem import Problem, Variant
@@ -51,6 +52,9 @@ def unseen_mask(model: ModelFolder, data: Dataset) -> Array:
 
 def evaluate_stored(model: ModelFolder, data: Dataset, with_ck_recipe: bool, say: Say) -> Comparison:
     """A model knows the winners of its own training data, so on that data its recipe is scored instead."""
+    with model.reading("model.json"):
+        if not model.manifest.get("training", {}).get("vendor", True) and not vendor_rows(data).all():
+            data = data.with_rows(~vendor_rows(data))
     unseen = unseen_mask(model, data)
     if not model.device.same_chip(data.device):
         say(f"warning: the model was trained on {model.device} and the data is from {data.device}")

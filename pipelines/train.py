@@ -22,6 +22,7 @@ from tilepick.models.training.save import Model, check_destination, save_model
 from tilepick.models.training.subset import best_subset
 from tilepick.models.training.train import train, trusted_parts
 from tilepick.models.training.tune import tuned
+from tilepick.models.training.vendor import compare_with_vendor, without_vendor
 from tilepick.pipelines.comparison import Comparison
 from tilepick.selection.locate import remember_trained
 from tilepick.selection.model_folder import ModelFolder
@@ -40,6 +41,7 @@ class TrainingOptions:
     max_kernels: int | None = None
     warm_start: Path | None = None
     baseline: str | None = None  # one to serve in the model's place
+    vendor: bool = True  # whether the vendor's library may be a pick; if not, picks are compared with it
 
     def apply(self, data: Dataset, say: Say = lambda _: None) -> tuple[Model, dict[str, Any]]:
         """The model, and notes on the choices made on the way."""
@@ -47,6 +49,7 @@ class TrainingOptions:
             "tuned": self.tune,
             "max_kernels": self.max_kernels,
             "baseline": self.baseline,
+            "vendor": self.vendor,
         }
         if self.max_kernels:
             data, notes["curve"] = best_subset(data, self.max_kernels)
@@ -132,6 +135,12 @@ def train_model(
 ) -> dict[str, Any]:
     """Writes the model and returns its notes. `make_default` makes it the default for its device."""
     check_destination(folder)
+    vendor = vendor_scores = None
+    if not training.vendor:
+        data, vendor_us = without_vendor(data)
+        kept = best_subset(data, training.max_kernels)[0] if training.max_kernels else data
+        say("learning where the vendor's library is faster")
+        vendor, vendor_scores = compare_with_vendor(kept, vendor_us, training.settings, say)
     comparison = score_held_out(data, training, with_ck_recipe, say) if scored else None
     if comparison:
         training = replace(training, baseline=comparison.better_baseline())
@@ -141,8 +150,11 @@ def train_model(
         "training": choices,
         "provenance": _provenance(data, model, bool(training.max_kernels)),
         "scores": comparison.to_json() if comparison else None,
+        "against_vendor": vendor_scores,
     }
-    model = replace(model, earlier_groups=training.seen_groups(data), originals=originals_to_keep(data))
+    model = replace(
+        model, earlier_groups=training.seen_groups(data), originals=originals_to_keep(data), vendor=vendor
+    )
     save_model(model, folder, notes)
     if make_default:
         remember_trained(data.op, data.device, folder)

@@ -103,6 +103,8 @@ def _multiply(
     if (target := target_for(a.device)) is None:
         return NO_TARGET
     request = ("gemm", sizes, (DTYPES[a.dtype], layout), (epilogue.bias != 0,))
+    if why := target.known_refusal(request):
+        return why
     output = a.new_empty(*shape)
     return target.run(request, OPERANDS, (a.data_ptr(), b.data_ptr()), output, epilogue, steps, _strides)
 

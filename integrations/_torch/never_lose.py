@@ -1,11 +1,25 @@
-"""Which attention calls are left to PyTorch for speed. The limits come from `tilepick bench --suite sdpa`."""
+"""Which calls are left to PyTorch for speed. Attention's limits come from `tilepick bench --suite sdpa`."""
 
+import json
 import os
+from collections.abc import Iterator
 
 from tilepick.devices.description import Device
 from tilepick.devices.presets import PRESETS
+from tilepick.kernel import Kernel, Pick
+from tilepick.kernels.ops.gemm.torch import is_vendors
 from tilepick.ops.fmha import OP
 from tilepick.ops.fmha.problem import Attention
+from tilepick.ops.op import Op
+from tilepick.ops.problem import Sizes
+from tilepick.selection.locate import SHIPPED
+from tilepick.selection.model_folder import ModelFolder
+from tilepick.selection.selector import Selector, TreeSelector
+from tilepick.selection.vendor import VENDOR_FILE, VendorComparison, vendor_comparison
+
+_NO_MODEL, _OTHER_GPU = "no trained model", "not compared with PyTorch on this GPU"
+_SLOWER, _FAR = "PyTorch is expected to be faster", "outside the measured sizes"
+_UNSURE = "PyTorch may be faster"
 
 # Our kernels start sooner, and cuDNN's run faster once started.
 _MOST_PREFILL_FLOPS = 6e9
@@ -23,14 +37,67 @@ def is_compared(device: Device) -> bool:
     return device.same_chip(PRESETS["h100"])
 
 
+class SpeedCheck:
+    """Judges one selector's picks by what its model has learned of the vendor's library."""
+
+    def __init__(self, selector: Selector, device: Device) -> None:
+        self._folder = folder = selector.folder if isinstance(selector, TreeSelector) else None
+        self._comparison: VendorComparison | None = None
+        self._refusal: str | None = None
+        self._takes_all = always() or bool(folder and _may_pick_vendor(folder))
+        if self._takes_all:
+            return
+        own_chip = bool(folder and folder.device.same_chip(device))
+        if folder and own_chip:
+            found = (vendor_comparison(f, selector.variant) for f in _compared(selector.op, folder, device))
+            self._comparison = next(filter(None, found), None)
+        if self._comparison:
+            return
+        if device.vendor == "cpu":
+            self._takes_all = True
+        elif folder is None:
+            self._refusal = _NO_MODEL
+        elif not (own_chip and (is_compared(device) or VENDOR_FILE in folder.manifest["files"])):
+            self._refusal = _OTHER_GPU
+
+    def why_pytorch(self, sizes: Sizes, pick: Pick) -> str | None:
+        if (comparison := self._comparison) is None:
+            return self._refusal or (_FAR if pick.extrapolated and not self._takes_all else None)
+        is_winner = pick.source == "measured" and comparison.folder is self._folder
+        speedup = (comparison.of_winner(sizes) if is_winner else None) or comparison.of_pick(sizes)
+        if speedup is None:
+            return _FAR
+        return None if speedup.is_safe else _SLOWER if speedup.expected < 1 else _UNSURE
+
+
+def _compared(op: Op, folder: ModelFolder, device: Device) -> Iterator[ModelFolder]:
+    """A model that was tuned without the vendor's timings goes by those of the shipped one for its chip."""
+    yield folder
+    shipped = (ModelFolder(path, op) for path in sorted(SHIPPED.glob(f"*-{op.name}")))
+    yield from (other for other in shipped if other.device.same_chip(device))
+
+
+def _may_pick_vendor(folder: ModelFolder) -> bool:
+    """Such a model says by its picks what is left to PyTorch."""
+    if VENDOR_FILE in folder.manifest["files"]:
+        return False
+    for name in folder.selector_files.values():
+        with folder.reading(name):
+            if any(
+                is_vendors(Kernel(kernel)) for kernel in json.loads(folder.read(name))["kernels"]["names"]
+            ):
+                return True
+    return False
+
+
 def why_pytorch(device: Device, p: Attention, has_ranges: bool, estimated: bool) -> str | None:
-    """The CPU's kernels are for trying things out, so they take every call."""
+    """For attention. The CPU's kernels are for trying things out, so they take every call."""
     if device.vendor == "cpu" or always():
         return None
     if not is_compared(device):
-        return "not compared with PyTorch on this GPU"
+        return _OTHER_GPU
     if estimated:
-        return "no trained model"
+        return _NO_MODEL
     if p.head_dim not in _COMPARED_HEADS or p.v_dim != p.head_dim:
         return "not compared with PyTorch at this head size"
     if p.mask == "top_left" and p.seqlen_q != p.seqlen_k:
@@ -41,4 +108,4 @@ def why_pytorch(device: Device, p: Attention, has_ranges: bool, estimated: bool)
         return None
     queries = p.batch * p.heads * p.seqlen_q * p.head_dim
     small = OP.flops(p) <= _MOST_PREFILL_FLOPS and queries <= _MOST_QUERY_ELEMENTS
-    return None if small else "PyTorch is expected to be faster"
+    return None if small else _SLOWER

@@ -5,8 +5,8 @@ from typing import cast
 
 from tilepick.errors import NoKernelError, TilepickWarning
 from tilepick.features.names import parse_name
-from tilepick.integrations._torch.never_lose import why_pytorch
-from tilepick.kernel import Kernel
+from tilepick.integrations._torch.never_lose import SpeedCheck, why_pytorch
+from tilepick.kernel import Kernel, Pick
 from tilepick.kernels.drivers import Driver
 from tilepick.ops.fmha.problem import Attention
 from tilepick.ops.lookup import get_op
@@ -27,25 +27,25 @@ class Picks:
         self.generation = generation()
         self._device, self._backend = driver.device, backend
         self._selectors: dict[tuple[str, Variant], Selector | None] = {}
+        self._checks: dict[Selector, SpeedCheck] = {}
         self._own: dict[tuple[str, Variant], Kernel | None] = {}
 
-    def kernel(self, request: Request) -> Kernel | str:
-        op, sizes, variant, options = request
+    def kernel(self, request: Request, insist: bool = False) -> Kernel | str:
+        """To `insist` is to leave no call to PyTorch for speed."""
+        op, sizes, variant, _ = request
         if (op, variant) not in self._selectors:
             self._selectors[op, variant] = self._selector(op, variant)
         if (selector := self._selectors[op, variant]) is None:
             return _NO_KERNEL
         try:
-            name = selector.pick(sizes).name
+            name = (pick := selector.pick(sizes)).name
         except NoKernelError as error:
             if sizes in selector.pinned:
                 warn_of_fallback(error)
             return _NO_KERNEL
         # After the pick, which is what logs a problem for tuning.
-        if op == "fmha" and sizes not in selector.pinned:
-            problem = cast(Attention, get_op(op).make(sizes, variant))
-            if why := why_pytorch(self._device, problem, options[0], selector.source == "analytical"):
-                return why
+        if not insist and sizes not in selector.pinned and (why := self._why_slower(request, selector, pick)):
+            return why
         if (name, variant) not in self._own:
             # Traits are read from the name, since those in a model may have come from an imported table.
             source = get_op(op).source_of(name.partition(f"_{op}_")[0])
@@ -54,6 +54,15 @@ class Picks:
             suits = kernel and all(kernel.traits.get(field, value) == value for field, value in fields)
             self._own[name, variant] = kernel if suits else None
         return self._own[name, variant] or "the pick is not one of tilepick's kernels"
+
+    def _why_slower(self, request: Request, selector: Selector, pick: Pick) -> str | None:
+        op, sizes, variant, options = request
+        if op == "fmha":
+            problem = cast(Attention, get_op(op).make(sizes, variant))
+            return why_pytorch(self._device, problem, options[0], selector.source == "analytical")
+        if selector not in self._checks:
+            self._checks[selector] = SpeedCheck(selector, self._device)
+        return self._checks[selector].why_pytorch(sizes, pick)
 
     def _selector(self, op: str, variant: Variant) -> Selector | None:
         try:

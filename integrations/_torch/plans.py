@@ -4,6 +4,7 @@ from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from tilepick.dtypes import SCALED
 from tilepick.errors import DeviceError
 from tilepick.integrations._torch.picks import Picks, Request, warn_of_fallback
 from tilepick.kernel import Kernel
@@ -40,24 +41,29 @@ class Planner:
 
     def __init__(self, driver: Driver, backend: str) -> None:
         self._driver, self._backend = driver, backend
-        self._picks, self._plans = Picks(driver, backend), dict[Request, Plan | str]()
+        self._picks, self._plans = Picks(driver, backend), dict[Hashable, Plan | str]()
         self._auxiliaries: dict[Hashable, Program | None] = {}
         self._loaded: dict[tuple[str, tuple[bool, ...]], tuple[ServingLauncher, Program] | None] = {}
 
-    def plan(self, request: Request) -> Plan | str:
-        """Or why the call is left to PyTorch."""
+    def plan(self, request: Request, insist: bool = False) -> Plan | str:
+        """Or why the call is left to PyTorch. `insist` is as for `Picks.kernel`."""
         if self._picks.generation != generation():
             self._picks, self._plans = Picks(self._driver, self._backend), {}
-        plans, picks = self._plans, self._picks
+        plans, picks, key = self._plans, self._picks, (request,) if insist else request
         try:
-            return plans[request]
+            return plans[key]
         except KeyError:
             pass
         if len(plans) >= _MOST_PLANS:
             plans.clear()
-        kernel = picks.kernel(request)
-        plan = plans[request] = kernel if isinstance(kernel, str) else self._plan(request, kernel)
+        kernel = picks.kernel(request, insist)
+        plan = plans[key] = kernel if isinstance(kernel, str) else self._plan(request, kernel)
         return plan
+
+    def known_refusal(self, request: Request) -> str | None:
+        """What `plan` has said before, if that was a refusal. It needs no driver, and so is quicker."""
+        picks, plan = self._picks, self._plans.get(request)
+        return plan if isinstance(plan, str) and picks.generation == generation() else None
 
     def _plan(self, request: Request, kernel: Kernel) -> Plan | str:
         op, sizes, variant, options = request
@@ -84,7 +90,8 @@ class Planner:
         needed = {
             (request[0], kernel, request[3])
             for request in requests
-            if isinstance(kernel := picks.kernel(request), Kernel)
+            # Whether PyTorch can take a scaled product depends on strides that are not known yet.
+            if isinstance(kernel := picks.kernel(request, insist=request[2][0] in SCALED), Kernel)
         }
         self._load(needed, jobs)
 

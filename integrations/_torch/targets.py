@@ -37,6 +37,7 @@ class Target:
         # The C kernels take any float's address.
         self._alignment = POINTER_ALIGNMENT if self.on_gpu else 4
         self._planner, self._counters = Planner(driver, "cpu" if gpu is None else "triton"), Counters(driver)
+        self.known_refusal = self._planner.known_refusal
         # PyTorch's allocator hands out the same addresses again and again, so packed arguments are kept.
         self._calls: dict[Hashable, Call] = {}
         if gpu is not None and not torch.cuda.is_current_stream_capturing():
@@ -51,16 +52,18 @@ class Target:
         option: Hashable,
         steps: Hashable,
         make_strides: MakeStrides,
+        insist: bool = False,
     ) -> Outcome:
         """`output`, once a kernel has been launched to fill it.
 
         `names` are the op's for the inputs and then the output. `option` is as for the launcher's `bind`.
+        To `insist` is to leave no call to PyTorch for speed.
         """
         if (stream := self._stream()) is None:
             with torch.cuda.device(self._gpu):
-                return self.run(request, names, inputs, output, option, steps, make_strides)
+                return self.run(request, names, inputs, output, option, steps, make_strides, insist)
         scratch = counters = 0
-        if isinstance(plan := self._planner.plan(request), str):
+        if isinstance(plan := self._planner.plan(request, insist), str):
             return plan
         scratch_bytes, counter_bytes = plan.workspace
         # These tensors may be freed once the launch is queued: PyTorch reuses memory only in stream order.

@@ -29,6 +29,9 @@ def train(
     effort: Annotated[
         int, typer.Option(min=1, help="Train up to this many times longer, for fewer bad picks.")
     ] = 1,
+    vendor: Annotated[
+        bool, typer.Option(help="Let the vendor's library be a pick. If not, learn where it is faster.")
+    ] = True,
     ck_recipe: options.CkRecipe = False,
     score: Annotated[bool, typer.Option(help="Score on held-out problems first.")] = True,
     default: Annotated[
@@ -43,7 +46,9 @@ def train(
     from tilepick.pipelines.recorded import Job, recorded_jobs
     from tilepick.pipelines.train import TrainingOptions, train_model
 
-    training = TrainingOptions(Settings(seed=seed, effort=effort), tune, max_kernels, warm_start)
+    training = TrainingOptions(
+        Settings(seed=seed, effort=effort), tune, max_kernels, warm_start, vendor=vendor
+    )
     if data and not out:
         raise InputError("--data needs --out; name the model folder to write")
     if data and out:
@@ -88,10 +93,32 @@ def _print(out: Path, notes: dict[str, Any], score: bool, only_winners: bool) ->
         print("Not scored: the data has no problems that can be held out.")
     if baseline := notes["training"]["baseline"]:
         print(f'The model lost to the baseline "{baseline}" on held-out problems, so picks come from that')
+    if notes["against_vendor"]:
+        _print_against_vendor(notes["against_vendor"])
     made = notes["provenance"]
     if made["left_out_as_faulty"]:
         print(f"Left out {len(made['left_out_as_faulty'])} faulty kernels; model.json names them")
     print(f"Wrote {out}: {made['kernels']} kernels, from {made['rows']} rows of {made['problems']} problems")
+
+
+def _print_against_vendor(scores: dict[str, Any]) -> None:
+    def cells(own: dict[str, float]) -> list[str]:
+        return [f"{own['speedup']:.3f}", f"{own['losses']:.1%}", f"{own['worst']:.2f}"]
+
+    print("Speed-up over the vendor's library, out of fold: of every pick, and with some calls left to it")
+    print_table(
+        ["variant", "problems", "always", "lose 3%", "worst", "calls run", "as served", "lose 3%", "worst"],
+        (
+            [
+                name,
+                own["problems"],
+                *cells(own["always"]),
+                f"{own['share_run']:.0%}",
+                *cells(own["as_served"]),
+            ]
+            for name, own in scores.items()
+        ),
+    )
 
 
 COMMANDS = {"train": train}

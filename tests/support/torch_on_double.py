@@ -151,6 +151,23 @@ def attention_that_pytorch_runs_faster_is_left_to_it_unless_pinned():
         checked("attention", large, large, large)
 
 
+def a_product_is_left_to_pytorch_only_where_that_has_a_kernel_for_it():
+    uncompared = patch.object(never_lose.SpeedCheck, "why_pytorch", return_value="slower")
+    with uncompared, patch.object(torch.Tensor, "is_cuda", True):
+        runs = {
+            (scaling, m): torch_scaled.check(scaling, (m, 128, 512), "cpu", with_bias=False)
+            for scaling in torch_scaled.SCALINGS
+            for m in (1, 4)
+        }
+    left = {case for case, calls in runs.items() if not calls}
+    # One row's scale is (1, 1) either way, and cuBLAS takes blocks only for a multiple of 4 rows.
+    assert left == {
+        *((scaling, m) for scaling in ("tensor", "row") for m in (1, 4)),
+        ("tensor and row", 1),
+        ("block, transposed", 4),
+    }
+
+
 def on_rocm(library):
     """For a process with the HIP double, which queues a launch until a stream is waited for."""
     cuda.pretend_cpu_is_a_gpu()
@@ -176,6 +193,7 @@ SCENARIOS = [
     a_new_thread_may_call,
     a_negated_scale_is_left_to_pytorch,
     attention_that_pytorch_runs_faster_is_left_to_it_unless_pinned,
+    a_product_is_left_to_pytorch_only_where_that_has_a_kernel_for_it,
     a_gated_mlp_takes_three_launches,
     a_binary_that_the_driver_refuses_is_left_to_pytorch,
     only_kernels_that_wait_by_themselves_start_early,
