@@ -1,4 +1,4 @@
-"""Which products are left to PyTorch for speed, by a model that has learned where the vendor's library wins."""
+"""Which products are left to PyTorch for speed, by what a model has learned of the vendor's library."""
 
 import random
 import shutil

@@ -152,10 +152,10 @@ def attention_that_pytorch_runs_faster_is_left_to_it_unless_pinned():
 
 
 def a_product_is_left_to_pytorch_only_where_that_has_a_kernel_for_it():
-    uncompared = patch.object(never_lose.SpeedCheck, "why_pytorch", return_value="slower")
-    with uncompared, patch.object(torch.Tensor, "is_cuda", True):
+    slower = patch.object(never_lose.SpeedCheck, "why_pytorch", return_value="slower")
+    with slower, patch.object(torch.Tensor, "is_cuda", True):
         runs = {
-            (scaling, m): torch_scaled.check(scaling, (m, 128, 512), "cpu", with_bias=False)
+            (scaling, m): torch_scaled.check(scaling, (m, 256, 512), "cpu", with_bias=False)
             for scaling in torch_scaled.SCALINGS
             for m in (1, 4)
         }
