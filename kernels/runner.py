@@ -13,6 +13,8 @@ from tilepick.ops.problem import Problem, Variant
 
 FAILURES = ("unsupported", "build_failed", "wrong", "timeout", "crashed")
 CACHE_MODES = ("cold", "warm")
+# Launches are timed back to back, or with an ordinary kernel between them and only the weights cold.
+CHAIN, NETWORK = TIMING_METHODS = ("chain", "network")
 
 Progress = Callable[[], None]
 
@@ -70,6 +72,7 @@ class Runner(Protocol):
     device: Device
     toolchain: str
     driver_version: str
+    timing_method: str | None  # one of TIMING_METHODS; None where a user's program times itself
 
     def pool(self, variant: Variant) -> list[Kernel]:
         """Every kernel for a variant. Each one's rules say which problems it supports."""

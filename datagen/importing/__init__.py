@@ -10,7 +10,7 @@ import pandas as pd
 from tilepick.datagen.importing._devices import keep_device
 from tilepick.datagen.importing._kernels import add_traits, name_settings
 from tilepick.datagen.importing._repeats import (
-    mark_warm,
+    mark_conditions,
     merge_repeats,
     problem_key,
     require_agreement,
@@ -130,16 +130,18 @@ def _notes(results: Results) -> list[str]:
 
 
 def _stored(folder: Path, op: Op, device: Device) -> pd.DataFrame:
-    columns = ["kernel", *problem_key(op), "cache", "traits"]
+    columns = ["kernel", *problem_key(op), "cache", "timing_method", "traits"]
     parts = [part for part in list_parts(folder, op) if part.device.name == device.name]
     return read_parts(parts, columns) if parts else pd.DataFrame(columns=columns)
 
 
 def _new_rows(results: Results, stored: pd.DataFrame) -> tuple[pd.DataFrame, Counter[str]]:
-    key, skipped = ["kernel", *problem_key(results.op), "warm"], results.skipped.copy()
-    rows = merge_repeats(mark_warm(results.rows.reset_index(drop=True)), key)
+    key, skipped = ["kernel", *problem_key(results.op), "warm", "as_network"], results.skipped.copy()
+    rows = merge_repeats(mark_conditions(results.rows.reset_index(drop=True)), key)
     skipped["merged with a repeat of the same pair"] = len(results.rows) - len(rows)
     if len(stored):
-        known = pd.MultiIndex.from_frame(rows[key]).isin(pd.MultiIndex.from_frame(mark_warm(stored)[key]))
+        known = pd.MultiIndex.from_frame(rows[key]).isin(
+            pd.MultiIndex.from_frame(mark_conditions(stored)[key])
+        )
         rows, skipped["already stored"] = rows[~known], int(known.sum())
     return rows, skipped

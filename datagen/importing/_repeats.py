@@ -11,6 +11,7 @@ from tilepick.datagen.readers._roles import CARDS, SETTINGS, conditions, is_of_o
 from tilepick.datagen.readers._tables import Table
 from tilepick.errors import InputError
 from tilepick.features.names import describe
+from tilepick.kernels.runner import NETWORK
 from tilepick.ops.lookup import op_names
 from tilepick.ops.op import Op
 
@@ -22,9 +23,10 @@ def problem_key(op: Op) -> list[str]:
     return [*op.problem.size_fields, *op.problem.variant_fields]
 
 
-def mark_warm(rows: pd.DataFrame) -> pd.DataFrame:
-    """A pair's warm and cold times are two measurements, not repeats of one."""
-    return rows.assign(warm=rows["cache"] == "warm" if "cache" in rows else False)
+def mark_conditions(rows: pd.DataFrame) -> pd.DataFrame:
+    """A pair's warm and cold times, or those of two timing methods, are not repeats of one measurement."""
+    stated = rows.reindex(columns=["cache", "timing_method"])
+    return rows.assign(warm=stated["cache"] == "warm", as_network=stated["timing_method"] == NETWORK)
 
 
 def merge_repeats(rows: pd.DataFrame, key: list[str]) -> pd.DataFrame:
@@ -45,9 +47,9 @@ def merge_repeats(rows: pd.DataFrame, key: list[str]) -> pd.DataFrame:
 
 def require_true_repeats(results: Results, table: Table) -> None:
     """No spare column may differ between the rows of a pair; no condition, between those of a problem."""
-    op, rows = results.op, mark_warm(results.rows)
+    op, rows = results.op, mark_conditions(results.rows)
     problems = rows.groupby(problem_key(op), observed=True).ngroup()
-    pairs = rows.groupby([problems, "kernel", "warm"], observed=True).ngroup()
+    pairs = rows.groupby([problems, "kernel", "warm", "as_network"], observed=True).ngroup()
     for name in results.spare:
         groups = problems if name in (*conditions(op.name), *CARDS) else pairs
         if is_of_one_run(name) or not groups.duplicated().any():

@@ -20,8 +20,9 @@ class Results:
     """What a file holds.
 
     `rows` has `kernel`, each field of the op's problem, `status`, `reason` and `time_us` (NaN for a failure),
-    and may have `traits` and `original` (JSON text), `cache` and `arch`. Rows that come from a `table` share
-    its index. Its `spare` columns, which the reader had no use for, become traits or tell rows apart.
+    and may have `traits` and `original` (JSON text), `cache`, `timing_method` and `arch`.
+    Rows that come from a `table` share its index. Its `spare` columns, which the reader had no use for,
+    become traits or tell rows apart.
     """
 
     op: Op

@@ -13,7 +13,7 @@ from tilepick.datagen.readers._times import DURATIONS, RATES, flops_of, times_us
 from tilepick.datagen.readers._traits import with_settings
 from tilepick.datagen.store.parts import VERSIONS, schema
 from tilepick.features.names import describe
-from tilepick.kernels.runner import CACHE_MODES, FAILURES
+from tilepick.kernels.runner import CACHE_MODES, FAILURES, TIMING_METHODS
 from tilepick.ops.lookup import op_names
 from tilepick.ops.op import Op
 from tilepick.ops.problem import Variant
@@ -52,8 +52,9 @@ def read_results(table: Table, op: Op, variant: Variant) -> Results:
         failed = (rows["status"] == "ok") & times.isna()
         rows.loc[failed, ["status", "reason"]] = "unsupported", "it has no time"
     rows["time_us"] = times.where(rows["status"] == "ok")
-    if "cache" in frame:
-        rows["cache"] = frame["cache"].astype(object).where(frame["cache"].isin(CACHE_MODES))
+    for name, known in (("cache", CACHE_MODES), ("timing_method", TIMING_METHODS)):
+        if name in frame:
+            rows[name] = frame[name].astype(object).where(frame[name].isin(known))
     if "original" in frame:
         rows["original"] = frame["original"]
     if "status" in frame:

@@ -21,7 +21,8 @@ class ConcurrentWriters:
 
     def __init__(self, folder: Path, op: Op, device: Device, run: str, parts: Sequence[Part]) -> None:
         self._folder, self._op, self._device, self._run = folder, op, device, run
-        self._key = ["kernel", *op.problem.size_fields, *op.problem.variant_fields, "cache", *VERSIONS]
+        fields = [*op.problem.size_fields, *op.problem.variant_fields]
+        self._key = ["kernel", *fields, "cache", "timing_method", *VERSIONS]
         self._rows = {part.path: part.rows for part in parts}
         self._stamps: dict[Path, tuple[int, int]] = {}
         self._stored: list[Array] = []

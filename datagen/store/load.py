@@ -20,7 +20,7 @@ from tilepick.kernels.runner import FAILURES
 from tilepick.models.dataset import Dataset
 from tilepick.ops.op import Op
 
-_PROVENANCE = ("cache", "run", *VERSIONS)
+_PROVENANCE = ("cache", "timing_method", "run", *VERSIONS)
 
 
 def load_dataset(folder: Path, device: str | None = None, cache: str | None = None) -> Dataset:

@@ -3,17 +3,19 @@
 A label is a time against the problem's best, so a problem's times must be comparable with each other.
 """
 
+import warnings
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from tilepick.datagen.store.folder import read_parts
 from tilepick.datagen.store.parts import CK_TOOLCHAINS, VERSIONS, Part
-from tilepick.errors import unknown
+from tilepick.errors import TilepickWarning, unknown
 from tilepick.features.matrix import Array
 from tilepick.features.names import describe
-from tilepick.kernels.runner import CACHE_MODES
+from tilepick.kernels.runner import CACHE_MODES, CHAIN, NETWORK
 from tilepick.ops.op import Op
 
 
@@ -27,7 +29,8 @@ def rows_that_count(parts: Sequence[Part], columns: Sequence[str], cache: str | 
         raise unknown("cache mode", cache, CACHE_MODES)
     kind = parts[0].op.problem
     fields = [*kind.size_fields, *kind.variant_fields]
-    frame = read_parts(parts, [*fields, "kernel", "status", "cache", "run", "suspect", *VERSIONS, *columns])
+    origin = ["cache", "timing_method", "run", "suspect", *VERSIONS]
+    frame = read_parts(parts, [*fields, "kernel", "status", *origin, *columns])
     warm = frame["cache"] == "warm"
     if cache == "warm" or (cache is None and warm.all()):
         frame = frame[warm]
@@ -37,8 +40,11 @@ def rows_that_count(parts: Sequence[Part], columns: Sequence[str], cache: str | 
         by_ck = [name for name in frame["toolchain"].cat.categories if name.startswith(CK_TOOLCHAINS)]
         frame = frame[~warm | frame["toolchain"].isin(by_ck)]
     # Of any rows that compete, the last in this order wins.
-    frame = frame.iloc[np.lexsort((run_order(frame), frame["suspect"].isna()))]
+    as_network = frame["timing_method"] == NETWORK
+    frame = frame.iloc[np.lexsort((as_network, run_order(frame), frame["suspect"].isna()))]
     problem = frame.groupby(fields, observed=True).ngroup().to_numpy()
+    if as_network.any():
+        frame, problem = _one_method_a_problem(frame, problem, parts[0].path.parent)
     kept = ~_superseded(parts[0].op, frame, problem)
     frame, problem = frame[kept], problem[kept]
     pair = problem * len(frame["kernel"].cat.categories) + frame["kernel"].cat.codes
@@ -51,6 +57,25 @@ def rows_that_count(parts: Sequence[Part], columns: Sequence[str], cache: str | 
 def run_order(frame: pd.DataFrame) -> Array:
     """A number for each row that rises with the start of its run."""
     return frame["run"].cat.reorder_categories(sorted(frame["run"].cat.categories)).cat.codes.to_numpy()
+
+
+def _one_method_a_problem(frame: pd.DataFrame, problem: Array, folder: Path) -> tuple[pd.DataFrame, Array]:
+    """That of its last row. Imported rows that state no method stay, as they do when versions change."""
+    methods = frame["timing_method"].cat.set_categories([CHAIN, NETWORK])
+    # Rows were timed as chains until they began to say how.
+    methods = methods.mask(methods.isna() & frame["driver"].notna(), CHAIN)
+    chosen = methods.groupby(problem).transform("last")
+    kept = (methods.isna() | (methods == chosen)).to_numpy()
+    if (methods == CHAIN).any():
+        chains, networks = (len(np.unique(problem[chosen == method])) for method in (CHAIN, NETWORK))
+        warnings.warn(
+            f"{folder} holds two timing methods, and each problem keeps to its newest: "
+            f"network for {networks}, chain for {chains}, with {(~kept).sum()} rows left out"
+            + ("; `tilepick datagen` times the chain problems again" if chains else ""),
+            TilepickWarning,
+            stacklevel=1,
+        )
+    return frame.assign(timing_method=methods)[kept], problem[kept]
 
 
 def _superseded(op: Op, frame: pd.DataFrame, problem: Array) -> Array:

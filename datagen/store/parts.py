@@ -43,6 +43,7 @@ _RESULT_COLUMNS = {
     "traits": pa.string(),
     "suspect": pa.string(),
     "original": pa.string(),
+    "timing_method": pa.string(),
 }
 # Every part was written with these, and with the fields that its header declares.
 _FIRST_COLUMNS = (

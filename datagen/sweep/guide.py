@@ -44,10 +44,11 @@ class ModelGuide:
         self._start = start
         self._op, self._device, self._rng = op, device, np.random.default_rng(seed)
         self._rows: list[Row] = []
+        self._known = known
         self._timings: dict[Variant, dict[str, int]] = {}
         self._predictor: Predictor | None = None
-        self._inherited, self._refit_at = len(known), 0.0
-        self._learn(known)
+        self._refit_at = 0.0
+        self._count(known)
 
     @classmethod
     def for_folder(cls, folder: Path, op: Op, device: Device, cache: str, seed: int) -> "ModelGuide":
@@ -72,20 +73,23 @@ class ModelGuide:
 
     def observe(self, problem: Problem, kernels: Sequence[Kernel], results: Sequence[Measurement]) -> None:
         by_name = {kernel.name: kernel for kernel in kernels}
-        self._learn(
-            [Row(problem, by_name[r.kernel], r.time_us or np.nan, r.status == "wrong") for r in results]
-        )
-
-    def _learn(self, rows: Sequence[Row]) -> None:
+        rows = [Row(problem, by_name[r.kernel], r.time_us or np.nan, r.status == "wrong") for r in results]
         self._rows += rows
+        self._count(rows)
+
+    def _count(self, rows: Sequence[Row]) -> None:
         for row in rows:
             counts = self._timings.setdefault(row.problem.variant, {})
             counts[row.kernel.name] = counts.get(row.kernel.name, 0) + 1
 
     def _current_predictor(self) -> Predictor:
-        gathered = len(self._rows) - self._inherited
-        if self._predictor is None or gathered > self._refit_at:
-            data = Dataset.from_rows(self._op, self._device, self._rows)
-            self._predictor = fit(dict(data.by_variant()), _QUICK, self._start)
-            self._refit_at = _REFIT_GROWTH * max(gathered, self._inherited / 8)
+        if self._predictor is None or len(self._rows) > self._refit_at:
+            self._predictor = self._fit(self._rows)
+            self._refit_at = _REFIT_GROWTH * max(len(self._rows), len(self._known) / 8)
         return self._predictor
+
+    def _fit(self, gathered: Sequence[Row]) -> Predictor:
+        # A problem that was measured again has stored times of another version or method.
+        again = {row.problem for row in gathered}
+        rows = [*(row for row in self._known if row.problem not in again), *gathered]
+        return fit(dict(Dataset.from_rows(self._op, self._device, rows).by_variant()), _QUICK, self._start)

@@ -14,7 +14,7 @@ from tilepick.datagen.store.folder import read_each
 from tilepick.datagen.store.parts import Part
 from tilepick.features.matrix import Array
 from tilepick.kernel import Kernel
-from tilepick.kernels.runner import Runner
+from tilepick.kernels.runner import NETWORK, Runner
 from tilepick.ops.problem import Problem, Variant
 
 # On a card that is always shared, every attempt is suspect, and a run would never get to new problems.
@@ -112,6 +112,7 @@ class _Digester:
         known = {name: code for code, name in enumerate(sources)}
         current = np.array([known.get(self._sources.get(name or ""), -1) for name in names])
         fresh = _is(table, "toolchain", self._runner.toolchain) & (source == current[kernel])
+        fresh &= _is(table, "timing_method", NETWORK) == (self._runner.timing_method == NETWORK)
         imported = _is(table, "driver", None)
         return ~(imported | (fresh & _is(table, "driver", self._runner.driver_version)))
 

@@ -29,6 +29,7 @@ def row(
         "samples": len(samples),
         "error": _digits(result.error, 2),
         "cache": timing.cache,
+        "timing_method": runner.timing_method,
         "toolchain": runner.toolchain,
         "driver": runner.driver_version,
         "source": build.source,

@@ -15,7 +15,7 @@ from tilepick.kernels.ck.code_objects import CodeObjects
 from tilepick.kernels.ck.options import CkOptions
 from tilepick.kernels.ck.rocm import rocm_version
 from tilepick.kernels.ck.route import Route
-from tilepick.kernels.runner import Build, Measurement, Progress, Timing
+from tilepick.kernels.runner import CHAIN, Build, Measurement, Progress, Timing
 from tilepick.ops.op import Op
 from tilepick.ops.problem import Problem, Variant
 
@@ -33,6 +33,7 @@ class CkRunner:
     ) -> None:
         self.op, self.device = op, device
         self.toolchain, self.driver_version = route.toolchain, rocm_version()
+        self.timing_method: str | None = CHAIN
         self._options, self._route = options, route
         self._timer = route.timer(environment or {})
         self._code_objects = CodeObjects(device.arch, route.compiler)

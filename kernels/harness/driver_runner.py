@@ -13,7 +13,7 @@ from tilepick.kernels.harness.program import Program
 from tilepick.kernels.harness.race import race
 from tilepick.kernels.harness.trial import Bind, Trial
 from tilepick.kernels.harness.workbench import Workbench
-from tilepick.kernels.runner import Build, Measurement, Progress, Timing
+from tilepick.kernels.runner import CHAIN, NETWORK, Build, Measurement, Progress, Timing
 from tilepick.kernels.toolchains.binary import Binary
 from tilepick.kernels.toolchains.cache import build_all, build_one
 from tilepick.kernels.toolchains.compilers import Compilers
@@ -59,6 +59,7 @@ class DriverRunner:
         self.device, self.driver_version = driver.device, driver.version
         self._oracle: Oracle = op.oracle
         self._bench = Workbench(driver, tools(driver))
+        self.timing_method: str | None = NETWORK if self._bench.spacer else CHAIN
         self._programs: dict[str, Program] = {}
 
     def pool(self, variant: Variant) -> list[Kernel]:

@@ -37,6 +37,7 @@ class ProgramRunner:
     """Commands run under child processes, so that a time limit, or this process's end, stops all of one."""
 
     toolchain, driver_version = "the op file's commands", "unknown"
+    timing_method: str | None = None
 
     def __init__(self, op: ProgramOp, on_cpu: bool, limits: Limits, environment: Mapping[str, str]) -> None:
         self.op: Op = op

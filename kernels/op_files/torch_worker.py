@@ -24,7 +24,7 @@ from tilepick.kernels.op_files.timing import Launch, time_launches
 from tilepick.kernels.op_files.trial import Trial
 from tilepick.kernels.op_files.triton_jit import Compilation, Interceptor, NotCompiled
 from tilepick.kernels.op_files.version import libraries
-from tilepick.kernels.runner import Measurement, Timing
+from tilepick.kernels.runner import CHAIN, Measurement, Timing
 from tilepick.ops.problem import Problem
 from tilepick.ops.torch_op import TorchOp
 
@@ -43,6 +43,7 @@ class TorchWorker:
         self.op, self.device, self.toolchain = op, gpu or host_cpu(), libraries(op)
         runtime = f"HIP {torch.version.hip}" if torch.version.hip else f"CUDA {torch.version.cuda}"
         self.driver_version = runtime if gpu else "cpu"
+        self.timing_method = CHAIN
         self._place = torch.device("cuda" if gpu else "cpu")
         self._clock = (CpuClock if not gpu else GraphClock if capture else EventClock)(
             self.device.cache_bytes

@@ -84,6 +84,7 @@ class RemoteRunner:
         self.facts: Facts = self._call(Session.facts)
         self.device = self.facts.device
         self.toolchain, self.driver_version = self.facts.toolchain, self.facts.driver_version
+        self.timing_method = self.facts.timing_method
         self._launcher = None if isinstance(op, FileOp) else launcher_for(op, self.facts.backend)
 
     def pool(self, variant: Variant) -> list[Kernel]:

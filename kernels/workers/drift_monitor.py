@@ -35,6 +35,7 @@ class MonitoredRunner:
     def __init__(self, runner: Runner, processes: Callable[[], int] | None = None) -> None:
         self.op, self.device = runner.op, runner.device
         self.toolchain, self.driver_version = runner.toolchain, runner.driver_version
+        self.timing_method = runner.timing_method
         self._runner, self._processes = runner, processes
         self._ratio = _CPU_RATIO if self.device.vendor == "cpu" else _GPU_RATIO
         self._reference: _Reference | None = None

@@ -46,6 +46,7 @@ class Fleet:
         self._first = first = self._members[0].runner
         self.op, self.device = first.op, first.device
         self.toolchain, self.driver_version = first.toolchain, first.driver_version
+        self.timing_method = first.timing_method
         # On a CPU, the compilers would disturb the very cores that are being timed.
         self.builds_while_timing = self.device.vendor != "cpu"
 

@@ -26,6 +26,7 @@ class Facts(NamedTuple):
     backend: str
     toolchain: str
     driver_version: str
+    timing_method: str | None
     host: str
     nvidia_identity: str | None
 
@@ -42,8 +43,8 @@ class Session:
     def facts(self) -> Facts:
         runner, gpu = self._runner, self._gpu
         identity = gpu.identity if gpu and gpu.vendor == "nvidia" else None
-        host = socket.gethostname()
-        return Facts(runner.device, self._backend, runner.toolchain, runner.driver_version, host, identity)
+        versions = runner.toolchain, runner.driver_version, runner.timing_method
+        return Facts(runner.device, self._backend, *versions, socket.gethostname(), identity)
 
     def build(self, kernels: Sequence[Kernel]) -> list[Build]:
         return self._runner.build(kernels, self._jobs)

@@ -59,7 +59,9 @@ class SupervisedRunner:
         self._sent: dict[str, Kernel] = {}  # what that child knows
         self._closed = False
         self._offenders: set[str] = set()
-        self.op, self.device, self.toolchain, self.driver_version, self.launcher = self._start()
+        self.op, self.device, self.toolchain, self.driver_version, self.timing_method, self.launcher = (
+            self._start()
+        )
 
     def pool(self, variant: Variant) -> list[Kernel]:
         return pool_with(self.launcher, self.op, self.device, variant)

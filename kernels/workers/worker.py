@@ -16,10 +16,17 @@ _runner: DriverRunner
 _kernels: dict[str, Kernel] = {}
 
 
-def start(opener: Callable[[], DriverRunner]) -> tuple[Op, Device, str, str, Launcher]:
+def start(opener: Callable[[], DriverRunner]) -> tuple[Op, Device, str, str, str | None, Launcher]:
     global _runner
-    _runner = opener()
-    return _runner.op, _runner.device, _runner.toolchain, _runner.driver_version, _runner.launcher
+    _runner = opened = opener()
+    return (
+        opened.op,
+        opened.device,
+        opened.toolchain,
+        opened.driver_version,
+        opened.timing_method,
+        opened.launcher,
+    )
 
 
 def rehearse(problem: Problem, timing: Timing) -> None:

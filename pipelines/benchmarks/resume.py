@@ -58,7 +58,11 @@ def _store(runner: Runner, data: Path, problems: pd.DataFrame, rng: np.random.Ge
         {"kernel": kernel.name, "source": runner.source_version(kernel)} for kernel in pool
     )
     same = {"batch": 1, "dtype": _VARIANT[0], "layout": _VARIANT[1], "status": "ok", "cache": "cold"}
-    same |= {"toolchain": runner.toolchain, "driver": runner.driver_version}
+    same |= {
+        "toolchain": runner.toolchain,
+        "driver": runner.driver_version,
+        "timing_method": runner.timing_method,
+    }
     step = -(-PART_ROWS // len(pool))
     for start in range(0, len(problems), step):
         rows = problems[start : start + step].merge(kernels, how="cross").assign(**same)

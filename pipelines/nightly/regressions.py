@@ -15,7 +15,7 @@ from tilepick.datagen.store.folder import parts_for, read_each
 from tilepick.datagen.store.newest import run_order
 from tilepick.datagen.store.parts import VERSIONS
 from tilepick.datagen.sweep.plan import make_plan
-from tilepick.kernels.runner import Runner
+from tilepick.kernels.runner import NETWORK, Runner
 from tilepick.ops.problem import Problem, Variant
 
 # Repeats on a quiet GPU differ by under 1%, but a slow kernel's time is a single sample.
@@ -52,6 +52,7 @@ def to_revisit(
     def distinct(table: pa.Table) -> pd.DataFrame:
         rows = table.filter((pc.field("cache") == cache) & pc.field("driver").is_valid()).to_pandas()
         fresh = (rows["toolchain"] == runner.toolchain) & (rows["driver"] == runner.driver_version)
+        fresh &= _same_method(rows, runner)
         doubtful = ~(fresh & rows["source"].isin(sources) & rows["suspect"].isna())
         return rows[fields].assign(doubtful=doubtful).drop_duplicates()
 
@@ -60,7 +61,7 @@ def to_revisit(
         return [problem for problem in made if problem.variant in variants]
 
     parts = parts_for(folder, runner.op, runner.device)
-    found = read_each(parts, [*fields, "cache", "suspect", *VERSIONS], distinct)
+    found = read_each(parts, [*fields, "cache", "timing_method", "suspect", *VERSIONS], distinct)
     if not found:
         return Revisit([], [])
     stored = pd.concat(found, ignore_index=True)
@@ -76,7 +77,7 @@ def to_revisit(
 
 
 def slower_kernels(runner: Runner, folder: Path, cache: str, since: str) -> Slowdowns:
-    """Compares the times of runs after `since` with the newest before it, whatever their versions."""
+    """Compares the times of runs after `since` with the newest before it: of any version, but one method."""
     kind = runner.op.problem
     pair = ["kernel", *kind.size_fields, *kind.variant_fields]
     usable = (pc.field("status") == "ok") & (pc.field("cache") == cache)
@@ -85,9 +86,10 @@ def slower_kernels(runner: Runner, folder: Path, cache: str, since: str) -> Slow
     recent = pc.field("run").cast(pa.string()) > since
 
     def newest(wanted: pc.Expression) -> pd.DataFrame:
-        columns = [*pair, "run", "time_us", "status", "cache", "driver", "suspect"]
+        columns = [*pair, "run", "time_us", "status", "cache", "timing_method", "driver", "suspect"]
         tables = read_each(parts, columns, lambda table: table.filter(usable & wanted))
         rows = pa.concat_tables(tables).to_pandas()
+        rows = rows[_same_method(rows, runner)]
         return rows.iloc[np.argsort(run_order(rows), kind="stable")].drop_duplicates(pair, keep="last")
 
     if not parts or (now := newest(recent)).empty:
@@ -97,6 +99,10 @@ def slower_kernels(runner: Runner, folder: Path, cache: str, since: str) -> Slow
     both = now.merge(newest(~recent & alike), on=pair, suffixes=("", "_before"))
     changes = np.log(both["time_us"] / both["time_us_before"])
     return _slowdowns(both["kernel"], both.groupby(pair[1:], observed=True).ngroup(), changes)
+
+
+def _same_method(rows: pd.DataFrame, runner: Runner) -> pd.Series:
+    return (rows["timing_method"] == NETWORK) == (runner.timing_method == NETWORK)
 
 
 def _slowdowns(kernels: pd.Series, problems: pd.Series, changes: pd.Series) -> Slowdowns:

@@ -67,11 +67,13 @@ def write_report(
 def _summary(model: ModelFolder, data: Dataset) -> str:
     variants = ", ".join(" ".join(variant) for variant in data.variants)
     caches = "".join(f", {cache} cache" for cache in data.provenance.get("cache", ()))
+    methods = "".join(f", {method} timing" for method in data.provenance.get("timing_method", ()))
     trained = model.manifest.get("provenance", {}).get("trained")
     baseline = model.manifest.get("training", {}).get("baseline")
     return (
         f"{len(data):,} rows: {len(data.kernels):,} kernels on {len(data.problems):,} problems "
-        f"({variants}{caches}). The model is for {model.device}{f', trained {trained}' if trained else ''}."
+        f"({variants}{caches}{methods}). "
+        f"The model is for {model.device}{f', trained {trained}' if trained else ''}."
         + (
             f' It lost to the baseline "{baseline}" on held-out problems, and serves that.'
             if baseline

@@ -19,6 +19,7 @@ _TAKEN = {
     *("op", "device", "kernel", "status", "reason", "time_us", "tflops", "spread", "samples", "error"),
     *(
         "cache",
+        "timing_method",
         "run",
         "toolchain",
         "driver",

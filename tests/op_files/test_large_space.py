@@ -38,6 +38,7 @@ class Bowl:
     """Made-up timings. Configurations with B = 128 do not build, and those with C = 6 are wrong."""
 
     device, toolchain, driver_version = PRESETS["a100"], "none", "none"
+    timing_method = "chain"
 
     def __init__(self, op):
         self.op, self.built = op, []

@@ -30,6 +30,7 @@ class MadeUp:
     """A runner whose timings are `times(problem, config)`. None is a wrong result."""
 
     device, toolchain, driver_version = PRESETS["h100"], "torch 2.11.0, triton 3.6.0", "none"
+    timing_method = "chain"
 
     def __init__(self, op, times=made_up_us):
         self.op, self._times = op, times

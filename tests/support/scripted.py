@@ -7,7 +7,7 @@ from tilepick.kernels.runner import Build, Measurement
 
 
 class ScriptedRunner:
-    op, toolchain, driver_version = GEMM, "script", "script"
+    op, toolchain, driver_version, timing_method = GEMM, "script", "script", "network"
 
     def __init__(self, device="h100", unbuildable=()):
         self.device, self.unbuildable = PRESETS[device], unbuildable
