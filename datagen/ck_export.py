@@ -24,7 +24,10 @@ def stored_rows(folder: Path, device: str | None, dtype: str | None, layout: str
     parts = parts_of_device(folder, device)
     if parts[0].op.name != "gemm":
         raise InputError(f"{folder} holds {parts[0].op.name} data; CK's result files are for gemm")
-    everything = rows = pd.concat(rows_that_count(parts, ["reason", "time_us"], mode) for mode in CACHE_MODES)
+    rows = pd.concat(rows_that_count(parts, ["reason", "time_us"], mode) for mode in CACHE_MODES)
+    everything = rows = rows[rows["epilogue"] == "none"]
+    if rows.empty:
+        raise InputError(f"{folder} holds only products with an epilogue, which CK's files cannot state")
     for name, value in (("dtype", dtype), ("layout", layout)):
         if value:
             rows = rows[rows[name] == parts[0].op.problem.canonical(name, value)]

@@ -99,7 +99,11 @@ class Encoder:
         cls, op: Op, device: Device, kernels: Sequence[Kernel], variants: Sequence[Variant]
     ) -> "Encoder":
         traits: list[tuple[str, str | None]] = []
-        names = {name for kernel in kernels for name in kernel.traits} - set(op.problem.variant_fields)
+        names = {
+            name
+            for kernel in kernels
+            for name, _ in kernel.traits.items() - op.problem.built_for(kernel.traits).items()
+        }
         for name in sorted(names):
             values = {kernel.traits.get(name) for kernel in kernels}
             texts = sorted(value for value in values if isinstance(value, str))

@@ -59,7 +59,9 @@ def model_for(problem: Problem, model: ModelLike | None, device: Device) -> Mode
     op = get_op(problem.op)
     if folder := named_model(op, model) or default_model(op, device, problem.variant):
         return folder
-    raise NoKernelError(f"there is no {' '.join(problem.variant)} {op.name} model for {device}; train one")
+    raise NoKernelError(
+        f"there is no {problem.label(problem.variant)} {op.name} model for {device}; train one"
+    )
 
 
 def best_first(configs: Sequence[Mapping[str, Any]], problem: Problem, folder: ModelFolder) -> list[int]:

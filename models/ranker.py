@@ -52,8 +52,8 @@ class Ranker:
         if not isinstance(problem, op.problem):
             raise InputError(f"this model ranks kernels for a {op.problem.__name__} problem, not {problem!r}")
         if problem.variant not in self._pools:
-            known = ", ".join(" ".join(variant) for variant in self._pools)
-            raise NoKernelError(f"the model has no {' '.join(problem.variant)} kernels; it has {known}")
+            known = ", ".join(map(problem.label, self._pools))
+            raise NoKernelError(f"the model has no {problem.label(problem.variant)} kernels; it has {known}")
         if isinstance(candidates, str):
             raise InputError("candidates must be a list of names, not one name")
         offered = self._pools[problem.variant] if candidates is None else candidates

@@ -57,7 +57,7 @@ def _pool(op: Op, device: Device, variant: Variant) -> list[Kernel]:
     if kernels := op.pool(device, variant):
         return kernels
     raise InputError(
-        f"there are no {op.name} kernels for {' '.join(map(str, variant))} on {device.arch}; "
+        f"there are no {op.name} kernels for {op.problem.label(tuple(map(str, variant)))} on {device.arch}; "
         f"choose another variant (there are some in {', '.join(own_dtypes(op, device))})"
     )
 

@@ -136,8 +136,8 @@ def evaluate_live(
         offered = {kernel.name for kernel in runner.pool(variant)}
         if not any(kernel.name in offered for kernel in load_pool(model, variant)):
             raise InputError(
-                f"none of the model's {' '.join(variant)} kernels runs on {runner.device} with this backend; "
-                "score it on stored timings with --data"
+                f"none of the model's {runner.op.problem.label(variant)} kernels runs on {runner.device} "
+                "with this backend; score it on stored timings with --data"
             )
     warn_of_retired(model, variants)
     swept = sweep(runner, folder, problems, options, progress)

@@ -58,9 +58,9 @@ class Kernel:
 
     def refusal(self, problem: Problem) -> str | None:
         """Why this kernel cannot run the problem; None when it can."""
-        for name, wanted in zip(problem.variant_fields, problem.variant, strict=True):
-            if self.traits.get(name, wanted) != wanted:
-                return f"it is built for {name} {self.traits[name]}"
+        for name, value in problem.built_for(self.traits).items():
+            if value != getattr(problem, name):
+                return f"it is built for {name} {value}"
         sizes = problem.sizes
         for rule in self.rules:
             if not function(rule.test, problem.size_fields)(*sizes):

@@ -164,7 +164,7 @@ def test_a_reader_makes_sense_of_a_damaged_file_or_names_it(reader, tmp_path_fac
     path = tmp_path_factory.getbasetemp() / "damaged-results"
     path.write_bytes(data.draw(spoilt(READER_SAMPLES[reader.name], insertions)))
     try:
-        results = reader_for(path).read(path, get_op("gemm"), ("fp16", "rcr"))
+        results = reader_for(path).read(path, get_op("gemm"), ("fp16", "rcr", "none"))
     except InputError as error:
         assert str(path) in str(error)
     else:

@@ -31,10 +31,19 @@ def restate_gemm(table: Table, op: Op) -> str | None:
     if "grouped_gemm" in table.frame:
         table.leave_out(numbers(table, "grouped_gemm") > 0, "a grouped GEMM is not one problem")
         del table.frame["grouped_gemm"]
+    if "epilogue" in table.frame and _is_cks_epilogue(table.frame["epilogue"]):
+        table.frame = table.frame.rename(columns={"epilogue": "ck_epilogue"})
+        table.headers["ck_epilogue"] = table.header("epilogue")
     in_blas_terms = _from_blas(table)
     # Older versions of hipblaslt-bench give one type, the output's, for all.
     _find_dtype(table, op, (*_DTYPE_SYNONYMS, "d_type") if in_blas_terms else _DTYPE_SYNONYMS)
     return "read it in BLAS terms, so m and n change places" if in_blas_terms else None
+
+
+def _is_cks_epilogue(column: pd.Series) -> bool:
+    """That is a kernel's way of storing C, and no part of the problem."""
+    said = column.dropna().astype(str).str.lower()
+    return len(said) > 0 and bool(said.isin(("cshuffle", "default", "tdm")).all())
 
 
 def _from_blas(table: Table) -> bool:

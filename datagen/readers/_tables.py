@@ -50,7 +50,7 @@ class Table:
 
     def find(self, header: str) -> str:
         """The column that a user means."""
-        for name in (header, column_name(header)):
+        for name in (header, column_name(header), *(x for x in self.headers if self.headers[x] == header)):
             if name in self.frame:
                 return name
         raise InputError(f"{self.path}: {unknown('column', header, map(self.header, self.frame))}")

@@ -44,7 +44,7 @@ class AiterTable:
                     f"no column or name states the dtype, so it is {asked}; --dtype changes that"
                 )
         # aiter multiplies x @ w.T.
-        return read_results(table, gemm, (asked, "rcr"))
+        return read_results(table, gemm, (asked, "rcr", "none"))
 
 
 def _usual_dtype(kernel: str, path: Path) -> str | None:

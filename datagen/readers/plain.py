@@ -94,7 +94,11 @@ def _require_variants(table: Table, op: Op, rows: pd.DataFrame) -> None:
 def _take_variant_from_names(table: Table, op: Op, kernels: pd.Series) -> None:
     """Where a table has no dtype column, say, a name that states one is better than a default."""
     absent = [name for name in op.problem.variant_fields if name not in table.frame]
-    traits = {kernel: describe(kernel).traits for kernel in kernels.unique()} if absent else {}
+    traits = (
+        {kernel: op.problem.built_for(describe(kernel).traits) for kernel in kernels.unique()}
+        if absent
+        else {}
+    )
     stated = {name: kernels.map({kernel: t.get(name) for kernel, t in traits.items()}) for name in absent}
     table.frame = table.frame.assign(**stated)
 

@@ -31,12 +31,12 @@ class ShapeRequest:
     seed: int = 0
 
     def problem(self, **fields: object) -> Problem:
-        variant = dict(zip(self.op.problem.variant_fields, self.variant, strict=True))
+        variant = dict(zip(self.op.problem.variant_fields, self.op.whole(self.variant), strict=True))
         return self.op.problem(**variant | fields)
 
     def generator(self) -> random.Random:
         """Each variant draws its own problems, so that together they cover more."""
-        return random.Random(f"{self.seed} {self.variant}")
+        return random.Random(f"{self.seed} {tuple(self.op.problem.stated(self.variant).values())}")
 
     def affordable(self, problem: Problem, rng: random.Random) -> bool:
         """For samplers. Long problems cost most and teach least, so few are let through."""

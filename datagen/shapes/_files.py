@@ -37,13 +37,13 @@ def completed(
     lacking = [variant for variant in counts if variant not in variants and not settings.has_kernels(variant)]
     if len(lacking) == len(counts):
         raise InputError(
-            f"{workload.path} has only {', '.join(map(' '.join, lacking))} problems, for which no kernels "
+            f"{workload.path} has only {', '.join(map(kind.label, lacking))} problems, for which no kernels "
             "are in use here; to take just its sizes, cut the other columns from `tilepick shapes FILE`"
         )
     if lacking:
         problems = Counter({p: calls for p, calls in problems.items() if p.variant not in lacking})
     notes += [
-        f"left out the {' '.join(v)} problems ({counts[v]}): no such kernels are in use" for v in lacking
+        f"left out the {kind.label(v)} problems ({counts[v]}): no such kernels are in use" for v in lacking
     ]
     for name in sorted(settings.chosen):
         if stated := {getattr(p, name) for p in problems} - {default[name] for default in defaults}:

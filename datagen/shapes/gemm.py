@@ -20,7 +20,12 @@ _TOKENS = (1, 16, 64, 256, 2048)
 
 
 def _problems(request: ShapeRequest, sizes: Iterable[tuple[int, int, int]]) -> list[Problem]:
-    return [request.problem(m=m, n=n, k=k) for m, n, k in sizes]
+    return list(dict.fromkeys(request.problem(m=m, n=_columns(request, n), k=k) for m, n, k in sizes))
+
+
+def _columns(request: ShapeRequest, n: int) -> int:
+    """SwiGLU takes an even number."""
+    return n + n % 2 if "swiglu" in request.variant else n
 
 
 def classic(request: ShapeRequest) -> list[Problem]:
@@ -78,7 +83,7 @@ def wide(request: ShapeRequest) -> Iterator[Problem]:
         n, k = _width(rng, 131072), _width(rng, 65536)
         if dtype in SCALED:  # quantised layers are single and aligned
             n, k, batch = rounded(n, 16), rounded(k, 16), 1
-        problem = request.problem(m=m, n=n, k=k, batch=batch)
+        problem = request.problem(m=m, n=_columns(request, n), k=k, batch=batch)
         if request.affordable(problem, rng):
             yield problem
 

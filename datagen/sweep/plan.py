@@ -86,7 +86,7 @@ def _able(pool: Sequence[Kernel], problems: Sequence[Problem]) -> Array:
     holds = {test: np.fromiter(starmap(function(test, kind.size_fields), sizes), bool) for test in tests}
     able = np.empty((len(pool), len(problems)), bool)
     for row, kernel in zip(able, pool, strict=True):
-        row[:] = all(kernel.traits.get(name, value) == value for name, value in variant.items())
+        row[:] = kind.built_for(kernel.traits).items() <= variant.items()
         for rule in kernel.rules:
             row &= holds[rule.test]
     return able.T

@@ -22,8 +22,8 @@ def pool_for(runner: Runner, variant: Variant, max_kernels: int | None = None) -
     if not kernels:
         dtypes = ", ".join(own_dtypes(runner.op, runner.device))
         raise InputError(
-            f"this backend has no {runner.op.name} kernels for {' '.join(variant)} on {runner.device}; "
-            f"choose another variant (tilepick's own are in {dtypes})"
+            f"this backend has no {runner.op.name} kernels for {runner.op.problem.label(variant)} "
+            f"on {runner.device}; choose another variant (tilepick's own are in {dtypes})"
         )
     return spread(kernels, max_kernels)
 

@@ -102,7 +102,7 @@ def _multiply(
         return NEGATED
     if (target := target_for(a.device)) is None:
         return NO_TARGET
-    request = ("gemm", sizes, (DTYPES[a.dtype], layout), (epilogue.bias != 0,))
+    request = ("gemm", sizes, (DTYPES[a.dtype], layout, "bias" if epilogue.bias else "none"), ())
     if why := target.known_refusal(request):
         return why
     output = a.new_empty(*shape)

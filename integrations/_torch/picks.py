@@ -14,8 +14,7 @@ from tilepick.ops.problem import Sizes, Variant
 from tilepick.selection.select import generation, selector_for
 from tilepick.selection.selector import Selector
 
-# The op's name, the sizes, the variant, and what else the recipe takes: whether a GEMM has a bias, and
-# whether attention has key ranges.
+# The op's name, the sizes, the variant, and what else the recipe takes: whether attention has key ranges.
 Request = tuple[str, Sizes, Variant, tuple[bool, ...]]
 _NO_KERNEL = "no kernel for the problem"
 

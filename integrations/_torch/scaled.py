@@ -65,7 +65,7 @@ def scaled_mm(
         return STRIDES
     if any(x.is_neg() for x in (a, b, scale_a, scale_b)):
         return NEGATED
-    request = ("gemm", (m, n, k, 1), (dtype, "rcr"), (bias is not None,))
+    request = ("gemm", (m, n, k, 1), (dtype, "rcr", "none" if bias is None else "bias"), ())
     # At m = 1, steps do not tell a row's scale from the tensor's, and PyTorch does.
     mixed = scale_a.ndim < 2 and scale_b.numel() > 1
     insist = mixed or not _suits_pytorch(target.device, dtype, (m, n, k), steps, bias is not None)

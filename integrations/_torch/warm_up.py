@@ -52,13 +52,13 @@ def _weight(layer: torch.nn.Module) -> torch.Tensor | None:
 
 def _linear_requests(layers: set[tuple[int, int, str, str, bool]], counts: set[int]) -> Iterator[Request]:
     for n, k, dtype, layout, bias in layers:
-        yield from (("gemm", (m, n, k, 1), (dtype, layout), (bias,)) for m in counts)
+        yield from (("gemm", (m, n, k, 1), (dtype, layout, "bias" if bias else "none"), ()) for m in counts)
 
 
 def _product_request(p: Gemm) -> Request:
     if not isinstance(p, Gemm):
         raise InputError(f"products takes problems such as tilepick.Gemm(16, 4096, 4096), not {p!r}")
-    return "gemm", p.sizes, p.variant, (False,)
+    return "gemm", p.sizes, p.variant, ()
 
 
 def _attention_requests(p: Attention) -> list[Request]:

@@ -41,12 +41,16 @@ class CkRunner:
         self._building, self._measuring = threading.Lock(), threading.Lock()
 
     def pool(self, variant: Variant) -> list[Kernel]:
+        if "epilogue" in self.op.problem.stated(variant):
+            raise InputError("CK's kernels are measured without an epilogue; leave out --epilogue")
         kernels = self._route.kernels(variant)
         if self._options.skip_build:
             # Left out rather than failed, so that a later run can still build and measure them.
             kernels = [kernel for kernel in kernels if self._route.binary(kernel.name)]
             if not kernels:
-                raise InputError(f"no {' '.join(variant)} kernel of CK is built; leave out --skip-build")
+                raise InputError(
+                    f"no {self.op.problem.label(variant)} kernel of CK is built; leave out --skip-build"
+                )
         if self._options.only is not None:
             listed = {kernel.name for kernel in kernels}
             kernels = [describe(name) for name in self._options.only if without_split_k(name)[0] in listed]

@@ -79,7 +79,7 @@ class BuildTree:
         lists = (path for pattern in _LISTS for path in self.folder.glob(pattern.format("*", "*")))
         listed = sorted({" ".join(path.parts[-3:-1]) for path in lists})
         raise InputError(
-            f"{self.folder} has no kernel list for {' '.join(variant)} "
+            f"{self.folder} has no kernel list for {' '.join(variant[:2])} "
             f"(it has {', '.join(listed) or 'none'}); "
-            f"configure CK there with GPU_TARGETS set and {' '.join(cmake_options(*variant))}"
+            f"configure CK there with GPU_TARGETS set and {' '.join(cmake_options(*variant[:2]))}"
         )

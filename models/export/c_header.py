@@ -53,7 +53,10 @@ def c_header(selector: TreeSelector, prefix: str = "tilepick") -> str:
     template = resources.files(__package__).joinpath("header_template.h").read_text(encoding="utf-8")
     return Template(template).substitute(
         title=re.sub(
-            r"[^\w ]", "-", f"{op.name} {' '.join(selector.variant)} on {selector.device.name}", flags=re.A
+            r"[^\w ]",
+            "-",
+            f"{op.name} {op.problem.label(selector.variant)} on {selector.device.name}",
+            flags=re.A,
         ),
         prefix=prefix,
         guard=f"{prefix.upper()}_SELECT_H",

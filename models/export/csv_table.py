@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from tilepick.errors import NoKernelError
 from tilepick.kernel import Pick
-from tilepick.ops.problem import Problem
+from tilepick.ops.problem import Problem, table_of
 
 # A spreadsheet takes a cell that starts with one of these for a formula.
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
@@ -16,8 +16,9 @@ def csv_table(problems: Sequence[Problem], choose: Callable[[Problem], Pick]) ->
     """A problem that no kernel can run has an empty kernel and the source "none"."""
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow([*problems[0].as_dict(), "kernel", "source", "extrapolated"])
-    for problem in problems:
+    rows = table_of(problems)
+    writer.writerow([*rows[0], "kernel", "source", "extrapolated"])
+    for problem, row in zip(problems, rows, strict=True):
         try:
             pick = choose(problem)
         except NoKernelError:
@@ -25,5 +26,5 @@ def csv_table(problems: Sequence[Problem], choose: Callable[[Problem], Pick]) ->
         else:
             name = f"'{pick.name}" if pick.name.lstrip(" ").startswith(_FORMULA_STARTS) else pick.name
             answer = [name, pick.source, str(pick.extrapolated).lower()]
-        writer.writerow([*problem.as_dict().values(), *answer])
+        writer.writerow([*row.values(), *answer])
     return text.getvalue()

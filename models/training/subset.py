@@ -45,7 +45,7 @@ def best_subset(data: Dataset, count: int) -> tuple[Dataset, dict[str, list[dict
         chosen = list(dict.fromkeys([*first, *chosen]))
         reached = np.maximum.accumulate(efficiency[:, chosen], axis=1).mean(axis=0).tolist()
         names = [part.kernels[index].name for index in chosen]
-        curves[" ".join(variant)] = [
+        curves[data.op.problem.label(variant)] = [
             {"kernel": name, "mean": x} for name, x in zip(names, reached, strict=True)
         ]
         kept |= {(variant, part.kernels[index].name): part.kernels[index] for index in chosen}

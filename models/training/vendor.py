@@ -115,7 +115,7 @@ def compare_with_vendor(
     rows = {variant: np.array([p.variant == variant for p in problems]) for variant in parts}
     return (
         {"mean": mean_trees, "error": error_trees, "margin": margin, "variants": variants},
-        {" ".join(variant): _scores(speedups[own], run[own]) for variant, own in rows.items()},
+        {data.op.problem.label(variant): _scores(speedups[own], run[own]) for variant, own in rows.items()},
     )
 
 

@@ -32,7 +32,7 @@ def run(inputs: Inputs) -> dict[str, Any]:
 
 
 def _estimated(seed: int) -> Dataset:
-    op, device, variant = get_op("gemm"), PRESETS["mi350x"], ("fp8", "rcr")
+    op, device, variant = get_op("gemm"), PRESETS["mi350x"], ("fp8", "rcr", "none")
     kernels = [describe(name, device=device) for name in ck_names()]
     problems = problems_in("classic,llm", [ShapeRequest(op, variant, device, seed)])
     sizes = np.array([problem.sizes for problem in problems])

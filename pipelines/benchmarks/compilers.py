@@ -27,7 +27,7 @@ from tilepick.pipelines.benchmarks import Inputs
 from tilepick.selection.select import selector_for
 
 _H100 = PRESETS["h100"]
-_VARIANTS = {"gemm": ("bf16", "rcr"), "fmha": ("fp16", "bottom_right", "bshd")}
+_VARIANTS = {"gemm": ("bf16", "rcr", "none"), "fmha": ("fp16", "bottom_right", "bshd")}
 # The pick is compared with the model's next choices: building whole pools with every compiler takes too long.
 _CANDIDATES = 6
 # For each problem its candidates, with the pick first.

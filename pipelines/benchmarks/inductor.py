@@ -27,7 +27,7 @@ _SECONDS_A_PROBLEM = 300
 def run(inputs: Inputs) -> dict[str, Any]:
     """On a CPU Inductor has no Triton configurations, so the two runs do the same."""
     where, op, device = place(), get_op("gemm"), local_device()
-    variant = ("fp16" if where.on_gpu else "fp32", "rcr")
+    variant = ("fp16" if where.on_gpu else "fp32", "rcr", "none")
     folder = named_model(op, inputs.model) or default_model(op, device, variant)
     request = ShapeRequest(op, variant, device, inputs.seed + (1 << 35))
     # Inductor pads other sizes, and would spend its time on deciding whether to.

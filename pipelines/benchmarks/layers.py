@@ -48,7 +48,7 @@ def run(inputs: Inputs) -> dict[str, Any]:
 
 
 def unseen_layers(dtype: str, inputs: Inputs) -> list[Gemm]:
-    folder = named_model(OP, inputs.model) or default_model(OP, local_device(), ("bf16", "rcr"))
+    folder = named_model(OP, inputs.model) or default_model(OP, local_device(), ("bf16", "rcr", "none"))
     seen = trained_groups(folder) if folder else set()
     # cuBLAS takes only whole blocks, and lines of scales that are multiples of 16 bytes.
     step, rows = (SCALE_BLOCK, 4) if dtype == "fp8_block" else (1, 1)

@@ -20,7 +20,7 @@ from tilepick.ops.lookup import get_op
 from tilepick.pipelines.benchmarks import Inputs
 from tilepick.pipelines.benchmarks._child import timed
 
-_ROWS, _FEW_PROBLEMS, _VARIANT = 10_000_000, 2000, ("fp32", "rcr")
+_ROWS, _FEW_PROBLEMS, _VARIANT = 10_000_000, 2000, ("fp32", "rcr", "none")
 
 
 def run(inputs: Inputs) -> dict[str, Any]:

@@ -41,7 +41,7 @@ def run(inputs: Inputs) -> dict[str, Any]:
         variable_set("CUDA_CACHE_DISABLE", "1"),
         closing(open_host(op, "triton", Limits(), ["0"])) as runner,
     ):
-        kernels = [*runner.pool(op.default_variant), *runner.pool(("bf16", "rcr"))][:_BUILT]
+        kernels = [*runner.pool(op.default_variant), *runner.pool(("bf16", "rcr", "none"))][:_BUILT]
         cold, cached = (_seconds(partial(runner.build, kernels, inputs.jobs)) for _ in range(2))
         sampled = problems_in("wide", [ShapeRequest(op, op.default_variant, runner.device, inputs.seed + 1)])
         problems = [problem for problem in sampled if op.flops(problem) < _MOST_FLOPS][

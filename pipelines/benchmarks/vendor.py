@@ -25,14 +25,14 @@ from tilepick.selection.select import selector_for
 from tilepick.selection.selector import Selector
 
 _VARIANTS = [
-    ("fp16", "rcr"),
-    ("bf16", "rcr"),
-    ("fp8", "rcr"),
-    ("fp16", "rrr"),
-    ("fp16", "crr"),
-    ("fp16", "ccr"),
+    ("fp16", "rcr", "none"),
+    ("bf16", "rcr", "none"),
+    ("fp8", "rcr", "none"),
+    ("fp16", "rrr", "none"),
+    ("fp16", "crr", "none"),
+    ("fp16", "ccr", "none"),
 ]
-_CPU_VARIANTS = [("fp32", "rcr")]
+_CPU_VARIANTS = [("fp32", "rcr", "none")]
 _WORST = 10
 
 
@@ -55,9 +55,9 @@ def run(inputs: Inputs) -> dict[str, Any]:
                 trained_groups(folder) if folder else (),
             )
             problems = unseen_gemms(request, wanted, seen, step=16 if variant[0] == "fp8" else 1)
-            contests[" ".join(variant)] = _Contest(runner, variant, inputs, problems)
+            contests[Gemm.label(variant)] = _Contest(runner, variant, inputs, problems)
         if not contests:
-            raise NoKernelError(f"the model has none of {', '.join(map(' '.join, variants))}; pass another")
+            raise NoKernelError(f"the model has none of {', '.join(map(Gemm.label, variants))}; pass another")
         needed = {kernel.name: kernel for contest in contests.values() for kernel in contest.kernels()}
         for build in runner.build(list(needed.values()), inputs.jobs):
             if build.status != "ok":

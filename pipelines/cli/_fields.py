@@ -31,6 +31,7 @@ _ANY_HELP = "NAME=VALUE; repeatable. Every field is also --its-name, unless that
 _HELP = {
     "dtype": "fp16, bf16, fp8 or bf8; fp32 on a CPU.",
     "layout": "rcr, rrr, crr or ccr; for attention, bshd or bhsd.",
+    "epilogue": "For GEMM: none, bias, gelu, gelu_tanh or swiglu.",
     "mask": "For attention: none, top_left or bottom_right (causal).",
     "batch": "For GEMM: how many such products.",
     "kv_heads": "For attention: heads of K and V. Default: as for Q.",
@@ -137,7 +138,7 @@ class VariantFields:
                 wanted = {op.problem.canonical(name, item) for item in text.split(",")}
                 variants = [variant for variant in variants if variant[index] in wanted]
         if not variants:
-            raise InputError(f"the model has only {', '.join(map(' '.join, model.variants))}")
+            raise InputError(f"the model has only {', '.join(map(op.problem.label, model.variants))}")
         return variants
 
 

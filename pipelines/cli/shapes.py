@@ -8,6 +8,7 @@ import typer
 
 from tilepick.devices.lookup import resolve_device
 from tilepick.ops.lookup import open_op
+from tilepick.ops.problem import table_of
 from tilepick.pipelines.cli import _options as options
 from tilepick.pipelines.cli._fields import VariantFields
 from tilepick.pipelines.cli._output import print_json
@@ -34,12 +35,12 @@ def shapes(
 
     operation, target = open_op(op), resolve_device(device)
     counts = reading.calls(source, fields, operation, target, seed)
-    rows = [problem.as_dict() for problem in counts]
+    rows = table_of(counts)
     if calls:
         shares = time_shares(operation, target, counts)
         rows = [
-            problem.as_dict() | {"calls": counts[problem], "time_share": round(shares.get(problem, 0.0), 6)}
-            for problem in shares | counts
+            row | {"calls": counts[problem], "time_share": round(shares.get(problem, 0.0), 6)}
+            for problem, row in zip(shares | counts, table_of(shares | counts), strict=True)
         ]
     if json:
         print_json(rows)

@@ -65,7 +65,7 @@ def write_report(
 
 
 def _summary(model: ModelFolder, data: Dataset) -> str:
-    variants = ", ".join(" ".join(variant) for variant in data.variants)
+    variants = ", ".join(map(data.op.problem.label, data.variants))
     caches = "".join(f", {cache} cache" for cache in data.provenance.get("cache", ()))
     methods = "".join(f", {method} timing" for method in data.provenance.get("timing_method", ()))
     trained = model.manifest.get("provenance", {}).get("trained")

@@ -35,7 +35,7 @@ def against_vendor(model: ModelFolder, data: Dataset) -> list[Html]:
     if any(map(is_vendors, data.kernels)):
         for variant, part in sorted(data.by_variant(), key=lambda pair: -len(pair[1].problems)):
             if found := list(_speedups(model, part)):
-                label = f"{' '.join(variant)}: {len(found):,} problems"
+                label = f"{data.op.problem.label(variant)}: {len(found):,} problems"
                 parts.append(folded(label, table(_HEADER, _rows(found)), shown=not parts))
     if not parts:
         return [note(f"{_ABSENT} {_GEMM_REMEDY}" if data.op.name == "gemm" else _ABSENT)]

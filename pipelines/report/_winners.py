@@ -71,7 +71,7 @@ def winners(data: Dataset) -> list[Html]:
     mapped = data.with_rows(single[data.kernel_index])
     for variant, part in sorted(mapped.by_variant(), key=lambda pair: -len(pair[1].problems)):
         if found := cells(part):
-            label = f"{' '.join(variant)}: {len(part.problems):,} problems"
+            label = f"{part.op.problem.label(variant)}: {len(part.problems):,} problems"
             parts.append(folded(label, *_map(data.op, found, merit), shown=len(parts) == 1))
     return parts
 

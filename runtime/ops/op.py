@@ -59,6 +59,7 @@ class Op:
     # Variant fields for which a sweep measures several values, joined by commas, unless it is told which.
     swept: Mapping[str, str] = {}
     # For variant fields, values that behave like another, whose selector a model that lacks them may borrow.
+    # A twin's own twin comes next.
     twins: Mapping[str, Mapping[str, str]] = {"dtype": TWIN_DTYPES}
     default_shapes = "wide"
     file: Path | None = None  # the file that declares it, if it was opened from one
@@ -155,6 +156,16 @@ class Op:
         """How many of a kernel's blocks are launched together as a cluster."""
         return 1
 
+    def twin_name(self, name: str, theirs: Variant, ours: Variant) -> str:
+        """What a kernel of one variant is called in another."""
+        for old, new in zip(theirs, ours, strict=True):
+            name = name.replace(f"_{old}_", f"_{new}_")
+        return name
+
+    def overridden_by(self, variant: Variant) -> Variant:
+        """A variant whose pins and denials also hold for this one."""
+        return variant
+
     def as_twin(self, p: ProblemLike, twin: Variant) -> dict[str, Number]:
         """The sizes to change so that a problem is the same work in a twin variant."""
         return {}
@@ -173,6 +184,7 @@ class Op:
 
     def pool(self, device: Device, variant: Variant) -> list[Kernel]:
         """The op's own kernels for a device; empty when the device cannot run the variant."""
+        variant = self.whole(variant)
         return [k for source in self.sources if source.suits(device) for k in source.pool(device, variant)]
 
     def source_of(self, family: object) -> KernelSource | None:
@@ -208,11 +220,16 @@ class Op:
         stated = kernel.name.split(",")
         return {x: kernel.traits.get(x) for x in names if x in kernel.traits or f"{x}=None" in stated}
 
+    def whole(self, variant: Variant) -> Variant:
+        """With the defaults of any last fields that it leaves out."""
+        return (*variant, *self.default_variant[len(variant) :])
+
     def make(self, sizes: Iterable[Any], variant: Variant) -> Problem:
         return self.problem(**vars(self.view(sizes, variant)))
 
     def view(self, sizes: Iterable[Number], variant: Variant) -> ProblemLike:
         """Stands in for a problem, unchecked, so that each size may be an array or a Formula."""
+        variant = self.whole(variant)
         fields = self.problem.size_fields + self.problem.variant_fields
         return SimpleNamespace(**dict(zip(fields, (*sizes, *variant), strict=True)))
 

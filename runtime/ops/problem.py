@@ -1,7 +1,7 @@
 """What every op's problem has in common: whole-number sizes, and a variant that names the rest."""
 
 import operator
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, ClassVar
 
 from tilepick.errors import InputError, ZeroSizeError
@@ -16,8 +16,8 @@ Variant = tuple[str, ...]
 class Problem:
     """Base of the frozen dataclass that describes one op's problem. Its `int` fields are the sizes.
 
-    Its `str` fields are the variant (for GEMM, the dtype and the layout). A variant has its own kernels, and
-    sizes choose among them.
+    Its `str` fields are the variant (for GEMM, the dtype, layout and epilogue). A variant has its own
+    kernels, and sizes choose among them.
     """
 
     op: ClassVar[str]
@@ -26,6 +26,8 @@ class Problem:
     defaults: ClassVar[Mapping[str, Any]] = {}
     # Sizes that take another size's value when they are not stated.
     size_fallbacks: ClassVar[Mapping[str, str]] = {}
+    # Variant fields that have their default unless they are stated, and so go unsaid when they have it.
+    optional_fields: ClassVar[tuple[str, ...]] = ()
 
     def __init_subclass__(cls) -> None:
         kinds = cls.__annotations__
@@ -52,6 +54,21 @@ class Problem:
         """The one spelling of a variant field's value; InputError if it has none."""
         raise NotImplementedError
 
+    @classmethod
+    def stated(cls, variant: Variant) -> dict[str, str]:
+        """A variant's fields, less those that go unsaid."""
+        pairs = zip(cls.variant_fields, variant, strict=False)
+        return {name: x for name, x in pairs if name not in cls.optional_fields or x != cls.defaults[name]}
+
+    @classmethod
+    def label(cls, variant: Variant) -> str:
+        return " ".join(cls.stated(variant).values())
+
+    @classmethod
+    def built_for(cls, traits: Mapping[str, Any]) -> dict[str, Any]:
+        """The variant fields that a kernel's traits fix."""
+        return {name: traits[name] for name in cls.variant_fields if name in traits}
+
     @property
     def sizes(self) -> Sizes:
         return tuple(getattr(self, name) for name in self.size_fields)
@@ -64,7 +81,14 @@ class Problem:
         return {name: getattr(self, name) for name in self.size_fields + self.variant_fields}
 
     def __str__(self) -> str:
-        return " ".join([*(f"{name}={getattr(self, name)}" for name in self.size_fields), *self.variant])
+        sizes = (f"{name}={getattr(self, name)}" for name in self.size_fields)
+        return " ".join([*sizes, *self.stated(self.variant).values()])
+
+
+def table_of(problems: Collection[Problem]) -> list[dict[str, Any]]:
+    """A row for each of one op's problems, with no column for a field that all of them leave unsaid."""
+    stated = {name for p in problems for name in p.stated(p.variant)}
+    return [{x: v for x, v in p.as_dict().items() if x in stated or x in p.size_fields} for p in problems]
 
 
 def unchecked(kind: type[Problem], fields: Iterable[tuple[str, object]]) -> Problem:

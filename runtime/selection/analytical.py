@@ -25,7 +25,7 @@ class AnalyticalSelector(Selector):
         self.device, self._kernels, self._asked = device, op.pool(device, variant), 0
         if not self._kernels:
             raise NoKernelError(
-                f"tilepick has no {op.name} kernels for {' '.join(variant)} on {device}; "
+                f"tilepick has no {op.name} kernels for {op.problem.label(variant)} on {device}; "
                 f"{_offered(op, device, variant)}pass another device or a model"
             )
         super().__init__(op, variant, catalog_of(self._kernels), overrides)
@@ -59,7 +59,7 @@ class AnalyticalSelector(Selector):
 
 def _offered(op: Op, device: Device, variant: Variant) -> str:
     """The dtypes that the op has kernels in, which are fewer than those that the device computes in."""
-    dtypes, fields = own_dtypes(op, device), dict(zip(op.problem.variant_fields, variant, strict=True))
+    dtypes, fields = own_dtypes(op, device), op.problem.stated(variant)
     if (dtype := fields.pop("dtype", None)) in dtypes:
         return f"it has {dtype} kernels for another {' or '.join(fields)}, or "
     return f"it has them in {', '.join(dtypes)}, or " if dtypes else ""

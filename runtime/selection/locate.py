@@ -79,11 +79,8 @@ def learned_variant(folder: ModelFolder, variant: Variant) -> Variant | None:
         return None
     with folder.reading(name := folder.selector_files[twin]):
         catalog = Catalog(**json.loads(folder.read(name))["kernels"])
-    return (
-        twin
-        if 2 * len(borrowed(folder.op, catalog, twin, variant, pool).missing) < len(catalog.names)
-        else None
-    )
+    shared = len(catalog.names) - len(borrowed(folder.op, catalog, twin, variant, pool).missing)
+    return twin if 2 * shared > min(len(catalog.names), len(pool)) else None
 
 
 def default_models(op: Op, device: Device) -> Iterator[ModelFolder]:
@@ -122,6 +119,8 @@ def _pointer(op: str, device: Device) -> Path:
 
 def complete_variant(op: Op, wanted: PartialVariant, available: Sequence[Variant]) -> Variant:
     """Fills each open field with the only value available, else with the op's default."""
+    fields = zip(op.problem.variant_fields, wanted, op.default_variant, strict=True)
+    wanted = [x or (default if name in op.problem.optional_fields else None) for name, x, default in fields]
     matching = [v for v in available if all(w in (None, value) for w, value in zip(wanted, v, strict=True))]
     completed = []
     for index, (value, default) in enumerate(zip(wanted, op.default_variant, strict=True)):

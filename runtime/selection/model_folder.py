@@ -113,7 +113,7 @@ class ModelFolder:
 
     def require(self, variant: Variant) -> None:
         if variant not in self.variants:
-            known = ", ".join(" ".join(variant) for variant in self.variants)
+            known = ", ".join(map(self.op.problem.label, self.variants))
             raise NoKernelError(
-                f"the model in {self.path} has no {' '.join(variant)} kernels; it has {known}"
+                f"the model in {self.path} has no {self.op.problem.label(variant)} kernels; it has {known}"
             )

@@ -24,7 +24,7 @@ def log_picks(selector: Selector) -> None:
         return
     log, problem = _log_at(path), selector.op.problem
     words = [PREFIX, problem.op, *(f"{name}=%d" for name in problem.size_fields)]
-    pairs = zip(problem.variant_fields, selector.variant, strict=True)
+    pairs = problem.stated(selector.variant).items()
     words += (f"{name}={value}".replace("%", "%%") for name, value in pairs)
     template = " ".join(words) + "\n"
     pick: Callable[[Sizes], Pick] = selector.pick

@@ -68,7 +68,9 @@ def resolve_selector(
         remedy = "run `tilepick datagen` and `tilepick train` on it"
         missing = f"no {op.name} model for {target}"
         if other := next(default_models(op, target), None):
-            missing = f"the {op.name} model for {other.device} has no {' '.join(selector.variant)} kernels"
+            missing = (
+                f"the {op.name} model for {other.device} has no {op.problem.label(selector.variant)} kernels"
+            )
         _warn(f"{missing}, so picks are analytical estimates; {remedy}", warned)
         return selector
     if not folder.device.same_chip(target):

@@ -50,21 +50,23 @@ def select_kernel(
     dtype: str | None = None,
     layout: str | None = None,
     batch: int = 1,
+    epilogue: str | None = None,
     device: DeviceLike | None = None,
     model: ModelLike | None = None,
 ) -> Pick:
     """The fastest kernel that can compute C[m, n] = A[m, k] · B[k, n].
 
-    `dtype` and `layout` default to fp16 and rcr, or to the model's own where it has just one. `device` is a
-    preset or a description file, and defaults to this machine's. `model` is a folder; it defaults to
-    $TILEPICK_MODEL, then the model last trained for the device, then the shipped one, then an estimate.
+    `dtype` and `layout` default to fp16 and rcr, or to the model's own where it has just one. `epilogue` is
+    as for `Gemm`. `device` is a preset or a description file, and defaults to this machine's. `model` is a
+    folder; it defaults to $TILEPICK_MODEL, then the model last trained for the device, then the shipped one,
+    then an estimate.
 
     Raises NoKernelError when no kernel in the pool can run the problem.
 
     >>> select_kernel(4096, 4096, 4096, device="h100").traits["tile_m"] >= 128
     True
     """
-    sizes, variant = (m, n, k, batch) + _OTHER_GEMM_SIZES, (dtype, layout)  # noqa: RUF005
+    sizes, variant = (m, n, k, batch) + _OTHER_GEMM_SIZES, (dtype, layout, epilogue)  # noqa: RUF005
     # `select`, unrolled for the usual case: this halves the time of a repeated pick.
     if type(m) is type(n) is type(k) is type(batch) is int:
         try:
@@ -76,7 +78,18 @@ def select_kernel(
                 return pick
             if m > 0 < n and k > 0 < batch and m + n + k + batch <= LARGEST_SIZE:
                 return selector.pick(sizes)
-    return select("gemm", m=m, n=n, k=k, batch=batch, dtype=dtype, layout=layout, device=device, model=model)
+    return select(
+        "gemm",
+        m=m,
+        n=n,
+        k=k,
+        batch=batch,
+        dtype=dtype,
+        layout=layout,
+        epilogue=epilogue,
+        device=device,
+        model=model,
+    )
 
 
 def select_attention_kernel(

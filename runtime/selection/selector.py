@@ -40,11 +40,14 @@ class Selector:
     def __init__(self, op: Op, variant: Variant, catalog: Catalog, overrides: Overrides) -> None:
         self.op, self.variant, self.catalog = op, variant, catalog
         self.names = catalog.names
-        self.denied = {index for index, name in enumerate(self.names) if name in overrides.denied}
+        plain = op.overridden_by(variant)
+        denied = overrides.denied | {op.twin_name(name, plain, variant) for name in overrides.denied}
+        self.denied = {index for index, name in enumerate(self.names) if name in denied}
         self.pinned = {
-            problem.sizes: name
+            problem.sizes: op.twin_name(name, pinned_in, variant)
+            for pinned_in in (plain, variant)
             for problem, name in overrides.pinned.items()
-            if problem.op == op.name and problem.variant == variant
+            if problem.op == op.name and problem.variant == pinned_in
         }
         self.measured: dict[Sizes, Sequence[int]] = {}
         self.picks: dict[Sizes, Pick] = {}  # recent answers

@@ -13,11 +13,22 @@ from tilepick.selection.catalog import Catalog, catalog_of
 
 def twins_of(op: Op, variant: Variant) -> list[Variant]:
     """The variant, and then those that behave like it, least different first."""
-    choices = [
-        dict.fromkeys([value, op.twins.get(field, {}).get(value, value)])
-        for field, value in zip(op.problem.variant_fields, variant, strict=True)
-    ]
-    return sorted(product(*choices), key=lambda twin: sum(a != b for a, b in zip(twin, variant, strict=True)))
+    fields = op.problem.variant_fields
+    chains = [_chain(op.twins.get(field, {}), value) for field, value in zip(fields, variant, strict=True)]
+
+    def distance(twin: Variant) -> tuple[int, int]:
+        # An optional field, such as an epilogue, adds to what a kernel does, so it is the last to give up.
+        steps = {field: chain.index(value) for field, chain, value in zip(fields, chains, twin, strict=True)}
+        return sum(steps[field] for field in op.problem.optional_fields), sum(steps.values())
+
+    return sorted(product(*chains), key=distance)
+
+
+def _chain(twins: Mapping[str, str], value: str) -> list[str]:
+    chain = [value]
+    while (following := twins.get(chain[-1], value)) not in chain:
+        chain.append(following)
+    return chain
 
 
 class Borrowed(NamedTuple):
@@ -28,10 +39,8 @@ class Borrowed(NamedTuple):
 def borrowed(op: Op, catalog: Catalog, twin: Variant, variant: Variant, pool: Sequence[Kernel]) -> Borrowed:
     """Only kernels of the variant's own `pool` are ever named. They keep to the rules of both."""
     own, kernels, missing = {kernel.name: kernel for kernel in pool}, [], set()
-    for index, name in enumerate(catalog.names):
-        for theirs, ours in zip(twin, variant, strict=True):
-            name = name.replace(f"_{theirs}_", f"_{ours}_")
-        kernel = catalog.kernel(index)
+    for index, theirs in enumerate(catalog.names):
+        name, kernel = op.twin_name(theirs, twin, variant), catalog.kernel(index)
         if match := own.pop(name, None):
             rules = tuple(dict.fromkeys(match.rules + kernel.rules + op.twin_rules(match, variant, twin)))
             kernel = Kernel(name, {**kernel.traits, **match.traits}, rules)

@@ -59,7 +59,7 @@ class VendorComparison:
 
 
 def vendor_comparison(folder: ModelFolder, variant: Variant) -> VendorComparison | None:
-    """A variant that was not compared takes the comparison of one that is its twin both ways."""
+    """A variant that was not compared takes that of its twin both ways, or else of the plain product."""
     if VENDOR_FILE not in folder.manifest["files"]:
         return None
     with folder.reading(VENDOR_FILE):
@@ -68,7 +68,9 @@ def vendor_comparison(folder: ModelFolder, variant: Variant) -> VendorComparison
         for twin in twins_of(folder.op, variant):
             if twin in compared and variant in twins_of(folder.op, twin):
                 return VendorComparison(folder, stored, compared[twin])
-    return None
+    return (
+        None if (plain := folder.op.overridden_by(variant)) == variant else vendor_comparison(folder, plain)
+    )
 
 
 @lru_cache(maxsize=8)

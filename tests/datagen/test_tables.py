@@ -14,7 +14,7 @@ from tilepick.datagen.workloads import WorkloadSettings, read_workload
 from tilepick.devices.presets import PRESETS
 from tilepick.ops.lookup import get_op
 
-GEMM, VARIANT = get_op("gemm"), ("fp16", "rcr")
+GEMM, VARIANT = get_op("gemm"), ("fp16", "rcr", "none")
 CLEAN = "kernel,m,n,k,dtype,time_us\nsmäll,1,4096,11008,fp16,31.25\nlarge,2048,8192,512,bf16,1250.5\n"
 ROWS = [["smäll", 1, 4096, 11008, "fp16", 31.25], ["large", 2048, 8192, 512, "bf16", 1250.5]]
 HEADER, BODY = CLEAN.split("\n", 1)

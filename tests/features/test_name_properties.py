@@ -20,6 +20,7 @@ POOLS = {
 GEMM_NAMES = [
     "triton_gemm_fp16_rcr_tma_16x64x128_w4_s5_sk4_al1x8x8_swap",
     "cpu_gemm_fp32_rrr_axpy_1x32x32_b8x32_v8",
+    "cuda_gemm_bf16_rcr_cooperative_16x64x128_w4_s5_sk4_al1x8x8_swap_gelu_tanh",
     ck.name(suffix="_vec4_2_1_splitk4"),
     ck.Instance().name(),
 ]
@@ -40,7 +41,7 @@ def test_a_changed_name_is_unknown_or_has_rules_that_can_be_tested(original, dat
         assert (kernel.name, kernel.traits["family"]) == (name, known.traits["family"])
         assert kernel.traits["tile_m"] > 0
         problem = Gemm(a, b, c) if original in GEMM_NAMES else Attention(1, 1, a, b, c)
-        fields = {field: known.traits[field] for field in problem.variant_fields if field in known.traits}
+        fields = problem.built_for(known.traits)
         refusal = kernel.refusal(type(problem)(**problem.as_dict() | fields))
         assert refusal is None or refusal.startswith(("it needs", "it is built for"))
 

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from support.gemm import GEMM, one_of_each_kind
+from support.gemm import GEMM, one_of_each_kind, with_bias
 from support.marks import slow
 from support.packing import BUFFERS, as_the_kernel_sees, declared_sizes, packed_sizes
 from tilepick import Gemm
@@ -40,7 +40,7 @@ def pool(variant, device=H100):
 def test_the_largest_of_each_kind_fits_and_has_the_registers_that_it_hands_over(variant, bias):
     """A consumer that asks for registers which the block was never given waits for ever."""
     for kernel in one_of_each_kind(pool(variant), cost=lambda t: -t["tile_m"] * t["tile_n"]):
-        recipe = LAUNCHER.recipe(kernel, H100, bias)
+        recipe = LAUNCHER.recipe(with_bias(kernel) if bias else kernel, H100)
         binary, d = build_one(recipe, H100), recipe.defines
         asked = 128 * (d["PRODUCER_REGISTERS"] + d["CONSUMERS"] * d["CONSUMER_REGISTERS"])
         assert asked <= binary.resources["registers"] * binary.threads, kernel.name
@@ -63,7 +63,7 @@ def test_arguments_are_packed_as_the_cubin_declares_them(ending):
     ids=["split", "paired", "triton"],
 )
 def test_each_role_waits_for_the_previous_kernel_before_it_touches_memory(kernel, roles):
-    binary = build_one(LAUNCHER.recipe(kernel, H100, True), H100)
+    binary = build_one(LAUNCHER.recipe(with_bias(kernel), H100), H100)
     start, *after_waits = cuobjdump(binary.image, "--dump-sass").split("ACQBULK")
     accesses = re.compile(r"\b(LDG|STG|ATOMG|UTMALDG|UTMASTG)")
     assert binary.overlaps and len(after_waits) == roles

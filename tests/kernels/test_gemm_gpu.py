@@ -4,7 +4,7 @@ from itertools import cycle
 import pytest
 
 from support import JOBS
-from support.gemm import BIASES, GEMM, LAYOUTS, error_over_tolerance, one_of_each_kind
+from support.gemm import BIASES, GEMM, LAYOUTS, error_over_tolerance, one_of_each_kind, with_bias
 from tilepick import Gemm
 from tilepick.kernels.backends import open_runner
 from tilepick.kernels.runner import Timing
@@ -57,9 +57,33 @@ def test_alpha_beta_and_bias_match_numpy(runner, variant):
     problem = Gemm(144, 272, 2064, 2, *variant)
     kernels = [kernel for kernel in one_of_each_kind(runner.pool(variant)) if kernel.supports(problem)]
     build_all(
-        [runner.launcher.recipe(kernel, runner.device, True) for kernel in kernels], runner.device, JOBS
+        [runner.launcher.recipe(with_bias(kernel), runner.device) for kernel in kernels], runner.device, JOBS
     )
     for kernel, bias in zip(kernels, cycle(BIASES[1:])):
+        assert error_over_tolerance(runner.driver, kernel, problem, bias) <= 1, (kernel.name, bias)
+
+
+@pytest.mark.parametrize(
+    "variant",
+    [*(("bf16", "rcr", x) for x in ("bias", "gelu", "gelu_tanh", "swiglu")), ("fp8_row", "rcr", "bias")],
+    ids="-".join,
+)
+def test_every_code_path_with_an_epilogue_passes_verification(runner, variant):
+    kernels = one_of_each_kind(runner.pool(variant))
+    if not kernels:
+        pytest.skip(f"{runner.device} has no fp8")
+    batch = 2 if variant[0] == "bf16" else 1
+    for sizes in [(272, 400, 4112, batch), (3000, 2064, 144, 1), (131, 70, 1032, batch), (1, 2, 1, 1)]:
+        assert failures(runner, Gemm(*sizes, *variant), kernels) == []
+
+
+def test_gelu_takes_any_bias_or_none(runner):
+    problem = Gemm(144, 272, 2064, 2, "bf16", "rcr", "gelu_tanh")
+    kernels = [
+        kernel for kernel in one_of_each_kind(runner.pool(problem.variant)) if kernel.supports(problem)
+    ]
+    runner.build(kernels, JOBS)
+    for kernel, bias in zip(kernels, cycle([None, "column", None, "full"])):
         assert error_over_tolerance(runner.driver, kernel, problem, bias) <= 1, (kernel.name, bias)
 
 

@@ -1,5 +1,6 @@
 """The Triton GEMM's logic, without a GPU. The interpreter's bf16 dot is wrong, so bf16 is left to the GPU."""
 
+from itertools import cycle
 from unittest.mock import patch
 
 import pytest
@@ -11,10 +12,10 @@ from tilepick import Gemm
 from tilepick.ops.gemm import cuda_pool
 
 
-def kinds(dtype, layout):
+def kinds(*variant):
     """The interpreter pays for every block, so kernels with few splits come first."""
     with patch.object(cuda_pool, "covers", return_value=False):
-        pool = GEMM.pool(interpreter.DEVICE, (dtype, layout))
+        pool = GEMM.pool(interpreter.DEVICE, variant)
     return one_of_each_kind(pool, cost=lambda t: (t["split_k"], t["tile_m"] * t["tile_n"]))
 
 
@@ -29,7 +30,8 @@ def ragged_problem(kernel, several_tiles):
     t = kernel.traits
     m, n = (t[f"tile_{size}"] * several_tiles + t[f"align_{size}"] for size in "mn")
     k = t["tile_k"] * t["split_k"] + t["align_k"]
-    return Gemm(m, n, k, batch=1 + several_tiles, dtype=t["dtype"], layout=t["layout"])
+    n += t["align_n"] * (t["epilogue"] == "swiglu")
+    return Gemm(m, n, k, 1 + several_tiles, t["dtype"], t["layout"], t["epilogue"])
 
 
 @pytest.mark.parametrize(
@@ -44,6 +46,20 @@ def test_every_code_path_matches_numpy(interpreted, variant):
         seen.add(source_path(kernel))
         bias = BIASES[(index + LAYOUTS.index(variant[1])) % len(BIASES)]
         assert interpreted(interpreted_error, kernel, problem, bias) <= 1, (kernel.name, bias)
+
+
+@pytest.mark.parametrize("epilogue", [slow("gelu"), slow("gelu_tanh"), "swiglu"])
+def test_every_code_path_applies_the_activation(interpreted, epilogue):
+    paths = {source_path(kernel): kernel for kernel in kinds("fp16", "rcr", epilogue)[::-1]}
+    for kernel, bias in zip(paths.values(), cycle([None] if epilogue == "swiglu" else BIASES)):
+        assert interpreted(interpreted_error, kernel, ragged_problem(kernel, True), bias) <= 1, kernel.name
+
+
+@pytest.mark.parametrize("epilogue", ["bias", "gelu", "gelu_tanh", "swiglu"])
+def test_the_harness_verifies_each_epilogue(interpreted, epilogue):
+    problem = Gemm(5, 22, 40, 2, epilogue=epilogue)
+    kernel = next(kernel for kernel in kinds(*problem.variant) if kernel.supports(problem))
+    assert [m.status for m in interpreted(interpreter.measure, problem, [kernel])] == ["ok"]
 
 
 def test_tiles_are_all_visited_when_the_last_band_is_short(interpreted):

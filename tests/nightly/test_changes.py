@@ -19,7 +19,7 @@ from tilepick.models.ranker import load_pool
 from tilepick.pipelines.nightly.regressions import slower_kernels
 from tilepick.selection.model_folder import ModelFolder
 
-VARIANT = ("fp32", "rcr")
+VARIANT = ("fp32", "rcr", "none")
 
 
 def night(folder, *options, sizes=range(8, 88, 8)):

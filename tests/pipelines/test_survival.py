@@ -97,7 +97,7 @@ def test_a_model_that_cannot_be_made_the_default_is_still_a_success(tmp_path, co
     data = timings.store(timings.table(timings.problems(8), [timings.SHORT, timings.UNALIGNED]), tmp_path)
     outcome = cli.run(*command, "--data", data, "--out", tmp_path / "out")
     assert outcome.code == 0 and "is not made the default" in outcome.err and "Errno" not in outcome.err
-    assert ModelFolder(tmp_path / "out" / model).variants == [("fp16", "rcr")]
+    assert ModelFolder(tmp_path / "out" / model).variants == [("fp16", "rcr", "none")]
 
 
 def test_a_default_model_that_is_set_aside_or_gone_is_not_passed_over_in_silence(trained, tmp_path):

@@ -85,7 +85,7 @@ def flip(content):
     return content[:middle] + bytes([content[middle] ^ 2]) + content[middle + 1 :]
 
 
-@pytest.mark.parametrize("name", ["model.json", "select-fp16-rcr.json.gz", "ranker.json.gz"])
+@pytest.mark.parametrize("name", ["model.json", "select-fp16-rcr-none.json.gz", "ranker.json.gz"])
 @pytest.mark.parametrize("spoil", [lambda c: c[: len(c) // 2], lambda c: b"", lambda c: b"null", flip, None])
 def test_a_damaged_or_missing_file_is_named(copy, name, spoil):
     path = copy("model") / name

@@ -44,7 +44,7 @@ class FaultyLauncher(CpuGemmLauncher):
     def __init__(self, reference):
         self._reference = reference
 
-    def recipe(self, kernel, device, bias=False):
+    def recipe(self, kernel, device):
         return CRecipe(
             SUPPORT / "faulty_gemm.c", "gemm", "QQQQqqqqffQqqq", {"FAULT": KERNELS.index(kernel.name)}
         )

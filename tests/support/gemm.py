@@ -1,7 +1,10 @@
 """Checks a GEMM kernel against numpy over its whole output."""
 
+from statistics import NormalDist
+
 import numpy as np
 
+from tilepick.features.names import parse_name
 from tilepick.kernels.harness.encoding import decode, encode
 from tilepick.kernels.ops.gemm.oracle import ORACLE
 from tilepick.kernels.ops.gemm.run import run_on
@@ -23,14 +26,29 @@ def error_over_tolerance(driver, kernel, problem, bias_kind=None):
         )
 
     a, b = draw((batch, m, k), problem.dtype), draw((batch, k, n), problem.dtype)
-    expected, alpha, beta, bias = a @ b, 1.0, 0.0, None
+    alpha, beta, bias = 1.0 if problem.epilogue == "none" else k**-0.5, 0.0, None
+    expected = alpha * (a @ b)
     if bias_kind:
         shape = {"row": (n,), "column": (m, 1), "full": (batch, m, n)}[bias_kind]
-        alpha, beta, bias = 0.5, -3.0, draw(shape, output_dtype(problem.dtype))
-        expected = alpha * expected + beta * bias
+        alpha, beta, bias = 0.5 * alpha, -3.0, draw(shape, output_dtype(problem.dtype))
+        expected = 0.5 * expected + beta * bias
+    expected = activated(expected, problem.epilogue)
     result = run_on(driver, kernel, a, b, alpha, beta, bias)
     bound, typical, _ = ORACLE.outputs(problem)["c"].tolerance
     return np.max(np.abs(result - expected) / (np.abs(expected) + typical)) / bound
+
+
+def activated(x, epilogue):
+    if epilogue == "swiglu":
+        gate, up = np.split(x, 2, axis=-1)
+        return gate / (1 + np.exp(-gate)) * up
+    if epilogue == "gelu_tanh":
+        return x / 2 * (1 + np.tanh((2 / np.pi) ** 0.5 * (x + 0.044715 * x**3)))
+    return x * np.vectorize(NormalDist().cdf)(x) if epilogue == "gelu" else x
+
+
+def with_bias(kernel):
+    return parse_name(GEMM.twin_name(kernel.name, ("", "", "none"), ("", "", "bias")))
 
 
 def interpreted_error(kernel, problem, bias_kind=None):

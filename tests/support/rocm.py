@@ -62,6 +62,6 @@ def selftest_gemm(variables=()):
     """The selftest on what the double can compute: the fp16 GEMM, at small sizes."""
     from tilepick.pipelines import selftest as _selftest
 
-    narrowed = {"op_names": lambda: ["gemm"], "_variants": lambda _: [("fp16", "rcr")], "_FLOPS": 1e6}
+    narrowed = {"op_names": lambda: ["gemm"], "_variants": lambda _: [("fp16", "rcr", "none")], "_FLOPS": 1e6}
     with patch.multiple(_selftest, **narrowed):
         return command(["doctor", "--selftest", "--backend", "triton", "--jobs", 1, "--json"], variables)

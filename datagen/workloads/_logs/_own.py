@@ -14,7 +14,8 @@ MARK = re.compile(rf"{PREFIX}\s+(?=\w)")
 def parse(record: str) -> Record:
     _, name, *pairs = record.split()
     problem = get_op(name).problem
-    stated = {key: value for key, _, value in (pair.partition("=") for pair in pairs)}
+    stated = {key: problem.defaults[key] for key in problem.optional_fields}
+    stated |= {key: value for key, _, value in (pair.partition("=") for pair in pairs)}
     # A full disk cuts a line short. The variant comes last, so a cut size cannot pass for a smaller one.
     if missing := [key for key in problem.size_fields + problem.variant_fields if key not in stated]:
         raise InputError(f"{missing[0]} is missing")

@@ -53,7 +53,7 @@ def read(workload: Workload) -> None:
         except InputError as error:
             left_out.add(call.number, str(error))
     workload.notes += [*left_out.notes(), *_unread(op, names)]
-    for field in workload.op.problem.variant_fields:
+    for field in workload.op.problem.stated(workload.op.default_variant):
         workload.note_unstated(field)
     if not workload.entries and not workload.notes:
         workload.notes.append("it holds no such operator; profile with ProfilerActivity.CPU too")

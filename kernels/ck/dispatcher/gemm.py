@@ -29,7 +29,7 @@ class GemmBridge:
     dtypes: Sequence[str] = ("fp16", "bf16", "fp8", "bf8")
 
     def configs(self, ck: Checkout, arch: str, variant: Variant, sweep: dict[str, Any] | None) -> list[Any]:
-        dtype, layout = variant
+        dtype, layout, *_ = variant
         with tempfile.NamedTemporaryFile("w", suffix=".json") as file:
             json.dump(_default_sweep(ck) if sweep is None else sweep, file)
             file.flush()

@@ -105,7 +105,7 @@ class Dispatcher:
             )
         if not (pool := self._bridge.pool([kernel for kernel in parsed.values() if kernel])):
             raise InputError(
-                f"CK's dispatcher lists no {self._op.name} kernels for {' '.join(variant)} "
+                f"CK's dispatcher lists no {self._op.name} kernels for {self._op.problem.label(variant)} "
                 f"on {self._device.arch}; choose another variant, or another --ck-config"
             )
         self._configs |= configs

@@ -9,7 +9,7 @@ from tilepick.kernel import Kernel
 from tilepick.kernels.drivers import Placement
 from tilepick.kernels.harness.operands import Buffers
 from tilepick.ops.gemm.gpu import largest_stride
-from tilepick.ops.gemm.problem import Gemm
+from tilepick.ops.gemm.problem import WITH_BIAS, Gemm, output_columns
 
 OPERANDS, SCALED_OPERANDS = ("a", "b", "c"), ("a", "b", "scale_a", "scale_b", "c")
 
@@ -34,7 +34,8 @@ class Strides(NamedTuple):
 def dense_strides(p: Gemm) -> Strides:
     a = p.k if p.layout[0] == "r" else p.m
     b = p.n if p.layout[1] == "r" else p.k
-    return Strides(a, b, p.n, p.m * p.k, p.k * p.n, p.m * p.n, _dense_scale_strides(p))
+    c = output_columns(p.n, p.epilogue)
+    return Strides(a, b, c, p.m * p.k, p.k * p.n, p.m * c, _dense_scale_strides(p))
 
 
 def _dense_scale_strides(p: Gemm) -> tuple[int, ...]:
@@ -69,7 +70,7 @@ def shapes(p: Gemm) -> tuple[tuple[int, int, int], ...]:
     m, n, k, batch = p.m, p.n, p.k, p.batch
     a = (batch, m, k) if p.layout[0] == "r" else (batch, k, m)
     b = (batch, k, n) if p.layout[1] == "r" else (batch, n, k)
-    return a, b, (batch, m, n)
+    return a, b, (batch, m, output_columns(n, p.epilogue))
 
 
 def placements(p: Gemm, buffers: Buffers, strides: Strides) -> tuple[Placement, Placement, Placement]:
@@ -83,14 +84,26 @@ def placements(p: Gemm, buffers: Buffers, strides: Strides) -> tuple[Placement, 
 
 
 class Epilogue(NamedTuple):
-    """C = alpha · A · B + beta · bias. The bias has C's dtype."""
+    """What a kernel's epilogue takes at run time. The bias has C's dtype."""
 
     alpha: float = 1.0
     beta: float = 0.0
-    bias: int = 0  # its address
+    bias: int = 0  # its address; 0 for none
     bias_m: int = 0  # its strides; 0 repeats it along that axis
     bias_n: int = 0
     bias_batch: int = 0
 
 
 PLAIN = Epilogue()
+
+
+def measured_alpha(p: Gemm) -> float:
+    """Brings sums of random products to about 1, where a wrong bias or activation shows."""
+    return 1.0 if p.epilogue == "none" else p.k**-0.5
+
+
+def measured_epilogue(p: Gemm, buffers: Buffers) -> Epilogue:
+    """For the oracle's operands, in which the bias is one row."""
+    if p.epilogue in WITH_BIAS:
+        return Epilogue(measured_alpha(p), 1.0, buffers["bias"], bias_n=1)
+    return Epilogue(measured_alpha(p))

@@ -9,8 +9,8 @@ from tilepick.formula import cdiv
 from tilepick.kernels.harness.encoding import Array
 from tilepick.kernels.harness.launcher import Oracle, ReadInput
 from tilepick.kernels.harness.operands import Input, Output, Scales, Tolerance
-from tilepick.kernels.ops.gemm.operands import scale_shapes, shapes
-from tilepick.ops.gemm.problem import Gemm, output_dtype
+from tilepick.kernels.ops.gemm.operands import measured_alpha, scale_shapes, shapes
+from tilepick.ops.gemm.problem import WITH_BIAS, Gemm, output_dtype
 
 # One unit in the last place of the output. Hopper also sums 8-bit products in about 14 bits.
 _ROUNDING = {"fp32": 2**-18, "fp16": 2**-10, "bf16": 2**-7, "fp8": 2**-8, "bf8": 2**-8}
@@ -26,19 +26,38 @@ class GemmOracle:
             name: Input(shape, "fp32", Scales(), activation=name == "scale_a")
             for name, shape in scale_shapes(problem).items()
         }
-        return {"a": Input(a, dtype, activation=True), "b": Input(b, dtype), **scales}
+        inputs = {"a": Input(a, dtype, activation=True), "b": Input(b, dtype), **scales}
+        if problem.epilogue in WITH_BIAS:
+            inputs["bias"] = Input((problem.n,), output_dtype(problem.dtype))
+        return inputs
 
     def outputs(self, problem: Gemm) -> dict[str, Output]:
         # Scales multiply some sums by up to 4, and their errors with them.
         rounding, factor = (
             (_ROUNDING["bf16"], 2) if problem.dtype in SCALED else (_ROUNDING[problem.dtype], 1)
         )
-        tolerance = Tolerance(rounding + problem.k * _DRIFT_PER_TERM, factor * math.sqrt(problem.k))
+        typical = factor * math.sqrt(problem.k) * measured_alpha(problem)
+        # A bias may cancel a large sum, whose error stays. SwiGLU multiplies a sum's error by the other sum.
+        typical *= {"none": 1, "swiglu": 4}.get(problem.epilogue, 2)
+        tolerance = Tolerance(rounding + problem.k * _DRIFT_PER_TERM, typical)
         return {"c": Output(shapes(problem)[2], output_dtype(problem.dtype), tolerance)}
 
     def expected(self, problem: Gemm, read: ReadInput, output: str, positions: Array) -> Array:
-        m, n, k, batch = problem.sizes
-        matrix, row, column = (axis[:, None] for axis in np.unravel_index(positions, (batch, m, n)))
+        matrix, row, column = (axis[:, None] for axis in np.unravel_index(positions, shapes(problem)[2]))
+        x = self._products(problem, read, matrix, row, column)
+        if problem.epilogue == "swiglu":
+            up = self._products(problem, read, matrix, row, column + problem.n // 2)
+            return x * (1 + np.tanh(x / 2)) / 2 * up
+        if problem.epilogue in WITH_BIAS:
+            x += read("bias", column[:, 0])
+        if problem.epilogue == "gelu":
+            return x * (1 + np.vectorize(math.erf)(x / math.sqrt(2))) / 2
+        if problem.epilogue == "gelu_tanh":
+            return x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))) / 2
+        return x
+
+    def _products(self, problem: Gemm, read: ReadInput, matrix: Array, row: Array, column: Array) -> Array:
+        m, n, k, _ = problem.sizes
         depth = np.arange(k)
         in_a = row * k + depth if problem.layout[0] == "r" else depth * m + row
         in_b = depth * n + column if problem.layout[1] == "r" else column * k + depth
@@ -50,7 +69,7 @@ class GemmOracle:
             )
         elif problem.dtype == "fp8_row":
             terms *= read("scale_a", row) * read("scale_b", column)
-        return terms.sum(axis=1)
+        return measured_alpha(problem) * terms.sum(axis=1)
 
 
 ORACLE: Oracle = GemmOracle()

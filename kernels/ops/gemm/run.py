@@ -1,6 +1,7 @@
 """Runs one GEMM kernel on numpy arrays."""
 
 from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,7 +19,7 @@ from tilepick.kernels.ops.gemm.operands import Epilogue
 from tilepick.kernels.ops.gemm.oracle import ORACLE
 from tilepick.kernels.toolchains.cache import build_one
 from tilepick.ops.gemm import OP
-from tilepick.ops.gemm.problem import Gemm
+from tilepick.ops.gemm.problem import ACTIVATIONS, Gemm
 
 
 def run_gemm(
@@ -34,7 +35,7 @@ def run_gemm(
 
     `a` is (m, k) and `b` is (k, n), or both have a leading batch axis. They are rounded to the kernel's
     dtype and copied to the device in its layout. `bias` broadcasts to the result: a row, a column or all
-    of it. The result is float32.
+    of it. The result is float32. A kernel whose epilogue is an activation applies it, as `Gemm` describes.
     """
     with closing(open_driver(backend_of(kernel, OP, "select_kernel"))) as driver:
         added = None if bias is None else real_array("bias", bias)
@@ -44,11 +45,12 @@ def run_gemm(
 def run_on(
     driver: Driver, kernel: Kernel, a: Array, b: Array, alpha: float, beta: float, bias: Array | None
 ) -> Array:
+    has_bias = bias is not None and beta != 0
+    kernel = _for_bias(kernel, has_bias)
     problem, device = _problem(kernel, a, b), driver.device
     outputs = ORACLE.outputs(problem)
     launcher = kernel_launcher(OP, kernel)
-    has_bias = bias is not None and beta != 0
-    program = Program(driver, build_one(launcher.recipe(kernel, device, has_bias), device))
+    program = Program(driver, build_one(launcher.recipe(kernel, device), device))
     with DeviceArrays(driver) as arrays:
         inputs = {
             name: arrays.upload(matrix if order == "r" else matrix.swapaxes(-1, -2), problem.dtype)
@@ -60,7 +62,16 @@ def run_on(
             address = arrays.upload(bias, outputs["c"].dtype)
             epilogue = Epilogue(alpha, beta, address, down, across, batch_stride)
         driver.launch(launcher.bind(program, kernel, problem, buffers, epilogue))
-        return arrays.download(buffers["c"], outputs["c"]).reshape(*a.shape[:-1], problem.n)
+        return arrays.download(buffers["c"], outputs["c"]).reshape(*a.shape[:-1], -1)
+
+
+def _for_bias(kernel: Kernel, has_bias: bool) -> Kernel:
+    """Without an activation, the same configuration runs with a bias or with none."""
+    epilogue = kernel.traits.get("epilogue", "none")
+    if epilogue == "swiglu" and has_bias:
+        raise InputError(f"{kernel.name} takes no bias")
+    epilogue = epilogue if epilogue in ACTIVATIONS else "bias" if has_bias else "none"
+    return replace(kernel, traits={**kernel.traits, "epilogue": epilogue})
 
 
 def _problem(kernel: Kernel, a: Array, b: Array) -> Gemm:
@@ -69,9 +80,7 @@ def _problem(kernel: Kernel, a: Array, b: Array) -> Gemm:
     if kernel.traits["dtype"] in SCALED:
         raise InputError(f"{kernel.name} takes scales; call tilepick.integrations.torch.scaled_mm")
     batch = a.shape[0] if a.ndim == 3 else 1
-    problem = Gemm(
-        a.shape[-2], b.shape[-1], a.shape[-1], batch, kernel.traits["dtype"], kernel.traits["layout"]
-    )
+    problem = Gemm(a.shape[-2], b.shape[-1], a.shape[-1], batch, **Gemm.built_for(kernel.traits))
     if refusal := kernel.refusal(problem):
         raise InputError(f"{kernel.name} cannot run {problem}: {refusal}")
     return problem

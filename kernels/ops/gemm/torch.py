@@ -6,6 +6,7 @@ Only `bind` imports PyTorch, so a process that plans or builds a run does not pa
 import ctypes
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 from importlib import metadata
 from types import SimpleNamespace
 from typing import Any
@@ -18,8 +19,17 @@ from tilepick.kernels.drivers import Call
 from tilepick.kernels.harness.launcher import Launcher
 from tilepick.kernels.harness.operands import Buffers
 from tilepick.kernels.harness.program import Program
+from tilepick.kernels.ops.gemm.operands import measured_alpha
 from tilepick.kernels.toolchains.binary import Binary, Recipe
-from tilepick.ops.gemm.problem import Gemm, output_dtype
+from tilepick.ops.gemm import OP
+from tilepick.ops.gemm.problem import (
+    WITH_BIAS,
+    Gemm,
+    epilogue_rules,
+    epilogue_suffix,
+    output_columns,
+    output_dtype,
+)
 from tilepick.ops.problem import Variant
 
 # What "building" gives: there is nothing to compile or load.
@@ -67,14 +77,14 @@ class LauncherWithTorch:
         self._warmed: Gemm | None = None
 
     def extra_kernels(self, variant: Variant) -> list[Kernel]:
-        dtype, layout = variant
+        dtype, layout, epilogue = OP.whole(variant)
         if dtype not in _DTYPES or (dtype == "fp8" and layout != "rcr"):
             return []
-        rules, why = [], "`torch._scaled_mm` requires it"
+        rules, why = epilogue_rules(epilogue), "`torch._scaled_mm` requires it"
         if dtype == "fp8":
             rules = [Rule("batch < 2", why), *multiple_of("n", 16, why), *multiple_of("k", 16, why)]
-        traits = {"family": "torch", "dtype": dtype, "layout": layout}
-        return [Kernel(f"torch_gemm_{dtype}_{layout}", traits, tuple(rules))]
+        traits = {"family": "torch", "dtype": dtype, "layout": layout, "epilogue": epilogue}
+        return [Kernel(f"torch_gemm_{dtype}_{layout}{epilogue_suffix(epilogue)}", traits, tuple(rules))]
 
     def delegate(self, kernel: Kernel) -> Launcher | None:
         return None if is_vendors(kernel) else self._own
@@ -103,23 +113,49 @@ class LauncherWithTorch:
 
 
 def product(p: Gemm, buffers: Buffers, on_gpu: bool) -> Callable[[], object]:
+    """With an activation, the kernels that eager PyTorch runs for it."""
     import torch
 
-    def matrices(address: int, rows: int, columns: int, order: str, dtype: str) -> Any:
-        size = p.batch * rows * columns * ITEM_BYTES[dtype]
+    def flat(name: str, elements: int, dtype: str) -> Any:
+        address, size = buffers[name], elements * ITEM_BYTES[dtype]
         if on_gpu:
             interface = {"shape": (size,), "typestr": "|u1", "data": (address, False), "version": 2}
             memory = torch.as_tensor(SimpleNamespace(__cuda_array_interface__=interface), device="cuda")
         else:
             memory = torch.frombuffer((ctypes.c_char * size).from_address(address), dtype=torch.uint8)
-        flat, outer = memory.view(getattr(torch, _DTYPES[dtype])), (p.batch,) if p.batch > 1 else ()
-        return flat.view(*outer, rows, columns) if order == "r" else flat.view(*outer, columns, rows).mT
+        return memory.view(getattr(torch, _DTYPES[dtype]))
 
-    a = matrices(buffers["a"], p.m, p.k, p.layout[0], p.dtype)
-    b = matrices(buffers["b"], p.k, p.n, p.layout[1], p.dtype)
-    c = matrices(buffers["c"], p.m, p.n, p.layout[2], output_dtype(p.dtype))
+    def matrices(name: str, rows: int, columns: int, order: str, dtype: str) -> Any:
+        values, outer = flat(name, p.batch * rows * columns, dtype), (p.batch,) if p.batch > 1 else ()
+        return values.view(*outer, rows, columns) if order == "r" else values.view(*outer, columns, rows).mT
+
+    a, b = matrices("a", p.m, p.k, p.layout[0], p.dtype), matrices("b", p.k, p.n, p.layout[1], p.dtype)
+    c = matrices("c", p.m, output_columns(p.n, p.epilogue), p.layout[2], output_dtype(p.dtype))
+    bias = flat("bias", p.n, output_dtype(p.dtype)) if p.epilogue in WITH_BIAS else None
+    alpha, add = measured_alpha(p), torch.baddbmm if p.batch > 1 else torch.addmm
     if p.dtype == "fp8":
-        one = torch.ones((), device=a.device)
-        return lambda: torch._scaled_mm(a, b, one, one, out_dtype=c.dtype, out=c)
-    multiply = torch.bmm if p.batch > 1 else torch.mm
-    return lambda: multiply(a, b, out=c)
+        scale_a, scale_b = (torch.full((), scale, device=a.device) for scale in (alpha, 1.0))
+        return lambda: torch._scaled_mm(a, b, scale_a, scale_b, bias, out_dtype=c.dtype, out=c)
+    if p.epilogue == "none":
+        multiply = torch.bmm if p.batch > 1 else torch.mm
+        return lambda: multiply(a, b, out=c)
+    if p.epilogue == "bias":
+        return lambda: add(bias, a, b, alpha=alpha, out=c)
+    if p.epilogue == "swiglu":
+        both = _gate_and_up((*c.shape[:-1], p.n), c.dtype, c.device)
+        gate, up = both.chunk(2, -1)
+        silu = torch.ops.aten.silu.out
+        return lambda: (add(both, a, b, beta=0, alpha=alpha, out=both), silu(gate, out=c).mul_(up))
+    approximate = "tanh" if p.epilogue == "gelu_tanh" else "none"
+    return lambda: torch.ops.aten.gelu_(add(bias, a, b, alpha=alpha, out=c), approximate=approximate)
+
+
+@lru_cache(1)
+def _gate_and_up(shape: tuple[int, ...], dtype: Any, device: Any) -> Any:
+    """Kept while its problem is measured, since captured launches hold only its address."""
+    import torch
+
+    try:
+        return torch.empty(shape, dtype=dtype, device=device)
+    except RuntimeError as error:
+        raise DeviceError(f"PyTorch failed: {str(error).splitlines()[0]}") from None

@@ -3,8 +3,10 @@
 from tilepick.dtypes import ITEM_BYTES
 from tilepick.formula import Number, cdiv
 from tilepick.kernel import Kernel
-from tilepick.ops.gemm.problem import Gemm, output_dtype
+from tilepick.ops.amd_tuning import split_tuning
+from tilepick.ops.gemm.problem import WITH_BIAS, Gemm, epilogue_suffix, output_columns, output_dtype
 from tilepick.ops.op import Op, ProblemLike, TraitValues, Work
+from tilepick.ops.problem import Variant
 
 
 class GemmOp(Op):
@@ -19,6 +21,8 @@ class GemmOp(Op):
             oracle="tilepick.kernels.ops.gemm.oracle:ORACLE",
             shape_sets="tilepick.datagen.shapes.gemm:SETS",
         )
+        epilogues = {"gelu": "gelu_tanh", "gelu_tanh": "bias", "bias": "none", "swiglu": "none"}
+        self.twins = {**self.twins, "epilogue": epilogues}
         self.slice_fields = ("m", "k")
         self.export_fields = self.free_fields = ("m", "n", "k")
         self.assumed_traits = {
@@ -35,25 +39,37 @@ class GemmOp(Op):
 
     def bytes_moved(self, p: ProblemLike) -> Number:
         inputs = (p.m + p.n) * p.k * ITEM_BYTES[p.dtype]
-        return (inputs + p.m * p.n * ITEM_BYTES[output_dtype(p.dtype)]) * p.batch
+        rows = p.m + 1 if p.epilogue in WITH_BIAS else p.m
+        return (inputs + rows * output_columns(p.n, p.epilogue) * ITEM_BYTES[output_dtype(p.dtype)]) * p.batch
 
     def work(self, p: ProblemLike, traits: TraitValues) -> Work:
         tile_m, tile_n, tile_k, split_k, down, across = (traits[name] for name in self.assumed_traits)
         # Blocks come in whole clusters, even where some lie beyond the edge.
         tiles = cdiv(p.m, tile_m * down) * cdiv(p.n, tile_n * across) * (down * across)
         # A split writes its fp32 partial tile, and someone reads it back.
-        bytes_per_output = ITEM_BYTES[output_dtype(p.dtype)] + 8 * (split_k > 1)
+        bytes_per_sum = output_columns(ITEM_BYTES[output_dtype(p.dtype)], p.epilogue) + 8 * (split_k > 1)
         return Work(
             blocks=tiles * p.batch * split_k,
             steps=cdiv(p.k, tile_k * split_k),
             step_flops=2 * tile_m * tile_n * tile_k,
             step_bytes=(tile_m + tile_n) * tile_k * ITEM_BYTES[p.dtype],
-            store_bytes=tile_m * tile_n * bytes_per_output,
+            store_bytes=tile_m * tile_n * bytes_per_sum,
         )
 
     def cluster_blocks(self, kernel: Kernel) -> int:
         """The CUDA GEMM adds up a tile's splits within a cluster."""
         return int(kernel.traits.get("split_k", 1)) if kernel.traits.get("family") == "cuda" else 1
+
+    def twin_name(self, name: str, theirs: Variant, ours: Variant) -> str:
+        name = super().twin_name(name, theirs[:2], ours[:2])
+        if theirs[2] == ours[2]:
+            return name
+        stem = split_tuning(name)[0]
+        return stem.removesuffix(epilogue_suffix(theirs[2])) + epilogue_suffix(ours[2]) + name[len(stem) :]
+
+    def overridden_by(self, variant: Variant) -> Variant:
+        """A layer's kernel can be pinned or denied without knowing whether the layer has a bias."""
+        return (*variant[:2], "none", *variant[3:]) if "bias" in variant else variant
 
     def shape_features(self, p: ProblemLike) -> dict[str, Number]:
         features = {

@@ -68,10 +68,10 @@ _TILES = Tiles(
 )
 
 
-def pool(device: Device, dtype: str, layout: str) -> list[Kernel]:
+def pool(device: Device, dtype: str, layout: str, epilogue: str) -> list[Kernel]:
     return [
         tuning.apply(config.kernel(), get_op("gemm"))
-        for config in configurations(_TILES, dtype, layout)
+        for config in configurations(_TILES, dtype, layout, epilogue)
         if _fits(config, device)
         for tuning in tunings(device, search=_bound_by_matrix_units(config))
     ]

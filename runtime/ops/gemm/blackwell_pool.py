@@ -53,9 +53,9 @@ _BARRIER_BYTES = 1024
 _STAGED_OUTPUT_BYTES = 16 << 10
 
 
-def pool(device: Device, dtype: str, layout: str) -> list[Kernel]:
+def pool(device: Device, dtype: str, layout: str, epilogue: str) -> list[Kernel]:
     tiles = POINTER_TILES._replace(tma=_TCGEN05 if device.has(Capability.TCGEN05) else _WARP_LEVEL)
-    fitted = (_fitted(config, device) for config in configurations(tiles, dtype, layout))
+    fitted = (_fitted(config, device) for config in configurations(tiles, dtype, layout, epilogue))
     return [config.kernel() for config in dict.fromkeys(fitted) if config]
 
 

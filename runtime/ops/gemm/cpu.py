@@ -1,10 +1,11 @@
 """Configurations of the C GEMM, which runs where there is no GPU."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 
 from tilepick.devices.capabilities import Capability
 from tilepick.devices.description import Device
 from tilepick.kernel import Kernel
+from tilepick.ops.gemm.problem import epilogue_rules, epilogue_suffix
 
 
 @dataclass(frozen=True)
@@ -21,18 +22,20 @@ class CpuGemm:
     block_m: int  # block_m × tile_k of A and tile_k × block_n of B stay in cache
     block_n: int
     vector_width: int
+    epilogue: str = "none"
 
     @property
     def name(self) -> str:
         tile = f"{self.tile_m}x{self.tile_n}x{self.tile_k}"
         block = f"b{self.block_m}x{self.block_n}"
-        return f"cpu_gemm_{self.dtype}_{self.layout}_{self.pipeline}_{tile}_{block}_v{self.vector_width}"
+        stem = f"cpu_gemm_{self.dtype}_{self.layout}_{self.pipeline}_{tile}_{block}_v{self.vector_width}"
+        return stem + epilogue_suffix(self.epilogue)
 
     def kernel(self) -> Kernel:
-        return Kernel(self.name, {"family": "cpu", **asdict(self)})
+        return Kernel(self.name, {"family": "cpu", **asdict(self)}, tuple(epilogue_rules(self.epilogue)))
 
 
-def pool(device: Device, dtype: str, layout: str) -> list[Kernel]:
+def pool(device: Device, dtype: str, layout: str, epilogue: str) -> list[Kernel]:
     width = device.warp_size
     # Rows and vectors of a register tile.
     tiles = [(2, 4), (4, 1), (4, 2), (4, 3), (6, 2), (8, 1)]
@@ -50,4 +53,4 @@ def pool(device: Device, dtype: str, layout: str) -> list[Kernel]:
         for rows, vectors in ((1, 4), (1, 8), (2, 4), (4, 2), (6, 2)):
             columns = vectors * width
             configs.append(CpuGemm(dtype, layout, "axpy", rows, columns, 32, rows * 8, columns, width))
-    return [config.kernel() for config in configs]
+    return [replace(config, epilogue=epilogue).kernel() for config in configs]

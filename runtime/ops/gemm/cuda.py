@@ -32,7 +32,7 @@ class CudaGemm(GpuGemm):
 
     @classmethod
     def of(cls, traits: Mapping[str, Any]) -> "CudaGemm":
-        return cls(**{field.name: traits[field.name] for field in fields(cls)})
+        return cls(**{field.name: traits[field.name] for field in fields(cls) if field.name in traits})
 
     @property
     def consumers(self) -> int:

@@ -113,10 +113,10 @@ def covers(device: Device, dtype: str, layout: str) -> bool:
     return device.has(Capability.WGMMA) and layouts.get(element_dtype(dtype)) == layout
 
 
-def pool(device: Device, dtype: str, layout: str) -> list[Kernel]:
-    if not covers(device, dtype, layout):
+def pool(device: Device, dtype: str, layout: str, epilogue: str = "none") -> list[Kernel]:
+    if not covers(device, dtype, layout) or epilogue not in ("none", "bias"):
         return []
-    configs = dict.fromkeys(_fitted(config, device) for config in _configs(dtype, layout))
+    configs = dict.fromkeys(_fitted(replace(c, epilogue=epilogue), device) for c in _configs(dtype, layout))
     return [config.kernel() for config in configs if _buildable(config)]
 
 

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 from tilepick.dtypes import SCALED
 from tilepick.kernel import LARGEST_ROW_STRIDE, Kernel, Rule, multiple_of
+from tilepick.ops.gemm.problem import epilogue_rules, epilogue_suffix
 
 # Split-K exists to fill an idle device. Capping its blocks also bounds the workspace for partial tiles.
 _MOST_SPLIT_BLOCKS = 2048
@@ -38,6 +39,9 @@ class GpuGemm:
     persistent: bool = False  # as many blocks as fit on the device loop over the tiles
     swap: bool = False  # computes Bᵀ·Aᵀ, so that a short m suits matrix instructions that want 64 rows
     index_bits: int = 32
+    # For "swiglu", `tile_n` counts columns of B, half from the gate and half from the up projection, so a
+    # tile has tile_n / 2 columns of C. `align_n` is then what n / 2 must be a multiple of.
+    epilogue: str = "none"
 
     @property
     def name(self) -> str:
@@ -49,7 +53,7 @@ class GpuGemm:
                 f"al{self.align_m}x{self.align_n}x{self.align_k}",
                 *(flag for flag, present in self._flags().items() if present),
             ]
-        )
+        ) + epilogue_suffix(self.epilogue)
 
     def kernel(self) -> Kernel:
         return Kernel(self.name, {"family": self.family, **asdict(self)}, tuple(self._rules()))
@@ -59,7 +63,9 @@ class GpuGemm:
 
     def _rules(self) -> list[Rule]:
         rules = [Rule("batch <= 1", "scales are for one matrix")] if self.dtype in SCALED else []
-        for size, step in (("m", self.align_m), ("n", self.align_n), ("k", self.align_k)):
+        align_n = self.align_n * (2 if self.epilogue == "swiglu" and self.align_n > 1 else 1)
+        rules += epilogue_rules(self.epilogue)
+        for size, step in (("m", self.align_m), ("n", align_n), ("k", self.align_k)):
             rules += multiple_of(size, step, "its loads and stores are aligned")
         if self.index_bits == 32:
             rules.append(

@@ -1,11 +1,13 @@
 """Names of tilepick's own GEMM kernels."""
 
 import re
+from typing import Any
 
 from tilepick.kernel import Kernel
 from tilepick.ops.amd_tuning import split_tuning
 from tilepick.ops.gemm.cpu import CpuGemm
 from tilepick.ops.gemm.cuda import CudaGemm
+from tilepick.ops.gemm.problem import EPILOGUES, epilogue_suffix, offered
 from tilepick.ops.gemm.triton import TritonGemm
 from tilepick.ops.lookup import get_op
 from tilepick.ops.naming import SIZE, match_traits
@@ -32,17 +34,28 @@ _CPU = re.compile(
 )
 
 
+def _traits(grammar: re.Pattern[str], name: str) -> dict[str, Any] | None:
+    epilogue = next((x for x in EPILOGUES[1:] if name.endswith(epilogue_suffix(x))), "none")
+    if not (match := grammar.fullmatch(name.removesuffix(epilogue_suffix(epilogue)))):
+        return None
+    return (
+        match_traits(match) | {"epilogue": epilogue}
+        if offered(match["dtype"], match["layout"], epilogue)
+        else None
+    )
+
+
 def parse_triton(name: str) -> Kernel | None:
     stem, tuning = split_tuning(name)
-    if not (match := _TRITON.fullmatch(stem)):
+    if not (traits := _traits(_TRITON, stem)):
         return None
-    kernel = TritonGemm(**match_traits(match)).kernel()
+    kernel = TritonGemm(**traits).kernel()
     return tuning.apply(kernel, get_op("gemm")) if tuning else kernel
 
 
 def parse_cuda(name: str) -> Kernel | None:
-    return CudaGemm(**match_traits(match)).kernel() if (match := _CUDA.fullmatch(name)) else None
+    return CudaGemm(**traits).kernel() if (traits := _traits(_CUDA, name)) else None
 
 
 def parse_cpu(name: str) -> Kernel | None:
-    return CpuGemm(**match_traits(match)).kernel() if (match := _CPU.fullmatch(name)) else None
+    return CpuGemm(**traits).kernel() if (traits := _traits(_CPU, name)) else None

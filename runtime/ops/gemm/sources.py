@@ -7,27 +7,30 @@ from tilepick.devices.description import Device
 from tilepick.dtypes import SCALED, element_dtype
 from tilepick.kernel import Kernel
 from tilepick.ops.gemm import amd_pool, blackwell_pool, cpu, cuda, cuda_pool, names, triton, triton_pool
+from tilepick.ops.gemm.problem import offered
 from tilepick.ops.problem import Variant
 from tilepick.ops.source import KernelSource
 
-_Pool = Callable[[Device, str, str], list[Kernel]]
+_Pool = Callable[[Device, str, str, str], list[Kernel]]
 
 
 def _by_variant(pool: _Pool) -> Callable[[Device, Variant], list[Kernel]]:
     """Every source writes a row-major C. Scales are for `x @ w.T`."""
 
     def kernels(device: Device, variant: Variant) -> list[Kernel]:
-        dtype, layout, *_ = variant
+        dtype, layout, epilogue = variant
+        if element_dtype(dtype) not in device.peak_tflops or not offered(dtype, layout, epilogue):
+            return []
         suits = layout == "rcr" if dtype in SCALED else layout[2] == "r"
-        return pool(device, dtype, layout) if suits and element_dtype(dtype) in device.peak_tflops else []
+        return pool(device, dtype, layout, epilogue) if suits else []
 
     return kernels
 
 
-def _triton_pool(device: Device, dtype: str, layout: str) -> list[Kernel]:
+def _triton_pool(device: Device, dtype: str, layout: str, epilogue: str) -> list[Kernel]:
     if device.has(Capability.TMA) and not device.has(Capability.WGMMA):
-        return blackwell_pool.pool(device, dtype, layout)
-    return (amd_pool if device.vendor == "amd" else triton_pool).pool(device, dtype, layout)
+        return blackwell_pool.pool(device, dtype, layout, epilogue)
+    return (amd_pool if device.vendor == "amd" else triton_pool).pool(device, dtype, layout, epilogue)
 
 
 SOURCES = (

@@ -134,18 +134,20 @@ _ANY_SIZE = Tile(64, 64, 64, 4, 2, persistent=True)
 POINTER_TILES = Tiles(_POINTER, _RAGGED_OUTPUT, _NARROW_LOADS)
 
 
-def pool(device: Device, dtype: str, layout: str) -> list[Kernel]:
+def pool(device: Device, dtype: str, layout: str, epilogue: str) -> list[Kernel]:
     table = POINTER_TILES._replace(tma=_TMA) if device.has(Capability.TMA) else POINTER_TILES
-    configs = [config for config in configurations(table, dtype, layout) if _plausible(config, device)]
+    configs = [
+        config for config in configurations(table, dtype, layout, epilogue) if _plausible(config, device)
+    ]
     if cuda_pool.covers(device, dtype, layout):
         configs = [config for config in configs if not _outclassed(config)]
     return [config.kernel() for config in configs]
 
 
-def configurations(table: Tiles, dtype: str, layout: str) -> list[TritonGemm]:
+def configurations(table: Tiles, dtype: str, layout: str, epilogue: str) -> list[TritonGemm]:
     if ITEM_BYTES[dtype] > 2 or dtype == "int8":
         return []
-    return list(dict.fromkeys(_configs(table, dtype, layout)))
+    return [replace(config, epilogue=epilogue) for config in dict.fromkeys(_configs(table, dtype, layout))]
 
 
 def _configs(table: Tiles, dtype: str, layout: str) -> Iterator[TritonGemm]:

@@ -3,6 +3,7 @@
  * TILE_M x TILE_N sums stay in vector registers while TILE_K terms are added to them. BLOCK_M and
  * BLOCK_N order the tiles so that operands stay in cache. One of PACKED, DOT and AXPY is defined.
  */
+#include <math.h>
 #include <stdint.h>
 #include <string.h>
 
@@ -16,7 +17,7 @@ typedef float vector __attribute__((vector_size(4 * VECTOR_WIDTH), aligned(4), m
 typedef struct {
     const float *a, *b, *bias;
     float *c, *scratch;
-    int64_t m, n, k, bias_m, bias_n;
+    int64_t m, n, k, c_stride, bias_m, bias_n;
     float alpha, beta;
 } Problem;
 
@@ -34,12 +35,12 @@ static inline void accumulate(const Problem *p, float sums[TILE_M][TILE_N], int6
     const int64_t rows = MIN(TILE_M, p->m - row), columns = MIN(TILE_N, p->n - column);
     const float alpha = p->alpha;
     for (int64_t i = 0; i < rows; i++) {
-        float *c = p->c + (row + i) * p->n + column;
+        float *c = p->c + (row + i) * p->c_stride + column;
         int64_t j = 0;
         for (; j + VECTOR_WIDTH <= columns; j += VECTOR_WIDTH)
             *(vector *)(c + j) = alpha * *(vector *)&sums[i][j] + (first ? (vector){0} : *(vector *)(c + j));
         for (; j < columns; j++) c[j] = alpha * sums[i][j] + (first ? 0 : c[j]);
-        if (first && p->beta != 0)
+        if (first && p->bias)
             for (j = 0; j < columns; j++) c[j] += p->beta * p->bias[(row + i) * p->bias_m + (column + j) * p->bias_n];
     }
 }
@@ -145,6 +146,30 @@ static void multiply(const Problem *p) {
 }
 #endif
 
+/* A and B both run along k, so a block of C is a problem of its own but for the stride between its rows. */
+static void swiglu(const Problem *p) {
+    const int64_t half = p->n / 2;
+    for (int64_t top = 0; top < p->m; top += UP_SIDE)
+        for (int64_t left = 0; left < half; left += UP_SIDE) {
+            Problem gate = *p;
+            gate.m = MIN(UP_SIDE, p->m - top), gate.n = MIN(UP_SIDE, half - left);
+            gate.a += top * p->k, gate.b += left * p->k, gate.c += top * half + left;
+            gate.scratch += UP_SIDE * UP_SIDE;
+            Problem up = gate;
+            up.b += half * p->k, up.c = p->scratch, up.c_stride = gate.n;
+            multiply(&gate), multiply(&up);
+            for (int64_t i = 0; i < gate.m; i++)
+                for (int64_t j = 0; j < gate.n; j++) {
+                    float *c = gate.c + i * half + j;
+                    *c = *c / (1 + expf(-*c)) * up.c[i * gate.n + j];
+                }
+        }
+}
+
+static inline float gelu(float x) {
+    return x / 2 * (1 + (GELU ? erff(0.70710678f * x) : tanhf(0.79788456f * (x + 0.044715f * x * x * x))));
+}
+
 void gemm(void **arguments) {
     Problem p = {
         .a = ARGUMENT(const float *, 0), .b = ARGUMENT(const float *, 1), .c = ARGUMENT(float *, 2),
@@ -153,9 +178,12 @@ void gemm(void **arguments) {
         .alpha = ARGUMENT(float, 8), .beta = ARGUMENT(float, 9),
         .bias = ARGUMENT(const float *, 10), .bias_m = ARGUMENT(int64_t, 11), .bias_n = ARGUMENT(int64_t, 12),
     };
+    p.c_stride = SWIGLU ? p.n / 2 : p.n;
     for (int64_t left = ARGUMENT(int64_t, 7); left > 0; left--) {
-        multiply(&p);
-        p.a += p.m * p.k, p.b += p.k * p.n, p.c += p.m * p.n;
-        if (p.beta != 0) p.bias += ARGUMENT(int64_t, 13);
+        SWIGLU ? swiglu(&p) : multiply(&p);
+        if (GELU || GELU_TANH)
+            for (int64_t i = 0; i < p.m * p.n; i++) p.c[i] = gelu(p.c[i]);
+        p.a += p.m * p.k, p.b += p.k * p.n, p.c += p.m * p.c_stride;
+        if (p.bias) p.bias += ARGUMENT(int64_t, 13);
     }
 }

@@ -13,11 +13,11 @@ from tilepick.kernels.harness.launcher import Workspace
 from tilepick.kernels.harness.operands import Buffers
 from tilepick.kernels.harness.program import Program
 from tilepick.kernels.ops.gemm.operands import (
-    PLAIN,
     Epilogue,
     Strides,
     accepts,
     dense_strides,
+    measured_epilogue,
     placements,
     scale_arguments,
 )
@@ -34,7 +34,7 @@ _SWIZZLES = {32: 1, 64: 2, 128: 3}  # CUtensorMapSwizzle, by the bytes in a line
 class CudaGemmLauncher:
     accepts = staticmethod(accepts)
 
-    def recipe(self, kernel: Kernel, device: Device, bias: bool = False) -> NvrtcRecipe:
+    def recipe(self, kernel: Kernel, device: Device) -> NvrtcRecipe:
         g = CudaGemm.of(kernel.traits)
         item, (a, b, _) = ITEM_BYTES[g.dtype], contiguous_sizes(g.layout)
         producer_registers, consumer_registers = g.register_shares
@@ -57,7 +57,7 @@ class CudaGemmLauncher:
             # Registers change hands only between whole warpgroups.
             "THREADS": 128 * g.consumers + (128 if producer_registers else 32),
             "SHARED_BYTES": g.shared_bytes,
-            "BIAS": bias,
+            "BIAS": g.epilogue == "bias",
             "ROW_SCALES": g.dtype == "fp8_row",
             "BLOCK_SCALES": g.dtype == "fp8_block",
         }
@@ -89,11 +89,11 @@ class CudaGemmLauncher:
         kernel: Kernel,
         problem: Gemm,
         buffers: Buffers,
-        epilogue: Epilogue = PLAIN,
+        epilogue: Epilogue | None = None,
         strides: Strides | None = None,
     ) -> Call:
         t, m, n, batch = kernel.traits, problem.m, problem.n, problem.batch
-        strides = strides or dense_strides(problem)
+        epilogue, strides = epilogue or measured_epilogue(problem, buffers), strides or dense_strides(problem)
         a, b, c = placements(problem, buffers, strides)
         down, across = t["cluster_m"], t["cluster_n"]
         blocks = cdiv(m, t["tile_m"] * down) * cdiv(n, t["tile_n"] * across) * batch * down * across

@@ -3,6 +3,8 @@
 import triton
 import triton.language as tl
 
+from tilepick.kernels.ops.gemm.triton.activations import gelu, gelu_tanh, swiglu
+
 # Tiles are visited in bands of this many rows, so that neighbouring blocks share operands in the cache.
 BAND = tl.constexpr(8)
 
@@ -47,15 +49,18 @@ def gemm(
     PERSISTENT: tl.constexpr,
     SWAP: tl.constexpr,
     PRECISE_EVERY: tl.constexpr,
-    BIAS: tl.constexpr,
+    EPILOGUE: tl.constexpr,
     SCALING: tl.constexpr,
     OVERLAP: tl.constexpr,
 ) -> None:
     """With TMA, `a` and `b` are tensor descriptors, and so is `c` if the kernel is also persistent.
 
     SCALING is 0 for no scales, 1 for those of rows and columns, or else the side of a block of them.
+    `n` counts the columns of C. For SwiGLU, B has twice as many, and a tile's sums are gates and then ups.
     """
-    tiles_m, tiles_n, steps = tl.cdiv(m, TILE_M), tl.cdiv(n, TILE_N), tl.cdiv(k, TILE_K)
+    GATED: tl.constexpr = EPILOGUE == "swiglu"
+    WIDTH: tl.constexpr = TILE_N // 2 if GATED else TILE_N
+    tiles_m, tiles_n, steps = tl.cdiv(m, TILE_M), tl.cdiv(n, WIDTH), tl.cdiv(k, TILE_K)
     tiles = tiles_m * tiles_n * batch
     left, right = (a, a_stride, a_batch, m), (b, b_stride, b_batch, n)
     output = (c, c_stride, c_batch, m, n)
@@ -71,25 +76,29 @@ def gemm(
         # The store counts tiles by itself, which lets the next tile's loads start before it ends.
         stored = block - blocks
         for tile in tl.range(block, tiles, blocks, flatten=TMA):
-            corner = _corner(tile, tiles_m, tiles_n, TILE_M, TILE_N)
+            corner = _corner(tile, tiles_m, tiles_n, TILE_M, WIDTH)
             total = _multiply(
                 left, right, scales, corner, k, 0, steps,
-                TILE_M, TILE_N, TILE_K, A_ALONG_K, B_ALONG_K, TMA, SWAP, PRECISE_EVERY, SCALING,
+                TILE_M, TILE_N, TILE_K, A_ALONG_K, B_ALONG_K, TMA, SWAP, PRECISE_EVERY, SCALING, GATED,
             )  # fmt: skip
             stored += blocks
-            corner = _corner(stored, tiles_m, tiles_n, TILE_M, TILE_N)
-            _store(total, output, epilogue, corner, STORE_N, BIAS, TMA)
+            corner = _corner(stored, tiles_m, tiles_n, TILE_M, WIDTH)
+            _store(_gated(total, alpha) if GATED else total, output, epilogue, corner, STORE_N, EPILOGUE, TMA)
     else:
         tile, split = block // SPLIT_K, block % SPLIT_K
-        corner = _corner(tile, tiles_m, tiles_n, TILE_M, TILE_N)
+        corner = _corner(tile, tiles_m, tiles_n, TILE_M, WIDTH)
         total = _multiply(
             left, right, scales, corner, k, split * steps // SPLIT_K, (split + 1) * steps // SPLIT_K,
-            TILE_M, TILE_N, TILE_K, A_ALONG_K, B_ALONG_K, TMA, SWAP, PRECISE_EVERY, SCALING,
+            TILE_M, TILE_N, TILE_K, A_ALONG_K, B_ALONG_K, TMA, SWAP, PRECISE_EVERY, SCALING, GATED,
         )  # fmt: skip
         if SPLIT_K == 1:
-            _store(total, output, epilogue, corner, STORE_N, BIAS, False)
+            _store(
+                _gated(total, alpha) if GATED else total, output, epilogue, corner, STORE_N, EPILOGUE, False
+            )
         else:
-            _combine(total, partials, arrivals, tile, split, output, epilogue, corner, STORE_N, BIAS, SPLIT_K)
+            _combine(
+                total, partials, arrivals, tile, split, output, epilogue, corner, STORE_N, EPILOGUE, SPLIT_K
+            )
 
 
 @triton.jit
@@ -121,13 +130,14 @@ def _multiply(
     SWAP: tl.constexpr,
     PRECISE_EVERY: tl.constexpr,
     SCALING: tl.constexpr,
+    GATED: tl.constexpr,
 ) -> tl.tensor:
     """One tile of A · B, summed over a range of steps along k."""
     matrix, row, column = corner
     total = tl.zeros((TILE_N, TILE_M) if SWAP else (TILE_M, TILE_N), tl.float32)
     for step in range(first_step, end_step):
-        x = _load(left, matrix, row, step * TILE_K, k, TILE_M, TILE_K, A_ALONG_K, TMA, SWAP)
-        y = _load(right, matrix, column, step * TILE_K, k, TILE_N, TILE_K, B_ALONG_K, TMA, not SWAP)
+        x = _load(left, matrix, row, step * TILE_K, k, TILE_M, TILE_K, A_ALONG_K, TMA, SWAP, False)
+        y = _load(right, matrix, column, step * TILE_K, k, TILE_N, TILE_K, B_ALONG_K, TMA, not SWAP, GATED)
         first, second = y if SWAP else x, x if SWAP else y
         if SCALING > 1:
             total += tl.dot(first, second) * _factors(scales, corner, step, TILE_M, TILE_N, SWAP, SCALING)
@@ -178,11 +188,14 @@ def _load(
     ALONG_K: tl.constexpr,
     TMA: tl.constexpr,
     K_FIRST: tl.constexpr,
+    GATED: tl.constexpr,
 ) -> tl.tensor:
     """SIDE × TILE_K values of A or B (TILE_K × SIDE if K_FIRST), with zeros beyond its edges."""
     source, stride, batch_stride, size = operand
     if TMA:
-        if ALONG_K:
+        if GATED:
+            values = source.load([matrix, 0, start, depth]).reshape(SIDE, TILE_K)
+        elif ALONG_K:
             values = source.load([matrix, start, depth]).reshape(SIDE, TILE_K)
         else:
             values = source.load([matrix, depth, start]).reshape(TILE_K, SIDE)
@@ -193,6 +206,9 @@ def _load(
         depths = tl.expand_dims(tl.arange(0, TILE_K), 1 if K_FIRST else 0)
         # The tile's address is 64-bit; offsets within it may be 32-bit.
         source += matrix * batch_stride
+        if GATED:
+            source += sides // (SIDE // 2) * (size.to(tl.int64) * stride)
+            sides %= SIDE // 2
         if ALONG_K:
             at = source + start.to(tl.int64) * stride + depth + (sides * stride + depths)
         else:
@@ -212,7 +228,7 @@ def _combine(
     epilogue: tl.tuple,
     corner: tl.tuple,
     STORE_N: tl.constexpr,
-    BIAS: tl.constexpr,
+    EPILOGUE: tl.constexpr,
     SPLIT_K: tl.constexpr,
 ) -> None:
     """Finishes split-K in the same launch: the last split to arrive adds all of them, in a fixed order."""
@@ -227,12 +243,34 @@ def _combine(
     tl.debug_barrier()
     if tl.atomic_add(arrivals + tile, 1, sem="acq_rel") == SPLIT_K - 1:
         tl.store(arrivals + tile, 0)
-        for offset in range(0, TILE_N, STORE_N):
+        for offset in range(0, TILE_N // 2 if EPILOGUE == "swiglu" else TILE_N, STORE_N):
             at = partials + offset + tl.arange(0, STORE_N)[None, :]
-            total = tl.zeros((TILE_M, STORE_N), tl.float32)
-            for other in tl.static_range(SPLIT_K):
-                total += tl.load(at + other * (TILE_M * TILE_N), mask=inside, other=0.0, cache_modifier=".cg")
-            _store(total, output, epilogue, (matrix, row, column + offset), STORE_N, BIAS, False)
+            total = _sum_of_splits(at, inside, TILE_M * TILE_N, SPLIT_K)
+            if EPILOGUE == "swiglu":
+                up = _sum_of_splits(at + TILE_N // 2, inside, TILE_M * TILE_N, SPLIT_K)
+                total = swiglu(epilogue[0] * total, epilogue[0] * up)
+            _store(total, output, epilogue, (matrix, row, column + offset), STORE_N, EPILOGUE, False)
+
+
+@triton.jit
+def _sum_of_splits(
+    at: tl.tensor, inside: tl.tensor, STRIDE: tl.constexpr, SPLIT_K: tl.constexpr
+) -> tl.tensor:
+    total = tl.zeros(at.shape, tl.float32)
+    for split in tl.static_range(SPLIT_K):
+        total += tl.load(at + split * STRIDE, mask=inside, other=0.0, cache_modifier=".cg")
+    return total
+
+
+@triton.jit
+def _halves(total: tl.tensor) -> tl.tuple:
+    return total.reshape(total.shape[0], 2, total.shape[1] // 2).permute(0, 2, 1).split()
+
+
+@triton.jit
+def _gated(total: tl.tensor, alpha: tl.tensor) -> tl.tensor:
+    gate, up = _halves(total)
+    return swiglu(alpha * gate, alpha * up)
 
 
 @triton.jit
@@ -242,26 +280,33 @@ def _store(
     epilogue: tl.tuple,
     corner: tl.tuple,
     STORE_N: tl.constexpr,
-    BIAS: tl.constexpr,
+    EPILOGUE: tl.constexpr,
     TMA: tl.constexpr,
 ) -> None:
-    """Applies alpha and the bias, and writes STORE_N columns at a time to spare registers."""
+    """Applies any epilogue but SwiGLU, and writes STORE_N columns at a time to spare registers."""
     ROWS: tl.constexpr = total.shape[0]
     COLUMNS: tl.constexpr = total.shape[1]
     matrix, row, column = corner
     if COLUMNS > STORE_N:
-        first, second = total.reshape(ROWS, 2, COLUMNS // 2).permute(0, 2, 1).split()
-        _store(first, output, epilogue, corner, STORE_N, BIAS, TMA)
-        _store(second, output, epilogue, (matrix, row, column + COLUMNS // 2), STORE_N, BIAS, TMA)
+        first, second = _halves(total)
+        _store(first, output, epilogue, corner, STORE_N, EPILOGUE, TMA)
+        _store(second, output, epilogue, (matrix, row, column + COLUMNS // 2), STORE_N, EPILOGUE, TMA)
     else:
         c, stride, batch_stride, m, n = output
         alpha, beta, bias, bias_m, bias_n, bias_batch = epilogue
         rows, columns = tl.arange(0, ROWS)[:, None], tl.arange(0, COLUMNS)[None, :]
         inside = (rows < m - row) & (columns < n - column)
-        total *= alpha
-        if BIAS:
+        if EPILOGUE != "swiglu":
+            total *= alpha
+        if EPILOGUE != "swiglu" and EPILOGUE != "none":
+            wanted = inside if EPILOGUE == "bias" else inside & (bias.to(tl.int64) != 0)
             bias += matrix * bias_batch + row.to(tl.int64) * bias_m + column.to(tl.int64) * bias_n
-            total += beta * tl.load(bias + (rows * bias_m + columns * bias_n), mask=inside).to(tl.float32)
+            added = tl.load(bias + (rows * bias_m + columns * bias_n), mask=wanted, other=0.0)
+            total += beta * added.to(tl.float32)
+        if EPILOGUE == "gelu":
+            total = gelu(total)
+        elif EPILOGUE == "gelu_tanh":
+            total = gelu_tanh(total)
         result = total.to(bias.dtype.element_ty)
         if TMA:
             c.store([matrix, row, column], result.reshape(1, ROWS, COLUMNS))
