@@ -9,6 +9,7 @@ from tilepick.datagen.store.folder import parts_for, read_parts
 from tilepick.datagen.store.load import load_dataset
 from tilepick.devices.description import Device
 from tilepick.kernel import Kernel
+from tilepick.kernels.ops.gemm.torch import is_vendors
 from tilepick.kernels.runner import Measurement
 from tilepick.models.dataset import Dataset, Row
 from tilepick.models.predictor import Predictor
@@ -69,7 +70,9 @@ class ModelGuide:
         explored = self._rng.choice(
             rest, max(2, round(_EXPLORED * len(kernels))), replace=False, p=odds / odds.sum()
         )
-        return [kernels[index] for index in (*order[:favoured], *explored)]
+        chosen = [kernels[index] for index in (*order[:favoured], *explored)]
+        # The vendor's library is a baseline, so its time is wanted even where it loses.
+        return chosen + [kernel for kernel in kernels if is_vendors(kernel) and kernel not in chosen]
 
     def observe(self, problem: Problem, kernels: Sequence[Kernel], results: Sequence[Measurement]) -> None:
         by_name = {kernel.name: kernel for kernel in kernels}

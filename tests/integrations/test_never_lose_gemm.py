@@ -9,9 +9,12 @@ import pytest
 import tilepick
 from support import cli, timings
 from tilepick import Gemm
+from tilepick.datagen.sweep.guide import ModelGuide
 from tilepick.devices.discovery import host_cpu
 from tilepick.devices.presets import PRESETS
 from tilepick.integrations._torch import never_lose
+from tilepick.kernel import Kernel
+from tilepick.models.dataset import Row
 from tilepick.ops.gemm import OP
 from tilepick.selection.select import selector_for
 
@@ -113,6 +116,13 @@ def test_a_model_that_may_pick_the_vendor_decides_by_its_picks(tmp_path):
     assert made.notes["against_vendor"] is None
     assert tilepick.select_kernel(2000, 512, 2000, device="a100", model=made.model).name.startswith("torch_")
     assert [why(Gemm(m, 100_000, 2000), made.model) for m in (5, 2000)] == [None, None]
+
+
+def test_a_guided_run_measures_the_vendor_where_it_is_hopeless():
+    *own, vendor = pool = [*OP.pool(PRESETS["a100"], ODD.variant)[:30], Kernel("torch_gemm_fp16_rcr")]
+    known = [Row(p, kernel, 1000 if kernel is vendor else 10) for p in PROBLEMS[:12] for kernel in pool]
+    chosen = ModelGuide(OP, PRESETS["a100"], 0, known).choose(ODD, pool)
+    assert vendor in chosen and len(chosen) < len(own) / 2
 
 
 def test_too_few_of_the_vendors_timings_are_refused(trained, tmp_path):
