@@ -6,10 +6,12 @@ from torch.compiler import is_compiling
 from torch.jit._builtins import _register_builtin
 from torch.nn import functional
 
+from tilepick.errors import InputError, unknown
 from tilepick.integrations._torch import masks, originals, scaled
 from tilepick.integrations._torch.eligibility import SHAPES, needs_dispatcher, objection, observer
-from tilepick.integrations._torch.operators import KERNELS, OPERATORS
+from tilepick.integrations._torch.operators import KERNELS, OPERATORS, activated
 from tilepick.integrations._torch.stats import counted
+from tilepick.ops.gemm.problem import ACTIVATIONS
 
 _REAL = (int, float)
 _OUT = "out or out_dtype is given"
@@ -23,15 +25,37 @@ def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor
     return originals.matmul(input, other) if out is None else originals.matmul(input, other, out=out)
 
 
-def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None, *, out: Tensor | None = None) -> Tensor:
-    """As `torch.nn.functional.linear`."""
+def linear(
+    input: Tensor,
+    weight: Tensor,
+    bias: Tensor | None = None,
+    *,
+    out: Tensor | None = None,
+    activation: str | None = None,
+) -> Tensor:
+    """As `torch.nn.functional.linear`, and then the `activation` in the same kernel.
+
+    That is "gelu", "gelu_tanh" or "swiglu". For the last, `weight` is the gate's rows and then the up
+    projection's, and the result, silu(gate) · up, is half as wide.
+    """
+    if activation is not None:
+        _check_activation(activation, weight, out)
     why = objection(input, weight) if bias is None else objection(input, weight, bias)
-    output = served("linear", why if out is None else _OUT, input, weight, bias)
+    output = served("linear", why if out is None else _OUT, input, weight, bias, activation)
     if output is not None:
         return output
     if out is None:
-        return originals.linear(input, weight, bias)
+        return activated(originals.linear(input, weight, bias), activation)
     return originals.linear(input, weight, bias, out=out)
+
+
+def _check_activation(activation: str, weight: Tensor, out: Tensor | None) -> None:
+    if activation not in ACTIVATIONS:
+        raise unknown("activation", activation, ACTIVATIONS)
+    if out is not None:
+        raise InputError("linear takes `out` or an `activation`, not both")
+    if activation == "swiglu" and isinstance(weight, Tensor) and (weight.ndim != 2 or weight.shape[0] % 2):
+        raise InputError(f"swiglu takes a weight with an even number of rows, not {tuple(weight.shape)}")
 
 
 def addmm(

@@ -1,4 +1,4 @@
-"""A gated MLP's gate and up projections as one product, followed by one kernel for the activation."""
+"""A gated MLP's gate and up projections as one product. SiLU is its epilogue, and GELU one more kernel."""
 
 import operator
 from functools import cache
@@ -10,20 +10,21 @@ from torch.compiler import is_compiling
 
 from tilepick.integrations._torch import gemm, layers
 from tilepick.integrations._torch.eligibility import DTYPES, objection, observer
+from tilepick.integrations._torch.functions import served
 from tilepick.integrations._torch.never_lose import always, is_compared
 from tilepick.integrations._torch.stats import Outcome, counted
 from tilepick.integrations._torch.targets import Target, target_for
 from tilepick.kernels.ops.gemm.triton import gating_launcher
 
-_ACTIVATIONS = {"SiLU": "silu", "SiLUActivation": "silu", "GELUTanh": "gelu_tanh"}
+_SILU = ("SiLU", "SiLUActivation")
+_ACTIVATIONS = (*_SILU, "GELUTanh")
 _GATED = ("down_proj", (operator.mul, ("act_fn", ("gate_proj", "x")), ("up_proj", "x")))
 
 
 class GatedMLP(layers.Forward):
     def forward(self, x: Tensor) -> Tensor:
         if not torch.jit.is_scripting():
-            # A compiler fuses the activation by itself, and cannot ask where the weights are.
-            hidden = None if is_compiling() else counted("gate_up", _gate_up(self.layer(), x))
+            hidden = _hidden(self.layer(), x)
             if hidden is not None:
                 return self.down_proj(hidden)
         return self.down_proj(self.act_fn(self.gate_proj(x)) * self.up_proj(x))
@@ -45,44 +46,48 @@ def convert(mlp: nn.Module) -> str | None:
         return "its activation is neither SiLU nor tanh GELU"
     if layers.has_foreign_forward(mlp) or _formula(mlp) != _GATED:
         return "it is not down_proj(act_fn(gate_proj(x)) * up_proj(x))"
-    if joined_weight(mlp) is None:
+    if gemm.joined(gate.weight, up.weight) is None:
         with torch.inference_mode(gate.weight.is_inference()):
             gate.weight.data, up.weight.data = torch.cat([gate.weight.data, up.weight.data]).chunk(2)
     GatedMLP(mlp).install()
     return None
 
 
-def joined_weight(mlp: nn.Module) -> Tensor | None:
-    """None once the two weights are no longer the halves of one, as after a move to another device."""
-    gate, up = mlp.gate_proj.weight, mlp.up_proj.weight
-    if not (gate.shape == up.shape and gate.is_contiguous() and up.is_contiguous()):
-        return None
-    if up.data_ptr() - gate.data_ptr() != gate.nbytes or gate.untyped_storage().nbytes() != 2 * gate.nbytes:
-        return None
-    n, k = gate.shape
-    return None if gate.storage_offset() else gate.as_strided((2 * n, k), (k, 1))
+def fused_product(mlp: nn.Module) -> tuple[Tensor | None, str]:
+    """The weight and the epilogue of a converted MLP's first product."""
+    return gemm.joined(mlp.gate_proj.weight, mlp.up_proj.weight), "swiglu" if _is_silu(mlp) else "none"
 
 
-def _gate_up(mlp: nn.Module, x: Tensor) -> Outcome:
+def _is_silu(mlp: nn.Module) -> bool:
+    return type(mlp.act_fn).__name__ in _SILU
+
+
+def _hidden(mlp: nn.Module, x: Tensor) -> Tensor | None:
+    """None if the projections are left to run one by one."""
     gate, up, act = mlp.gate_proj, mlp.up_proj, mlp.act_fn
-    activation = _ACTIVATIONS.get(type(act).__name__)
-    if not (activation and _is_bare(gate) and _is_bare(up)) or _is_hooked(act):
-        return "a layer has been hooked or replaced"
-    if why := objection(x, gate.weight, up.weight) or observer():
-        return why
-    if (weight := joined_weight(mlp)) is None:
-        return "the weights have moved since `patch`"
+    if not (type(act).__name__ in _ACTIVATIONS and _is_bare(gate) and _is_bare(up)) or _is_hooked(act):
+        return served("gate_up", "a layer has been hooked or replaced")
+    why = objection(x, gate.weight, up.weight)
+    if _is_silu(mlp):
+        return served("gate_up", why, x, gate.weight, up.weight)
+    # A compiler fuses the activation with the multiplication by itself.
+    return None if is_compiling() else counted("gate_up", why or observer() or _geglu(mlp, x))
+
+
+def _geglu(mlp: nn.Module, x: Tensor) -> Outcome:
+    if (weight := fused_product(mlp)[0]) is None:
+        return gemm.MOVED
     if isinstance(both := gemm.linear(x, weight, None), str):
         return both
     n, target = len(weight) // 2, target_for(x.device)
     if target and _has_gating_kernel(target) and n % gating_launcher.ALIGNMENT == 0:
         hidden = both.new_empty(*both.shape[:-1], n)
         launch = gating_launcher.launch(
-            DTYPES[x.dtype], activation, both.data_ptr(), hidden.data_ptr(), hidden.numel(), n
+            DTYPES[x.dtype], both.data_ptr(), hidden.data_ptr(), hidden.numel(), n
         )
         if target.run_auxiliary(launch):
             return hidden
-    return act(both[..., :n]) * both[..., n:]
+    return mlp.act_fn(both[..., :n]) * both[..., n:]
 
 
 @cache

@@ -9,21 +9,40 @@ from tilepick.integrations._torch.stats import Outcome
 from tilepick.integrations._torch.targets import target_for
 from tilepick.kernel import LARGEST_ROW_STRIDE
 from tilepick.kernels.ops.gemm.operands import OPERANDS, PLAIN, Epilogue, Strides
+from tilepick.ops.gemm.problem import output_columns
 
+MOVED = "the weights have moved since `patch`"
 _LARGEST_FACTOR = 3e38  # alpha and beta are passed as fp32
 # The strides of A along m and k, of B along k and n, and of each along the batch.
 Steps = tuple[int, int, int, int, int, int]
 
 
-def linear(input: Tensor, weight: Tensor, bias: Tensor | None) -> Outcome:
+def linear(input: Tensor, weight: Tensor, bias: Tensor | None, activation: str | None = None) -> Outcome:
     if weight.ndim != 2:
         return SHAPES
+    if activation == "swiglu" and bias is not None:
+        return "the bias"
     (n, k), (across, down) = weight.shape, weight.stride()
     if bias is None:
-        return _by_matrix(input, weight, k, n, down, across, PLAIN)
+        return _by_matrix(input, weight, k, n, down, across, PLAIN, activation)
     if bias.shape != (n,) or (epilogue := bias_epilogue(bias, 1, 1, 0, bias.stride(0))) is None:
         return "the bias"
-    return _by_matrix(input, weight, k, n, down, across, epilogue)
+    return _by_matrix(input, weight, k, n, down, across, epilogue, activation)
+
+
+def swiglu(input: Tensor, gate: Tensor, up: Tensor) -> Outcome:
+    weight = joined(gate, up)
+    return MOVED if weight is None else linear(input, weight, None, "swiglu")
+
+
+def joined(gate: Tensor, up: Tensor) -> Tensor | None:
+    """None once two weights are no longer the halves of one, as after a move to another device."""
+    if not (gate.shape == up.shape and gate.is_contiguous() and up.is_contiguous()):
+        return None
+    if up.data_ptr() - gate.data_ptr() != gate.nbytes or gate.untyped_storage().nbytes() != 2 * gate.nbytes:
+        return None
+    n, k = gate.shape
+    return None if gate.storage_offset() else gate.as_strided((2 * n, k), (k, 1))
 
 
 def matmul(input: Tensor, other: Tensor) -> Outcome:
@@ -64,25 +83,41 @@ def bias_epilogue(bias: Tensor, beta: float, alpha: float, down: int, across: in
     return Epilogue(alpha, beta, address, down, across)
 
 
-def _by_matrix(a: Tensor, b: Tensor, k: int, n: int, b_k: int, b_n: int, epilogue: Epilogue) -> Outcome:
+def _by_matrix(
+    a: Tensor,
+    b: Tensor,
+    k: int,
+    n: int,
+    b_k: int,
+    b_n: int,
+    epilogue: Epilogue,
+    activation: str | None = None,
+) -> Outcome:
     """Every axis of `a` but the last counts toward m. B's sizes are given, since a transpose takes time."""
     shape = a.shape
     if not (shape and n and k and shape[-1] == k and (m := a.numel() // k)):
         return SHAPES
     result: tuple[int, ...]
+    width = n // 2 if activation == "swiglu" else n
     if len(shape) == 2:
-        (a_m, a_k), result = a.stride(), (m, n)
+        (a_m, a_k), result = a.stride(), (m, width)
     else:
-        a_m, a_k, result = k, 1, (*shape[:-1], n)
+        a_m, a_k, result = k, 1, (*shape[:-1], width)
         if not a.is_contiguous():
             # The C kernels take no strides.
             a = (a if a.is_cuda else a.contiguous()).reshape(m, k)
             a_m, a_k = a.stride()
-    return _multiply(a, b, (m, n, k, 1), (a_m, a_k, b_k, b_n, 0, 0), epilogue, result)
+    return _multiply(a, b, (m, n, k, 1), (a_m, a_k, b_k, b_n, 0, 0), epilogue, result, activation)
 
 
 def _multiply(
-    a: Tensor, b: Tensor, sizes: tuple[int, ...], steps: Steps, epilogue: Epilogue, shape: tuple[int, ...]
+    a: Tensor,
+    b: Tensor,
+    sizes: tuple[int, ...],
+    steps: Steps,
+    epilogue: Epilogue,
+    shape: tuple[int, ...],
+    activation: str | None = None,
 ) -> Outcome:
     (m, n, k, _), (a_m, a_k, b_k, b_n, _, _) = sizes, steps
     # The stride along a size of 1 means nothing.
@@ -102,7 +137,14 @@ def _multiply(
         return NEGATED
     if (target := target_for(a.device)) is None:
         return NO_TARGET
-    request = ("gemm", sizes, (DTYPES[a.dtype], layout, "bias" if epilogue.bias else "none"), ())
+    if activation == "swiglu" and layout != "rcr":
+        return STRIDES
+    request = (
+        "gemm",
+        sizes,
+        (DTYPES[a.dtype], layout, activation or ("bias" if epilogue.bias else "none")),
+        (),
+    )
     if why := target.known_refusal(request):
         return why
     output = a.new_empty(*shape)
@@ -116,4 +158,5 @@ def _strides(p: Any, steps: Steps) -> Strides:
     a, b = a if a_lines > 1 else a_width, b if b_lines > 1 else b_width
     if p.batch == 1:
         a_batch, b_batch = a * a_lines, b * b_lines
-    return Strides(a, b, p.n, a_batch, b_batch, p.m * p.n)
+    c = output_columns(p.n, p.epilogue)
+    return Strides(a, b, c, a_batch, b_batch, p.m * c)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from tilepick.integrations._torch import fmha, gemm, masks, originals, scaled
 from tilepick.integrations._torch.stats import Outcome, counted
@@ -28,6 +29,21 @@ def _define(schema: str, ours: Callable[..., Outcome], theirs: Callable[..., Ten
     torch.library.register_fake(f"tilepick::{name}", theirs)
 
 
+def activated(x: Tensor, activation: str | None) -> Tensor:
+    if activation == "swiglu":
+        gate, up = x.tensor_split(2, -1)
+        return functional.silu(gate) * up
+    return functional.gelu(x, approximate="none" if activation == "gelu" else "tanh") if activation else x
+
+
+def _linear(input: Tensor, weight: Tensor, bias: Tensor | None, activation: str | None = None) -> Tensor:
+    return activated(originals.linear(input, weight, bias), activation).contiguous()
+
+
+def _gate_up(input: Tensor, gate: Tensor, up: Tensor) -> Tensor:
+    return (functional.silu(originals.linear(input, gate)) * originals.linear(input, up)).contiguous()
+
+
 def _attention(
     q: Tensor, k: Tensor, v: Tensor, mask: str, scale: float | None, gqa: bool, visible: Tensor | None = None
 ) -> Tensor:
@@ -44,11 +60,8 @@ def _attention(
 
 
 _define("matmul(Tensor input, Tensor other)", gemm.matmul, lambda a, b: originals.matmul(a, b).contiguous())
-_define(
-    "linear(Tensor input, Tensor weight, Tensor? bias)",
-    gemm.linear,
-    lambda input, weight, bias: originals.linear(input, weight, bias).contiguous(),
-)
+_define("linear(Tensor input, Tensor weight, Tensor? bias, str? activation=None)", gemm.linear, _linear)
+_define("gate_up(Tensor input, Tensor gate, Tensor up)", gemm.swiglu, _gate_up)
 _define(
     "addmm(Tensor input, Tensor mat1, Tensor mat2, Scalar beta, Scalar alpha)",
     gemm.addmm,

@@ -9,7 +9,7 @@ import torch
 from tilepick.errors import InputError
 from tilepick.integrations._torch.eligibility import DTYPES, has_kernels
 from tilepick.integrations._torch.fmha import likely_mask, usual_mask
-from tilepick.integrations._torch.gated import GatedMLP, joined_weight
+from tilepick.integrations._torch.gated import GatedMLP, fused_product
 from tilepick.integrations._torch.layers import installed, is_conv1d
 from tilepick.integrations._torch.picks import Request
 from tilepick.integrations._torch.targets import target_for
@@ -24,13 +24,12 @@ def build_for(
     counts = {checked_size("a token count", count) for count in tokens}
     listed = [request for problem in attention for request in _attention_requests(problem)]
     listed += map(_product_request, products)
-    layers: dict[torch.device, set[tuple[int, int, str, str, bool]]] = defaultdict(set)
+    layers: dict[torch.device, set[tuple[int, int, str, str, str]]] = defaultdict(set)
     for layer in module.modules():
-        if (weight := _weight(layer)) is not None and has_kernels(weight) and weight.numel():
+        weight, epilogue = _product(layer)
+        if weight is not None and has_kernels(weight) and weight.numel():
             (n, k), layout = weight.shape, "rcr" if weight.stride(1) == 1 else "rrr"
-            layers[weight.device].add(
-                (n, k, DTYPES[weight.dtype], layout, getattr(layer, "bias", None) is not None)
-            )
+            layers[weight.device].add((n, k, DTYPES[weight.dtype], layout, epilogue))
     if not layers:
         raise InputError(
             "the module has no linear layer that tilepick has kernels for; "
@@ -41,18 +40,19 @@ def build_for(
             target.prepare([*_linear_requests(distinct, counts), *listed], joblib.cpu_count())
 
 
-def _weight(layer: torch.nn.Module) -> torch.Tensor | None:
-    """As `linear` would take it."""
+def _product(layer: torch.nn.Module) -> tuple[torch.Tensor | None, str]:
+    """The weight as `linear` would take it, and the epilogue."""
     if isinstance(installed(layer), GatedMLP):
-        return joined_weight(layer)
+        return fused_product(layer)
+    epilogue = "none" if getattr(layer, "bias", None) is None else "bias"
     if is_conv1d(layer):
-        return layer.weight.T
-    return layer.weight if isinstance(layer, torch.nn.Linear) else None
+        return layer.weight.T, epilogue
+    return layer.weight if isinstance(layer, torch.nn.Linear) else None, epilogue
 
 
-def _linear_requests(layers: set[tuple[int, int, str, str, bool]], counts: set[int]) -> Iterator[Request]:
-    for n, k, dtype, layout, bias in layers:
-        yield from (("gemm", (m, n, k, 1), (dtype, layout, "bias" if bias else "none"), ()) for m in counts)
+def _linear_requests(layers: set[tuple[int, int, str, str, str]], counts: set[int]) -> Iterator[Request]:
+    for n, k, dtype, layout, epilogue in layers:
+        yield from (("gemm", (m, n, k, 1), (dtype, layout, epilogue), ()) for m in counts)
 
 
 def _product_request(p: Gemm) -> Request:

@@ -36,6 +36,10 @@ def measured(runner, problem):
     [
         *(Gemm(17, 40, 72, 1, DTYPE, layout) for layout in ("rcr", "rrr", "crr", "ccr")),
         Gemm(5, 7, 9, 3, DTYPE),
+        *(Gemm(17, 40, 72, 1, DTYPE, "rcr", x) for x in ("bias", "gelu", "gelu_tanh", "swiglu")),
+        *(Gemm(5, 6, 9, 3, DTYPE, "rcr", x) for x in ("gelu", "swiglu")),
+        pytest.param(Gemm(300, 4096, 4096, dtype="bf16", epilogue="swiglu"), marks=pytest.mark.gpu),
+        pytest.param(Gemm(3, 512, 4096, dtype="fp8", epilogue="bias"), marks=pytest.mark.gpu),
         pytest.param(Gemm(1, 512, 16384, dtype="bf16"), marks=pytest.mark.gpu),
         pytest.param(Gemm(3, 512, 4096, dtype="fp8"), marks=pytest.mark.gpu),
     ],

@@ -4,6 +4,7 @@ import pytest
 
 torch = pytest.importorskip("torch")
 from support.torch_cases import arguments_of, assert_right, launches  # noqa: E402
+from support.torch_models import MLP  # noqa: E402
 from tilepick.integrations import torch as ours  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("ignore:no (gemm|fmha) model")
@@ -22,6 +23,9 @@ def nothing_compiled(tmp_path, monkeypatch):
     [
         ("batch", 1),
         ("full addend", 1),
+        ("gelu", 1),
+        ("swiglu", 1),
+        ("swiglu with a bias", 0),
         ("causal", 1),
         ("boolean mask", 2),
         ("no unit stride", 0),
@@ -41,12 +45,12 @@ def test_one_graph(case, served, device, dtype):
 
 
 @pytest.mark.parametrize(
-    "case", ["rcr", "permuted input", "full addend", "causal", "fused qkv", "broadcast keys"]
+    "case", ["rcr", "permuted input", "swiglu", "full addend", "causal", "fused qkv", "broadcast keys"]
 )
 def test_operators_describe_their_results(case):
     name, arguments, keywords = arguments_of(case)
     rest = {
-        "linear": [None],
+        "linear": [None, keywords.get("activation")],
         "addmm": [-2, 0.5],
         "attention": ["top_left", None, keywords.get("enable_gqa", False)],
     }
@@ -76,6 +80,17 @@ def test_inductor_compiles_once_for_every_length(device, dtype):
             with launches() as seen:
                 result = compiled(x)
             assert len(seen) == 4 and torch.equal(result, module(x))
+
+
+@pytest.mark.parametrize(("device", "dtype"), PLACES)
+def test_inductor_keeps_a_gated_mlp_fused(device, dtype, monkeypatch):
+    monkeypatch.setenv("TILEPICK_ALWAYS", "1")
+    mlp, x = MLP().to(device, dtype), torch.randn(5, 32, device=device, dtype=dtype)
+    ours.patch(mlp)
+    with torch.no_grad():
+        with launches() as seen:
+            result = torch.compile(mlp, fullgraph=True)(x)
+        assert len(seen) == 2 and torch.equal(result, mlp(x))
 
 
 def test_training_and_autocast_compile_to_pytorchs_operators():

@@ -12,8 +12,9 @@ torch = pytest.importorskip("torch")
 from torch import nn  # noqa: E402
 from torch.nn import functional  # noqa: E402
 
-from support.torch_cases import arguments_of, assert_right  # noqa: E402
+from support.torch_cases import THEIRS, arguments_of, assert_right  # noqa: E402
 from support.torch_models import MLP  # noqa: E402
+from tilepick import InputError  # noqa: E402
 from tilepick.integrations import torch as ours  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("ignore:no (gemm|fmha) model", "ignore::DeprecationWarning")
@@ -70,6 +71,33 @@ def test_a_function_may_replace_pytorchs(case, dtype, monkeypatch):
     assert torch.equal(getattr(ours, name)(*arguments, **keywords), expected)
 
 
+@pytest.mark.parametrize("case", ["gelu", "gelu with no bias", "swiglu"])
+def test_an_activation_has_gradients(case):
+    _, (x, *others), keywords = arguments_of(case)
+    with torch.enable_grad():
+        x.requires_grad_()
+        found, expected = (
+            torch.autograd.grad(call(x, *others, **keywords).sum(), x)
+            for call in (ours.linear, THEIRS["linear"])
+        )
+    torch.testing.assert_close(found, expected, atol=1e-4, rtol=1e-4)
+    assert ours.stats()["left_to_pytorch"] == {"linear": {"gradients": 1}}
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"activation": "relu"}, "unknown activation"),
+        ({"activation": "bias"}, "unknown activation"),
+        ({"activation": "swiglu"}, "even number of rows"),
+        ({"activation": "gelu", "out": torch.empty(0)}, "not both"),
+    ],
+)
+def test_a_bad_activation_is_refused(keywords, message):
+    with pytest.raises(InputError, match=message):
+        ours.linear(X, X, **keywords)
+
+
 def test_a_replaced_linear_scripts_and_compiles(monkeypatch):
     layer = nn.Linear(32, 8)
     expected = layer(X)
@@ -95,7 +123,7 @@ def test_quantize_dynamic_finds_the_layers(patched):
         (lambda mlp: mlp, {"gate_up": 1, "linear": 1}),
         (torch.jit.script, {}),
         (torch.fx.symbolic_trace, {"linear": 3}),
-        (partial(torch.compile, fullgraph=True, backend="aot_eager"), {"linear": 3}),
+        (partial(torch.compile, fullgraph=True, backend="aot_eager"), {"gate_up": 1, "linear": 1}),
         (copy.deepcopy, {"linear": 3}),
         (lambda mlp: pickle.loads(pickle.dumps(mlp)), {"linear": 3}),
         (lambda mlp: mlp.double().float(), {"linear": 3}),

@@ -151,7 +151,7 @@ def test_a_patched_model_saves_compiles_and_is_restored(tmp_path):
     compiled = torch.compile(model, fullgraph=True, backend="eager")
     for form, run in (
         (loaded, {"attention": 2}),
-        (compiled, {"attention": 2, "linear": 15}),
+        (compiled, {"attention": 2, "linear": 11, "gate_up": 2}),
         (ours.unpatch(copy.deepcopy(model)), {}),
     ):
         ours.stats(reset=True)

@@ -9,8 +9,10 @@ import tilepick
 from support import cli
 from support.gemm import GEMM
 from tilepick.devices.presets import PRESETS
+from tilepick.features.names import parse_name
 from tilepick.ops.estimate import estimated_us
 from tilepick.ops.lookup import get_op
+from tilepick.selection.twins import twins_of
 
 pytestmark = pytest.mark.filterwarnings("ignore::tilepick.TilepickWarning")
 
@@ -62,3 +64,47 @@ def test_the_compiled_estimate_picks_the_kernel_with_the_least_estimated_time():
         times = {k.name: estimated_us(GEMM, device, problem, k) for k in pool if k.supports(problem)}
         pick = tilepick.select_kernel(*problem.sizes[:3], device="mi300x")
         assert times[pick.name] == pytest.approx(min(times.values()))
+
+
+@pytest.mark.parametrize(
+    ("wanted", "learned"),
+    [
+        ("fp16 rcr bias", "bf16 rcr bias"),
+        ("bf16 rcr gelu", "bf16 rcr gelu_tanh"),
+        ("fp16 rcr gelu", "bf16 rcr gelu_tanh"),
+        ("fp16 rcr swiglu", "bf16 rcr swiglu"),
+        ("fp16 rrr bias", "fp16 rrr none"),
+        ("fp16 rrr gelu", "fp16 rrr none"),
+        ("fp8_row rcr bias", "fp8_row rcr none"),
+    ],
+)
+def test_an_epilogue_borrows_from_the_nearest(wanted, learned):
+    held = {
+        (dtype, layout, "none") for dtype in ("fp16", "bf16", "fp8", "fp8_row") for layout in ("rcr", "rrr")
+    }
+    held |= {("bf16", "rcr", epilogue) for epilogue in ("bias", "gelu_tanh", "swiglu")}
+    assert " ".join(next(twin for twin in twins_of(GEMM, tuple(wanted.split())) if twin in held)) == learned
+
+
+@pytest.mark.parametrize("epilogue", ["bias", "gelu", "gelu_tanh", "swiglu"])
+@pytest.mark.parametrize("dtype", ["fp16", "bf16"])
+def test_the_shipped_model_serves_every_epilogue(dtype, epilogue):
+    for sizes in [(1, 28672, 4096), (300, 4104, 1024), (5000, 4096, 4096), (7, 14, 13)]:
+        pick = tilepick.select_kernel(*sizes, dtype=dtype, epilogue=epilogue, device="h100")
+        assert pick.source != "analytical" and pick.name.endswith(f"_{epilogue}")
+        assert parse_name(pick.name).supports(tilepick.Gemm(*sizes, dtype=dtype, epilogue=epilogue))
+
+
+def test_pins_and_denials_of_the_plain_product_hold_with_a_bias():
+    def picked(**keywords):
+        return tilepick.select_kernel(16, 4096, 4096, epilogue="bias", device="h100", **keywords).name
+
+    first = picked()
+    tilepick.deny(first.removesuffix("_bias"))
+    assert picked() != first
+    plain = "triton_gemm_fp16_rcr_ptr_16x64x64_w4_s4_sk1_al1x8x8"
+    tilepick.pin(tilepick.Gemm(16, 4096, 4096), plain)
+    assert picked() == f"{plain}_bias"
+    own = "triton_gemm_fp16_rcr_ptr_16x16x64_w2_s3_sk1_al1x8x8_bias"
+    tilepick.pin(tilepick.Gemm(16, 4096, 4096, epilogue="bias"), own)
+    assert picked() == own

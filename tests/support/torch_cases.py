@@ -12,9 +12,21 @@ from tilepick.kernels.drivers.cuda import CudaDriver
 from tilepick.kernels.drivers.hip import HipDriver
 from tilepick.kernels.drivers.host import HostDriver
 
+
+def _linear(*arguments, activation=None):
+    y = _LINEAR(*arguments)
+    if activation == "swiglu":
+        half = y.shape[-1] // 2
+        return y[..., :half] * y[..., :half].sigmoid() * y[..., half:]
+    if activation == "gelu_tanh":
+        return y / 2 * (1 + torch.tanh((2 / math.pi) ** 0.5 * (y + 0.044715 * y**3)))
+    return y * torch.special.ndtr(y) if activation else y
+
+
+_LINEAR = functional.linear
 THEIRS = {
     "matmul": torch.matmul,
-    "linear": functional.linear,
+    "linear": _linear,
     "addmm": torch.addmm,
     "attention": functional.scaled_dot_product_attention,
 }
@@ -63,6 +75,10 @@ DENSE = {
     "permuted input": ("linear", lambda r: (r(5, 2, 40).transpose(0, 1), r(24, 40))),
     "last token": ("linear", lambda r: (r(3, 4, 40)[:, -1:], r(24, 40))),
     "misaligned, strided bias": ("linear", lambda r: (r(5, 40), r(24, 40), r(49)[1::2])),
+    "gelu": ("linear", lambda r: (r(2, 5, 40) / 4, r(24, 40), r(24), {"activation": "gelu"})),
+    "gelu with no bias": ("linear", lambda r: (r(9, 40) / 4, r(24, 40), {"activation": "gelu_tanh"})),
+    "swiglu": ("linear", lambda r: (r(2, 5, 40) / 4, r(48, 40), {"activation": "swiglu"})),
+    "swiglu of an odd width": ("linear", lambda r: (r(9, 40) / 4, r(22, 40), {"activation": "swiglu"})),
     "full addend": ("addmm", lambda r: (r(24, 9).T, r(9, 40), r(40, 24), {"beta": -2, "alpha": 0.5})),
     "column addend": ("addmm", lambda r: (r(9, 1), r(9, 40), r(40, 24))),
     "scalar addend": ("addmm", lambda r: (r(1)[0], r(9, 40), r(40, 24))),
@@ -91,6 +107,10 @@ DENSE = {
 # The C GEMM takes no strides.
 STRIDED = {
     "padded rows": ("linear", lambda r: (r(9, 64)[:, 8:48], r(24, 48)[:, :40])),
+    "swiglu of padded rows": (
+        "linear",
+        lambda r: (r(9, 40) / 4, r(48, 56)[:, :40], {"activation": "swiglu"}),
+    ),
     "padded columns": ("matmul", lambda r: (r(40, 32)[:, :16].T, r(40, 32)[:, 8:])),
     "heads as a batch": ("matmul", lambda r: (r(5, 3, 16).transpose(0, 1), r(8, 3, 16).permute(1, 2, 0))),
 }
@@ -110,6 +130,9 @@ LEFT_TO_PYTORCH = {
     "no rows": ("linear", lambda r: (r(0, 40), r(24, 40))),
     "no depth": ("linear", lambda r: (r(9, 0), r(24, 0), r(24))),
     "no matrices": ("matmul", lambda r: (r(0, 5, 16), r(0, 16, 8))),
+    "swiglu with a bias": ("linear", lambda r: (r(9, 40) / 4, r(48, 40), r(48), {"activation": "swiglu"})),
+    "swiglu of columns": ("linear", lambda r: (r(9, 40) / 4, r(40, 48).T, {"activation": "swiglu"})),
+    "gelu of no rows": ("linear", lambda r: (r(0, 40), r(24, 40), {"activation": "gelu"})),
     "alpha of 0": ("addmm", lambda r: (r(24), r(9, 40), r(40, 24), {"alpha": 0})),
     "dense mask": ("attention", lambda r: (*r(3, 1, 2, 8, 32), r(8, 8))),
     "mask by head": ("attention", lambda r: (*r(3, 1, 2, 8, 32), seeing(r, 1, 2, 8, 8))),

@@ -1,5 +1,7 @@
 """Small modules to switch over."""
 
+import copy
+
 import torch
 from torch import nn
 
@@ -29,10 +31,14 @@ def gated_mlp(activation, device="cpu", dtype=torch.half):
     mlp.down_proj.register_forward_pre_hook(lambda _, inputs: hidden.append(inputs[0]))
     x = 3 * torch.randn(2, 3, 32, device=device, dtype=dtype)
     with torch.no_grad():
+        exact = copy.deepcopy(mlp).double()
+        expected = exact.act_fn(exact.gate_proj(x.double())) * exact.up_proj(x.double())
         mlp(x)
         ours.patch(mlp)
         with launches() as seen:
             mlp(x)
-    assert len(seen) == 3
+    assert len(seen) == (2 if isinstance(activation, nn.SiLU) else 3)
     step = torch.finfo(dtype).eps
-    torch.testing.assert_close(hidden[1], hidden[0], rtol=4 * step, atol=step)
+    # SwiGLU rounds once, where PyTorch and the GELU kernel take rounded projections.
+    expected = expected.to(dtype) if isinstance(activation, nn.SiLU) else hidden[0]
+    torch.testing.assert_close(hidden[1], expected, rtol=4 * step, atol=step)

@@ -135,7 +135,7 @@ def a_binary_that_the_driver_refuses_is_left_to_pytorch():
     assert not cuda.launched
 
 
-def a_gated_mlp_takes_three_launches():
+def a_gated_mlp_takes_one_product_for_gate_and_up():
     for activation in (torch.nn.SiLU(), GELUTanh()):
         gated_mlp(activation)
 
@@ -194,7 +194,7 @@ SCENARIOS = [
     a_negated_scale_is_left_to_pytorch,
     attention_that_pytorch_runs_faster_is_left_to_it_unless_pinned,
     a_product_is_left_to_pytorch_only_where_that_has_a_kernel_for_it,
-    a_gated_mlp_takes_three_launches,
+    a_gated_mlp_takes_one_product_for_gate_and_up,
     a_binary_that_the_driver_refuses_is_left_to_pytorch,
     only_kernels_that_wait_by_themselves_start_early,
     rows_too_far_apart_for_32_bits_are_left_to_pytorch,

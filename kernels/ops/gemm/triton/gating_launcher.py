@@ -1,4 +1,4 @@
-"""Builds and launches the activation of a gated MLP."""
+"""Builds and launches the tanh GELU of a gated MLP."""
 
 from tilepick.devices.description import Device
 from tilepick.formula import cdiv
@@ -9,12 +9,11 @@ ALIGNMENT = 8  # what n must be a multiple of
 _BLOCK = 1024
 
 
-def launch(dtype: str, activation: str, both: int, hidden: int, elements: int, n: int) -> Auxiliary:
+def launch(dtype: str, both: int, hidden: int, elements: int, n: int) -> Auxiliary:
     """`both` and `hidden` are addresses, and `hidden` has `elements` in rows of n."""
-    return Auxiliary(_recipe, (dtype, activation), elements // n * cdiv(n, _BLOCK), (both, hidden, n))
+    return Auxiliary(_recipe, (dtype,), elements // n * cdiv(n, _BLOCK), (both, hidden, n))
 
 
-def _recipe(device: Device, dtype: str, activation: str) -> TritonRecipe:
+def _recipe(device: Device, dtype: str) -> TritonRecipe:
     signature = {"both": f"*{dtype}", "hidden": f"*{dtype}", "n": "i32"}
-    constants = {"BLOCK": _BLOCK, "ACTIVATION": activation}
-    return TritonRecipe(f"{__package__}.gating", "gating", signature, constants, {"n": ALIGNMENT})
+    return TritonRecipe(f"{__package__}.gating", "gating", signature, {"BLOCK": _BLOCK}, {"n": ALIGNMENT})
