@@ -7,6 +7,7 @@ import numpy as np
 
 from tilepick.datagen.store.folder import parts_for, read_parts
 from tilepick.datagen.store.load import load_dataset
+from tilepick.datagen.sweep.background import BackgroundCall
 from tilepick.devices.description import Device
 from tilepick.kernel import Kernel
 from tilepick.kernels.ops.gemm.torch import is_vendors
@@ -39,29 +40,43 @@ class ModelGuide:
     per_problem: int | None = None
 
     def __init__(
-        self, op: Op, device: Device, seed: int, known: Sequence[Row] = (), start: Predictor | None = None
+        self,
+        op: Op,
+        device: Device,
+        seed: int,
+        known: Sequence[Row] = (),
+        start: Predictor | None = None,
+        background: bool = False,
     ) -> None:
-        """Each quick model goes on from `start`, if there is one."""
-        self._start = start
+        """Each quick model goes on from `start`, if there is one.
+
+        With `background`, measuring goes on while a model is fitted: with the last one, or on whole problems.
+        """
+        self._start, self._background = start, background
+        self._fitting: BackgroundCall[Predictor] | None = None
+        self._fitted: set[Variant] = set()
         self._op, self._device, self._rng = op, device, np.random.default_rng(seed)
         self._rows: list[Row] = []
         self._known = known
         self._timings: dict[Variant, dict[str, int]] = {}
         self._predictor: Predictor | None = None
-        self._refit_at = 0.0
+        self._refit_at = -1.0
         self._count(known)
 
     @classmethod
     def for_folder(cls, folder: Path, op: Op, device: Device, cache: str, seed: int) -> "ModelGuide":
-        """Starts from what the folder already holds for the device."""
-        return cls(op, device, seed, stored_rows(folder, op, device, cache))
+        """Starts from what the folder holds for the device. On a CPU, fitting would disturb timing."""
+        known = stored_rows(folder, op, device, cache)
+        return cls(op, device, seed, known, background=device.vendor != "cpu")
 
     def choose(self, problem: Problem, kernels: Sequence[Kernel]) -> list[Kernel]:
         counts = self._timings.get(problem.variant, {})
         timings = np.array([counts.get(kernel.name, 0) for kernel in kernels])
         if len(kernels) <= _AT_LEAST or timings.mean() < _SEED_TIMINGS:
             return list(kernels)
-        (scores,) = self._current_predictor().scores(problem.variant, np.array([problem.sizes]), kernels)
+        if (predictor := self._current_predictor(problem.variant)) is None:
+            return list(kernels)
+        (scores,) = predictor.scores(problem.variant, np.array([problem.sizes]), kernels)
         order = np.argsort(-scores, kind="stable")
         favoured = max(_AT_LEAST - 2, round(_FAVOURED * len(kernels)))
         rest = order[favoured:]
@@ -85,14 +100,23 @@ class ModelGuide:
             counts = self._timings.setdefault(row.problem.variant, {})
             counts[row.kernel.name] = counts.get(row.kernel.name, 0) + 1
 
-    def _current_predictor(self) -> Predictor:
-        if self._predictor is None or len(self._rows) > self._refit_at:
-            self._predictor = self._fit(self._rows)
+    def _current_predictor(self, variant: Variant) -> Predictor | None:
+        if self._fitting and self._fitting.done():
+            self._predictor, self._fitting = self._fitting.result(), None
+        # In the background a fit costs no measuring time, so a variant that is built late need not wait.
+        due = len(self._rows) > self._refit_at or (self._background and variant not in self._fitted)
+        if due and not self._fitting:
             self._refit_at = _REFIT_GROWTH * max(len(self._rows), len(self._known) / 8)
+            data = self._training_data()
+            self._fitted = set(data)
+            if self._background:
+                self._fitting = BackgroundCall(fit, data, _QUICK, self._start)
+            else:
+                self._predictor = fit(data, _QUICK, self._start)
         return self._predictor
 
-    def _fit(self, gathered: Sequence[Row]) -> Predictor:
+    def _training_data(self) -> dict[Variant, Dataset]:
         # A problem that was measured again has stored times of another version or method.
-        again = {row.problem for row in gathered}
-        rows = [*(row for row in self._known if row.problem not in again), *gathered]
-        return fit(dict(Dataset.from_rows(self._op, self._device, rows).by_variant()), _QUICK, self._start)
+        again = {row.problem for row in self._rows}
+        rows = [*(row for row in self._known if row.problem not in again), *self._rows]
+        return dict(Dataset.from_rows(self._op, self._device, rows).by_variant())

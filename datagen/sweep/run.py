@@ -85,7 +85,7 @@ def sweep(
 
 
 class _Sweep:
-    """A Fleet gets a thread for each further device, and one to build. Other runners use only this one."""
+    """A Fleet gets further threads, to measure and to build. Other runners use only this one."""
 
     def __init__(
         self,
@@ -101,8 +101,11 @@ class _Sweep:
         self._summary = SweepSummary(
             already_stored=plan.already_stored, due_again=len(plan.first), skipped=dict(plan.skipped)
         )
-        self._lanes = runner.size if isinstance(runner, Fleet) else 1
         self._per_problem = options.guide.per_problem if options.guide else None
+        self._lanes = 1
+        if isinstance(runner, Fleet):
+            # A spare lane chooses the next problem's kernels, and stores the last one's, while the GPUs work.
+            self._lanes = runner.size + (runner.builds_while_timing and not self._per_problem)
         self._costs = {problem: self._cost(problem, kernels) for problem, kernels in plan.kernels.items()}
         self._task = progress.add_task("measuring", total=sum(self._costs.values()))
         order = measuring_order(runner, self._costs, options.calls, plan.first, self._seconds_left())

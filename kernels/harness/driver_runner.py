@@ -98,8 +98,10 @@ class DriverRunner:
         if not binds:
             return refused
         trial = self._trial(problem, timing)
+        # Under a budget more problems are worth more than exact losers. A CPU is too noisy for that.
+        thrifty = deadline is not None and self.device.vendor != "cpu"
         try:
-            return refused + race(trial, binds, timing, deadline, self._baselines(kernels))
+            return refused + race(trial, binds, timing, deadline, self._baselines(kernels), thrifty)
         finally:
             trial.close()
 

@@ -13,6 +13,8 @@ _SAMPLE_US = 100
 _HOPELESS_RATIO, _TRUSTED_US = 2.0, 150
 # Each round takes one more sample of every kernel within that ratio of the leader.
 _ROUNDS = (math.inf,) * 5 + (1.1, 1.1, 1.03, 1.03)
+# Most of a pool is far behind, and there a percent changes no pick.
+_THRIFTY_ROUNDS = (math.inf,) * 2 + (1.25,) * 3 + _ROUNDS[5:]
 
 
 def race(
@@ -21,6 +23,7 @@ def race(
     timing: Timing,
     deadline: float | None,
     baselines: Mapping[str, float] = {},
+    thrifty: bool = False,
 ) -> list[Measurement]:
     """Verifies each kernel, then times those that passed. Order is shuffled, so drift favours nobody.
 
@@ -37,7 +40,8 @@ def race(
     cutoff = max(_HOPELESS_RATIO * fastest, _TRUSTED_US)
     standing = {name: time for name, time in rough.items() if time <= cutoff or name in baselines}
     paces = {name: fastest if name in baselines else time for name, time in standing.items()}
-    for ratio in _ROUNDS if standing else ():
+    rounds = _THRIFTY_ROUNDS if thrifty else _ROUNDS
+    for ratio in rounds if standing else ():
         leader = min(standing.values())
         field = [name for name, time in standing.items() if not time > leader * ratio or name in baselines]
         shuffler.shuffle(field)

@@ -54,7 +54,7 @@ class SupervisedRunner:
         environment: Mapping[str, str] | None = None,
     ) -> None:
         self._opener, self._limits, self._environment = opener, limits or Limits(), environment
-        self._compilers = Compilers(self._limits.build_seconds or BUILD_SECONDS)
+        self._compilers = Compilers(self._limits.build_seconds or BUILD_SECONDS, lasting=True)
         self._child: Child | None = None
         self._sent: dict[str, Kernel] = {}  # what that child knows
         self._closed = False

@@ -71,6 +71,12 @@ def test_slow_kernels_are_cut_short_and_contenders_repeated():
     assert best == close > behind > slow == 1
 
 
+def test_a_thrifty_race_spares_only_kernels_that_are_well_behind():
+    times = {"best": 20.0, "behind": 24.0, "far behind": 26.0}
+    results = race(ScriptedTrial(), times, Timing(), None, thrifty=True)
+    assert [len(result.samples_us) for result in results] == [9, 5, 2]
+
+
 def test_a_baseline_runs_in_every_round_at_the_leaders_pace_and_has_its_own_tolerance():
     class Recording(ScriptedTrial):
         def verify(self, binds, deadline):
