@@ -58,6 +58,7 @@ def run(inputs: Inputs) -> dict[str, Any]:
             peer_rate = _do_bench_rate(here, problems, runner.pool(op.default_variant))
     return {
         "card": runner.device.card,
+        "timing_method": runner.timing_method,
         "build": {"kernels": len(kernels), "jobs": inputs.jobs, "cold_s": cold, "cached_s": cached},
         "pairs": len(first),
         "pairs_a_second": rate,

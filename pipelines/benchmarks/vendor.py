@@ -3,15 +3,17 @@
 import math
 from collections.abc import Sequence
 from contextlib import closing
+from dataclasses import replace
 from itertools import chain
 from statistics import geometric_mean
 from typing import Any
 
 from tilepick.datagen.shapes import ShapeRequest
 from tilepick.errors import DeviceError, NoKernelError
+from tilepick.formula import cdiv
 from tilepick.kernel import Kernel
 from tilepick.kernels.backends.torch import open_runner
-from tilepick.kernels.ops.gemm.torch import is_vendors, torch_version
+from tilepick.kernels.ops.gemm.torch import is_vendors, size_steps, torch_version
 from tilepick.kernels.runner import Runner, Timing
 from tilepick.models.ranker import trained_groups
 from tilepick.ops.gemm.problem import Gemm
@@ -25,8 +27,10 @@ from tilepick.selection.select import selector_for
 from tilepick.selection.selector import Selector
 
 _VARIANTS = [
-    ("fp16", "rcr", "none"),
     ("bf16", "rcr", "none"),
+    ("fp8_row", "rcr", "none"),
+    ("fp8_block", "rcr", "none"),
+    ("fp16", "rcr", "none"),
     ("fp8", "rcr", "none"),
     ("fp16", "rrr", "none"),
     ("fp16", "crr", "none"),
@@ -46,7 +50,7 @@ def run(inputs: Inputs) -> dict[str, Any]:
             named_model(op, inputs.model),
         )
         contests: dict[str, _Contest] = {}
-        for variant in [v for v in variants if not named or v in named.variants]:
+        for variant in [v for v in variants if runner.pool(v) and (not named or v in named.variants)]:
             folder = named or default_model(op, device, variant)
             # Far from the seeds that people pass to datagen.
             request = ShapeRequest(op, variant, device, inputs.seed + (1 << 34))
@@ -54,7 +58,9 @@ def run(inputs: Inputs) -> dict[str, Any]:
                 math.ceil(count / 5) if contests else count,
                 trained_groups(folder) if folder else (),
             )
-            problems = unseen_gemms(request, wanted, seen, step=16 if variant[0] == "fp8" else 1)
+            steps = size_steps(variant[0])
+            drawn = unseen_gemms(request, wanted, seen, step=steps["k"])
+            problems = [replace(p, m=cdiv(p.m, steps["m"]) * steps["m"]) for p in drawn]
             contests[Gemm.label(variant)] = _Contest(runner, variant, inputs, problems)
         if not contests:
             raise NoKernelError(f"the model has none of {', '.join(map(Gemm.label, variants))}; pass another")
@@ -66,6 +72,7 @@ def run(inputs: Inputs) -> dict[str, Any]:
     return {
         "device": device.card,
         "versions": f"{runner.toolchain}, {torch_version()}",
+        "timing_method": runner.timing_method,
         "picks": ", ".join(sorted({contest.selector.source for contest in contests.values()})),
         "problems": {problem: row for each in rows.values() for problem, row in each.items()},
         **{name: summary(each) for name, each in rows.items()},
@@ -98,15 +105,14 @@ class _Contest:
     def _row(self, p: Gemm, kernel: Kernel) -> dict[str, Any]:
         row = {"m": p.m, "aligned": p.n % 8 == p.k % 8 == 0, "kernel": kernel.name}
         row["vendor_picked"] = is_vendors(self.selector.pick(p.sizes))
-        # Consecutive launches may overlap. A launch on its own shows the speed without that.
-        for prefix, repeat in (("", Timing().repeat), ("single_", 1)):
-            timing = Timing(repeat=repeat, seed=hash(p.sizes) % 2**32)
-            results = {r.kernel: r for r in self._runner.measure(p, [kernel, self._vendor], timing)}
-            if failures := [f"{r.kernel}: {r.reason}" for r in results.values() if not r.time_us]:
-                return row | {"failure": "; ".join(failures)}
-            row[f"{prefix}time_us"] = results[kernel.name].time_us
-            row[f"{prefix}vendor_us"] = results[self._vendor.name].time_us
-        return row
+        timing = Timing(seed=hash(p.sizes) % 2**32)
+        results = {r.kernel: r for r in self._runner.measure(p, [kernel, self._vendor], timing)}
+        if failures := [f"{r.kernel}: {r.reason}" for r in results.values() if not r.time_us]:
+            return row | {"failure": "; ".join(failures)}
+        return row | {
+            "time_us": results[kernel.name].time_us,
+            "vendor_us": results[self._vendor.name].time_us,
+        }
 
 
 def summary(rows: dict[str, dict[str, Any]]) -> dict[str, Any]:
@@ -131,11 +137,10 @@ def summary(rows: dict[str, dict[str, Any]]) -> dict[str, Any]:
 
     result = {
         "failed": {problem: row["failure"] for problem, row in rows.items() if problem not in timed},
-        "own kernels": by_band(speedups),
+        # Real layers are aligned. The vendor's library is slow on the rest, which flatters a mean of all.
         "n and k multiples of 8": by_band({p: speedups[p] for p in timed if timed[p]["aligned"]}),
-        "one launch at a time": by_band(
-            {p: row["single_vendor_us"] / row["single_time_us"] for p, row in timed.items()}
-        ),
+        "unaligned n or k": by_band({p: speedups[p] for p in timed if not timed[p]["aligned"]}),
+        "own kernels": by_band(speedups),
         "worst": {
             f"{p} {timed[p]['kernel']}": speedups[p] for p in sorted(timed, key=speedups.__getitem__)[:_WORST]
         },

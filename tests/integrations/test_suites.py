@@ -36,8 +36,6 @@ def test_speedups_are_given_by_band_with_and_without_the_vendor():
             "kernel": "ours",
             "time_us": 1,
             "vendor_us": speedup,
-            "single_time_us": 2,
-            "single_vendor_us": speedup,
             "vendor_picked": picked,
         }
 
@@ -59,7 +57,7 @@ def test_speedups_are_given_by_band_with_and_without_the_vendor():
     }
     aligned = result["n and k multiples of 8"]["all m"]
     assert aligned == pytest.approx({"problems": 2, "geomean": 0.5, "lost": 1})
-    assert result["one launch at a time"]["all m"]["geomean"] == pytest.approx(0.5)
+    assert result["unaligned n or k"]["all m"] == pytest.approx({"problems": 1, "geomean": 4, "lost": 0})
     assert result["with the vendor as a candidate"]["all m"]["geomean"] == pytest.approx(4 ** (1 / 3))
     assert result["failed"] == {"d": "why"} and list(result["worst"]) == ["c ours", "b ours", "a ours"]
 

@@ -2,6 +2,7 @@
 
 from contextlib import closing
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -12,6 +13,7 @@ from tilepick.devices.discovery import host_gpu
 from tilepick.kernels.backends import open_runner
 from tilepick.kernels.harness.operands import Buffers
 from tilepick.kernels.ops.gemm import torch as vendor
+from tilepick.kernels.ops.gemm.oracle import ORACLE
 from tilepick.kernels.runner import Timing
 from tilepick.ops.lookup import get_op
 
@@ -42,11 +44,13 @@ def measured(runner, problem):
         pytest.param(Gemm(3, 512, 4096, dtype="fp8", epilogue="bias"), marks=pytest.mark.gpu),
         pytest.param(Gemm(1, 512, 16384, dtype="bf16"), marks=pytest.mark.gpu),
         pytest.param(Gemm(3, 512, 4096, dtype="fp8"), marks=pytest.mark.gpu),
+        pytest.param(Gemm(3, 512, 4096, dtype="fp8_row", epilogue="bias"), marks=pytest.mark.gpu),
+        pytest.param(Gemm(4, 256, 1024, dtype="fp8_block"), marks=pytest.mark.gpu),
     ],
     ids=str,
 )
 def test_it_is_verified_and_timed(runner, problem):
-    if problem.dtype not in runner.device.peak_tflops:
+    if not runner.pool(problem.variant):
         pytest.skip(f"the device has no {problem.dtype}")
     result = measured(runner, problem)
     assert (result.status, result.reason) == ("ok", None) and len(result.samples_us) >= 5
@@ -71,6 +75,27 @@ def test_8_bit_floats_go_through_scaled_mm():
     buffers = Buffers({"a": a.data_ptr(), "b": b.data_ptr(), "c": c.data_ptr()}, 0, 0)
     vendor.product(Gemm(3, 16, 32, dtype="fp8"), buffers, on_gpu=False)()
     torch.testing.assert_close(c, (a.float() @ b.float().T).half())
+
+
+@pytest.mark.parametrize(
+    "problem",
+    [Gemm(3, 16, 32, dtype="fp8_row", epilogue="bias"), Gemm(4, 256, 512, dtype="fp8_block")],
+    ids=str,
+)
+def test_scales_reach_scaled_mm_as_the_oracle_means_them(problem, monkeypatch):
+    from tilepick.integrations._torch.scaled import by_pytorch
+
+    # PyTorch has no blocks on a CPU.
+    monkeypatch.setattr(
+        torch, "_scaled_mm", lambda *given, out_dtype, out: out.copy_(by_pytorch(*given, out_dtype))
+    )
+    dtypes = {"fp8": torch.float8_e4m3fn, "fp32": torch.float32, "bf16": torch.bfloat16}
+    operands = ORACLE.inputs(problem) | ORACLE.outputs(problem)
+    tensors = {name: (torch.rand(x.elements) + 0.5).to(dtypes[x.dtype]) for name, x in operands.items()}
+    vendor.product(problem, Buffers({name: x.data_ptr() for name, x in tensors.items()}, 0, 0), False)()
+    values = {name: x.double().numpy() for name, x in tensors.items()}
+    expected = ORACLE.expected(problem, lambda name, at: values[name][at], "c", np.arange(len(values["c"])))
+    assert values["c"] == pytest.approx(expected, rel=2**-7)
 
 
 @pytest.mark.skipif(host_gpu() is not None, reason="datagen would find this process on its GPU")

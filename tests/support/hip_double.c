@@ -115,7 +115,7 @@ static void increment(const Work *w) { clock_us += 2; }
 static struct ihipModuleSymbol_t kernels[] = {
     {"gemm", "88888" "4444444" "888" "448" "448" "88", gemm32},
     {"gemm", "88888" "8888888" "888" "448" "888" "88", gemm64},
-    {"reference", "888" "8888888" "88", reference},
+    {"reference", "888" "8888888" "48" "88", reference},
     {"compare", "888844" "88", compare},
     {"read_through", "84" "88", read_through},
     {"increment", "8" "88", increment},

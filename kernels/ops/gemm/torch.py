@@ -4,22 +4,24 @@ Only `bind` imports PyTorch, so a process that plans or builds a run does not pa
 """
 
 import ctypes
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
 from importlib import metadata
+from itertools import chain
 from types import SimpleNamespace
 from typing import Any
 
 from tilepick.devices.description import Device
-from tilepick.dtypes import ITEM_BYTES
+from tilepick.dtypes import ITEM_BYTES, SCALE_BLOCK, element_dtype
 from tilepick.errors import DeviceError
 from tilepick.kernel import Kernel, Rule, multiple_of
 from tilepick.kernels.drivers import Call
 from tilepick.kernels.harness.launcher import Launcher
 from tilepick.kernels.harness.operands import Buffers
 from tilepick.kernels.harness.program import Program
-from tilepick.kernels.ops.gemm.operands import measured_alpha
+from tilepick.kernels.ops.gemm.operands import measured_alpha, scale_shapes
 from tilepick.kernels.toolchains.binary import Binary, Recipe
 from tilepick.ops.gemm import OP
 from tilepick.ops.gemm.problem import (
@@ -40,6 +42,15 @@ _DTYPES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16", "fp8": "flo
 def is_vendors(kernel: Kernel) -> bool:
     """By name, since a model keeps no other trait of it."""
     return kernel.name.startswith("torch_gemm_")
+
+
+def size_steps(dtype: str) -> dict[str, int]:
+    """What m, n and k must be multiples of."""
+    if dtype == "fp8_block":
+        # cuBLAS takes only whole blocks, and lines of scales that are multiples of 16 bytes.
+        return {"m": 4, "n": SCALE_BLOCK, "k": 4 * SCALE_BLOCK}
+    step = 16 if element_dtype(dtype) == "fp8" else 1
+    return {"m": 1, "n": step, "k": step}
 
 
 def torch_version() -> str:
@@ -68,7 +79,13 @@ class _NoRecipe:
 class LibraryRoutine:
     """Stands in a Call for a kernel's handle. The library chooses the grid and packs the arguments."""
 
-    run: Callable[[], object]
+    function: Callable[[], object]
+
+    def run(self) -> None:
+        try:
+            self.function()
+        except (RuntimeError, ValueError) as error:
+            raise DeviceError(f"PyTorch failed: {str(error).splitlines()[0]}") from None
 
 
 class LauncherWithTorch:
@@ -78,11 +95,15 @@ class LauncherWithTorch:
 
     def extra_kernels(self, variant: Variant) -> list[Kernel]:
         dtype, layout, epilogue = OP.whole(variant)
-        if dtype not in _DTYPES or (dtype == "fp8" and layout != "rcr"):
+        is_fp8 = element_dtype(dtype) == "fp8"
+        if element_dtype(dtype) not in _DTYPES or (is_fp8 and layout != "rcr"):
+            return []
+        if dtype == "fp8_block" and epilogue != "none":
             return []
         rules, why = epilogue_rules(epilogue), "`torch._scaled_mm` requires it"
-        if dtype == "fp8":
-            rules = [Rule("batch < 2", why), *multiple_of("n", 16, why), *multiple_of("k", 16, why)]
+        if is_fp8:
+            multiples = (multiple_of(size, step, why) for size, step in size_steps(dtype).items() if step > 1)
+            rules = [Rule("batch < 2", why), *chain.from_iterable(multiples)]
         traits = {"family": "torch", "dtype": dtype, "layout": layout, "epilogue": epilogue}
         return [Kernel(f"torch_gemm_{dtype}_{layout}{epilogue_suffix(epilogue)}", traits, tuple(rules))]
 
@@ -95,15 +116,12 @@ class LauncherWithTorch:
     def bind(self, program: Program, kernel: Kernel, problem: Gemm, buffers: Buffers) -> Call:
         if not is_vendors(kernel):
             return self._own.bind(program, kernel, problem, buffers)
-        multiply = product(problem, buffers, program.driver.device.vendor != "cpu")
+        routine = LibraryRoutine(product(problem, buffers, program.driver.device.vendor != "cpu"))
         # A library loads code and allocates at its first call, which must be neither timed nor captured.
         if problem != self._warmed:
-            try:
-                multiply()
-            except RuntimeError as error:
-                raise DeviceError(f"PyTorch failed: {str(error).splitlines()[0]}") from None
+            routine.run()
             self._warmed = problem
-        return Call(LibraryRoutine(multiply))
+        return Call(routine)
 
     def reference_recipe(self, problem: Gemm, device: Device) -> Recipe:
         return self._own.reference_recipe(problem, device)
@@ -123,7 +141,7 @@ def product(p: Gemm, buffers: Buffers, on_gpu: bool) -> Callable[[], object]:
             memory = torch.as_tensor(SimpleNamespace(__cuda_array_interface__=interface), device="cuda")
         else:
             memory = torch.frombuffer((ctypes.c_char * size).from_address(address), dtype=torch.uint8)
-        return memory.view(getattr(torch, _DTYPES[dtype]))
+        return memory.view(getattr(torch, _DTYPES[element_dtype(dtype)]))
 
     def matrices(name: str, rows: int, columns: int, order: str, dtype: str) -> Any:
         values, outer = flat(name, p.batch * rows * columns, dtype), (p.batch,) if p.batch > 1 else ()
@@ -133,8 +151,10 @@ def product(p: Gemm, buffers: Buffers, on_gpu: bool) -> Callable[[], object]:
     c = matrices("c", p.m, output_columns(p.n, p.epilogue), p.layout[2], output_dtype(p.dtype))
     bias = flat("bias", p.n, output_dtype(p.dtype)) if p.epilogue in WITH_BIAS else None
     alpha, add = measured_alpha(p), torch.baddbmm if p.batch > 1 else torch.addmm
-    if p.dtype == "fp8":
-        scale_a, scale_b = (torch.full((), scale, device=a.device) for scale in (alpha, 1.0))
+    if element_dtype(p.dtype) == "fp8":
+        scales = [flat(name, math.prod(shape), "fp32") for name, shape in scale_shapes(p).items()]
+        scale_a, scale_b = _as_pytorch_takes(p, scales, a.device)
+        scale_a = scale_a if alpha == 1 else alpha * scale_a
         return lambda: torch._scaled_mm(a, b, scale_a, scale_b, bias, out_dtype=c.dtype, out=c)
     if p.epilogue == "none":
         multiply = torch.bmm if p.batch > 1 else torch.mm
@@ -148,6 +168,16 @@ def product(p: Gemm, buffers: Buffers, on_gpu: bool) -> Callable[[], object]:
         return lambda: (add(both, a, b, beta=0, alpha=alpha, out=both), silu(gate, out=c).mul_(up))
     approximate = "tanh" if p.epilogue == "gelu_tanh" else "none"
     return lambda: torch.ops.aten.gelu_(add(bias, a, b, alpha=alpha, out=c), approximate=approximate)
+
+
+def _as_pytorch_takes(p: Gemm, scales: list[Any], device: Any) -> tuple[Any, Any]:
+    import torch
+
+    if p.dtype == "fp8_block":
+        return scales[0].view(-1, p.m).t(), scales[1].view(-1, p.k // SCALE_BLOCK).t()
+    if p.dtype == "fp8_row":
+        return scales[0].view(p.m, 1), scales[1].view(1, p.n)
+    return torch.ones((), device=device), torch.ones((), device=device)
 
 
 @lru_cache(1)
