@@ -162,7 +162,13 @@ def _forward(layers: list[Array], inputs: Array) -> tuple[Array, list[Array]]:
     for layer in layers[:-1]:
         sums = values[-1] @ layer[:-1]
         sums += layer[-1]
-        values.append(0.5 * (sums + np.sqrt(sums * sums + 4 * _ROUNDING)))
+        # (x + sqrt(x² + 4r)) / 2, in place: new arrays would take longer than the product.
+        units = np.square(sums)
+        units += 4 * _ROUNDING
+        np.sqrt(units, out=units)
+        units += sums
+        units *= 0.5
+        values.append(units)
     return values[-1] @ layers[-1][:-1, 0] + layers[-1][-1, 0], values
 
 

@@ -84,12 +84,13 @@ class Predictor:
             smooth[valid] = -self.network.predict(features)
             smooth += self._log_scale(variant, sizes)[:, None]
             asked = valid & _leaders(smooth) if leaders_only else valid
-            change = np.full(valid.shape, np.nan, np.float32)
+            change = np.zeros(valid.shape, np.float32)
             if asked.any():
                 logits = self.score.predict(features[asked[valid]], raw_score=True, num_threads=1)
                 change[asked] = (1 - self.network_share) * (_log_efficiency(logits) - smooth[asked])
-            # The others fare as the leader that the trees like least, so none overtakes a leader.
-            return smooth + np.where(asked, change, np.nan_to_num(np.fmin.reduce(change, axis=1))[:, None])
+            # The others fare as the mean leader, so none overtakes the best.
+            mean = change.sum(axis=1) / asked.sum(axis=1, dtype=np.float32).clip(1)
+            return smooth + np.where(asked, change, mean[:, None])
 
         return by_blocks(score_block, self.encoder, variant, sizes, kernels, among)
 

@@ -18,7 +18,7 @@ from tilepick.selection.costs import terms, units_and_slots
 
 _ROUNDS, _SWEEPS = 3, 20
 # An error counts less by a factor of e for each such step that its kernel is behind the best, in log time.
-_BEHIND = 0.15
+_BEHIND = 0.05
 # Errors count by their square up to this, and by their size beyond it.
 _OUTLIER = 0.5
 # A term that makes up less of a cost than this is not worth computing.
@@ -60,11 +60,11 @@ class KernelWork:
     def terms(self, counts: Array, kernels: Array) -> Array:
         """`counts` are those of `kernels`, an array of indices. The terms are a new last axis."""
         places = np.moveaxis(self._places[kernels], -1, 0)
-        return np.stack(np.broadcast_arrays(*terms(*np.moveaxis(counts, -1, 0), *places)), axis=-1)
+        return np.stack(np.broadcast_arrays(*_terms(counts, places)), axis=-1)
 
     def costs(self, counts: Array, weights: Array) -> Array:
         """Problems × kernels, given each kernel's weights."""
-        values = terms(*np.moveaxis(counts, -1, 0), *self._places.T)
+        values = _terms(counts, self._places.T)
         pairs = zip(values, weights.T.astype(np.float32), strict=True)
         return np.asarray(sum(value * weight for value, weight in pairs))
 
@@ -120,6 +120,12 @@ def log_costs(values: Array, weights: Array) -> Array:
 
 def rounded(weights: Array) -> list[list[float]]:
     return [[float(f"{weight:.4g}") or 0 for weight in row] for row in weights.tolist()]
+
+
+def _terms(counts: Array, places: Array) -> list[Number]:
+    """numpy's floor division of floats is ten times slower than its ceiling."""
+    (blocks, steps, size), (units, slots) = np.moveaxis(counts, -1, 0), places
+    return terms(blocks, steps, size, units, slots, lambda a, b: np.ceil(a / b))
 
 
 def _behind(log_time: Array, runs: Array) -> Array:

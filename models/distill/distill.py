@@ -26,7 +26,7 @@ from tilepick.selection.twins import twins_of
 # A pool up to the first size is taught whole, and a larger one is cut to the second.
 _WHOLE_POOL, _SHORTLIST = 300, 128
 _SURVEY_PAIRS, _MOST_SURVEYED = 3_000_000, 6000
-_MOST_EXAMPLES, _FIRST_EXAMPLES = 180_000, 2000
+_MOST_EXAMPLES, _FIRST_EXAMPLES, _MOST_A_PROBLEM = 180_000, 2000, 150
 # Added to how far the overall costs put nearly any winner behind. Costs that need more than the second are
 # too rough to rule kernels out, or to overrule the tree.
 _MARGIN, _ROUGH = 0.15, 0.8
@@ -52,9 +52,7 @@ def distil(
     inventor = Inventor(data, np.vstack([part.sizes for part in parts.values()]), np.random.default_rng(seed))
     order, count = _best_first(predictor, data, inventor)
     kernels = [data.kernels[index] for index in order]
-    examples = min(
-        round(effort * extra_effort(parts.values()) * _lesson_size(data, parts, count)), most_examples
-    )
+    examples = min(round(effort * _lesson_size(data, parts, count)), most_examples)
     flops = data.op.flops(data.op.view(data.sizes.T.astype(float), variant))
     return {
         "kernels": catalog_of(kernels)._asdict(),
@@ -69,7 +67,7 @@ def distil(
     }
 
 
-def _lesson_size(data: Dataset, parts: Mapping[Variant, Dataset], kernels: int) -> int:
+def _lesson_size(data: Dataset, parts: Mapping[Variant, Dataset], kernels: int) -> float:
     """There is little to learn from tiny data, or about few kernels."""
     # What the ranker knows of a variant with few problems, it has learned from its twins and from the rest.
     alike = sum(len(parts[twin].problems) for twin in twins_of(data.op, data.variants[0]) if twin in parts)
@@ -77,7 +75,10 @@ def _lesson_size(data: Dataset, parts: Mapping[Variant, Dataset], kernels: int) 
     # A large pool teaches the ranker much even on a few problems.
     wanted = max(problems * min(3 * problems, 50), min(len(data) // 4, _MOST_EXAMPLES // 6))
     least = max(300, 4000 // len(parts)) if is_declared(data.op) else 300
-    return max(least, round(min(_MOST_EXAMPLES, wanted) * min(1, max(kernels, 12) / 48)))
+    enough = max(least, round(min(_MOST_EXAMPLES, wanted) * min(1, max(kernels, 12) / 48)))
+    # What the tree loses to the ranker halves with four times the examples, so large tables get more.
+    pairs = len(data.problems) * min(kernels, _MOST_A_PROBLEM) // len(parts)
+    return max(extra_effort(parts.values()) * enough, pairs)
 
 
 class _Lessons:

@@ -20,7 +20,9 @@ _LONGEST_LIST = 12
 # A leaf's list and weights also learn from examples nearby, which count for less.
 _NEARBY, _LEAST_WIDTH, _NEARBY_WEIGHT = 12, 24, 0.1
 # A kernel stays in a list if it saves this much regret on the mean example.
-_WORTH = 0.0004
+_WORTH = 0.0002
+# A kernel is considered for a list if its regret is within this of the least on some example.
+_CONTENDS = 0.05
 # Efficiency below this counts several times over: users remember the worst pick.
 _BAD, _BAD_FACTOR = 0.88, 4
 # Splits follow the winners, and by this much the errors of the overall costs.
@@ -168,6 +170,8 @@ class Student:
 def _cover(lost: Array, weight: Array) -> list[int]:
     """Kernels among which each example has one of little regret. `lost` is examples × kernels."""
     chosen, reached = list[int](), np.full((len(lost), 1), lost.max() + 1)
+    contenders = np.flatnonzero((lost <= lost.min(axis=1, keepdims=True) + _CONTENDS).any(axis=0))
+    lost = lost[:, contenders]
     weight = (weight / weight.sum()).astype(np.float32)
     while len(chosen) < _LONGEST_LIST:
         gains = weight @ np.maximum(reached - lost, 0)
@@ -175,7 +179,7 @@ def _cover(lost: Array, weight: Array) -> list[int]:
             break
         chosen.append(int(gains.argmax()))
         reached = np.minimum(reached, lost[:, chosen[-1:]])
-    return chosen
+    return contenders[chosen].tolist()
 
 
 def _worth_keeping(costs: Array, lost: Array, weight: Array) -> Array:

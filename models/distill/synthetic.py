@@ -99,7 +99,7 @@ class Inventor:
 
     def _is_a_problem(self, sizes: list[int]) -> bool:
         try:
-            self._op.make(sizes, self._variant)
+            self._op.problem.checked_sizes(sizes)
         except InputError:
             return False
         return True

@@ -1,6 +1,6 @@
 """A kernel's cost: a few terms that count its work on a device, each times a fitted weight."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tilepick.devices.description import Device
@@ -16,7 +16,14 @@ def on_device(formula: str, device: Device) -> str:
     return formula.replace(UNITS, str(device.compute_units))
 
 
-def terms(blocks: Number, steps: Number, size: Number, units: Number, slots: Number) -> list[Number]:
+def terms(
+    blocks: Number,
+    steps: Number,
+    size: Number,
+    units: Number,
+    slots: Number,
+    cdiv: Callable[..., Number] = cdiv,
+) -> list[Number]:
     """The launch, the busiest unit's blocks and its steps, the busiest slot's steps, all steps, all bytes.
 
     The device runs `slots` blocks at a time, on `units` units.
