@@ -25,7 +25,15 @@ _FAULTS_FOR_A_PATTERN = 3
 
 def evaluate_formula(op: Op, text: str, sizes: Array) -> Array:
     """A formula for each row of sizes, in doubles as an exported header computes it."""
-    return np.broadcast_to(function(text, op.problem.size_fields)(*sizes.T.astype(float)), len(sizes))
+    return np.broadcast_to(function(text, op.problem.size_fields)(*sizes.T.astype(float, "C")), len(sizes))
+
+
+def formula_table(op: Op, texts: Sequence[str], sizes: Array) -> Array:
+    """Problems × formulas, in single precision."""
+    table, columns = np.empty((len(texts), len(sizes)), np.float32), sizes.T.astype(float, "C")
+    for row, text in zip(table, texts, strict=True):
+        row[:] = function(text, op.problem.size_fields)(*columns)
+    return np.ascontiguousarray(table.T)
 
 
 def valid_pairs(op: Op, kernels: Sequence[Kernel], sizes: Array) -> Array:

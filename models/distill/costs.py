@@ -10,7 +10,7 @@ from tilepick.devices.description import Device
 from tilepick.features.matrix import Array
 from tilepick.formula import Number
 from tilepick.kernel import Kernel
-from tilepick.models.validity import evaluate_formula
+from tilepick.models.validity import formula_table
 from tilepick.ops.estimate import resident_blocks, working_traits
 from tilepick.ops.op import Op, ProblemLike
 from tilepick.ops.problem import Variant
@@ -23,6 +23,8 @@ _BEHIND = 0.05
 _OUTLIER = 0.5
 # A term that makes up less of a cost than this is not worth computing.
 _LEAST_SHARE = 0.01
+# Problems whose costs stay in the cache from one term to the next.
+_BLOCK = 256
 
 
 def volume(op: Op, p: ProblemLike) -> Number:
@@ -47,26 +49,29 @@ class KernelWork:
             resident = int(np.median(resident_blocks(device, traits, op.work(numbers, traits))))
             self._kernels.append((str(work.blocks), str(steps), resident, int(traits["cluster_blocks"])))
         self._places = np.array([units_and_slots(device, *row[2:]) for row in self._kernels], np.float32)
+        # Many kernels share a formula.
+        self._texts = list(dict.fromkeys([self._bytes, *(text for row in self._kernels for text in row[:2])]))
+        self._columns = np.array([[self._texts.index(text) for text in row[:2]] for row in self._kernels])
 
     def counts(self, sizes: Array) -> Array:
-        """Problems × kernels × (blocks, steps, bytes)."""
-        rows = [(blocks, steps, self._bytes) for blocks, steps, *_ in self._kernels]
-        values = {
-            text: evaluate_formula(self._op, text, sizes).astype(np.float32) for text in set().union(*rows)
-        }
-        counts = np.array([[values[text] for text in row] for row in rows], np.float32)
-        return np.ascontiguousarray(counts.transpose(2, 0, 1))
+        """Problems × formulas: their bytes, and each kernel's blocks and steps."""
+        return formula_table(self._op, self._texts, sizes)
 
-    def terms(self, counts: Array, kernels: Array) -> Array:
-        """`counts` are those of `kernels`, an array of indices. The terms are a new last axis."""
-        places = np.moveaxis(self._places[kernels], -1, 0)
-        return np.stack(np.broadcast_arrays(*_terms(counts, places)), axis=-1)
+    def terms(self, counts: Array, problems: Array, kernels: Array) -> Array:
+        """`problems` and `kernels` are indices that broadcast together. The terms are a new last axis."""
+        blocks, steps = (counts[problems, column[kernels]] for column in self._columns.T)
+        values = _terms(blocks, steps, counts[problems, 0], *(place[kernels] for place in self._places.T))
+        return np.stack(np.broadcast_arrays(*values), axis=-1)
 
     def costs(self, counts: Array, weights: Array) -> Array:
         """Problems × kernels, given each kernel's weights."""
-        values = _terms(counts, self._places.T)
-        pairs = zip(values, weights.T.astype(np.float32), strict=True)
-        return np.asarray(sum(value * weight for value, weight in pairs))
+        costs, by_term = np.zeros((len(counts), len(weights)), np.float32), weights.T.astype(np.float32, "C")
+        for some in (slice(first, first + _BLOCK) for first in range(0, len(counts), _BLOCK)):
+            blocks, steps = (counts[some].take(column, axis=1) for column in self._columns.T)
+            values = _terms(blocks, steps, counts[some, :1], *self._places.T.copy())
+            for value, weight in zip(values, by_term, strict=True):
+                costs[some] += value * weight
+        return costs
 
     def to_json(self, weights: Array, reach: str, trust: float, formulas: dict[str, int]) -> dict[str, Any]:
         """Adds to `formulas`, which gives each text its place in the file."""
@@ -122,9 +127,9 @@ def rounded(weights: Array) -> list[list[float]]:
     return [[float(f"{weight:.4g}") or 0 for weight in row] for row in weights.tolist()]
 
 
-def _terms(counts: Array, places: Array) -> list[Number]:
+def _terms(*counts_and_places: Array) -> list[Number]:
     """numpy's floor division of floats is ten times slower than its ceiling."""
-    (blocks, steps, size), (units, slots) = np.moveaxis(counts, -1, 0), places
+    blocks, steps, size, units, slots = counts_and_places
     return terms(blocks, steps, size, units, slots, lambda a, b: np.ceil(a / b))
 
 

@@ -17,7 +17,7 @@ from tilepick.models.distill.synthetic import Inventor
 from tilepick.models.predictor import Predictor
 from tilepick.models.training.fit import extra_effort
 from tilepick.models.training.subset import greedy_subset
-from tilepick.models.validity import evaluate_formula, valid_pairs
+from tilepick.models.validity import formula_table, valid_pairs
 from tilepick.ops.problem import Variant
 from tilepick.selection.catalog import catalog_of
 from tilepick.selection.costs import on_device
@@ -26,7 +26,11 @@ from tilepick.selection.twins import twins_of
 # A pool up to the first size is taught whole, and a larger one is cut to the second.
 _WHOLE_POOL, _SHORTLIST = 300, 128
 _SURVEY_PAIRS, _MOST_SURVEYED = 3_000_000, 6000
-_MOST_EXAMPLES, _FIRST_EXAMPLES, _MOST_A_PROBLEM = 180_000, 2000, 150
+_MOST_EXAMPLES, _FIRST_EXAMPLES = 180_000, 2000
+# A table of this many problems gets an example for each row, and others in proportion.
+_LARGE_TABLE, _MOST_ROWS_A_PROBLEM = 700, 150
+# Each example is nudged this many times. With the visitors that this brings, leaves can be small.
+_NUDGES, _VISITED_LEAF = 5, 5
 # Added to how far the overall costs put nearly any winner behind. Costs that need more than the second are
 # too rough to rule kernels out, or to overrule the tree.
 _MARGIN, _ROUGH = 0.15, 0.8
@@ -77,8 +81,8 @@ def _lesson_size(data: Dataset, parts: Mapping[Variant, Dataset], kernels: int) 
     least = max(300, 4000 // len(parts)) if is_declared(data.op) else 300
     enough = max(least, round(min(_MOST_EXAMPLES, wanted) * min(1, max(kernels, 12) / 48)))
     # What the tree loses to the ranker halves with four times the examples, so large tables get more.
-    pairs = len(data.problems) * min(kernels, _MOST_A_PROBLEM) // len(parts)
-    return max(extra_effort(parts.values()) * enough, pairs)
+    rows = min(len(data), len(data.problems) * _MOST_ROWS_A_PROBLEM)
+    return max(extra_effort(parts.values()) * enough, rows * len(data.problems) / _LARGE_TABLE)
 
 
 class _Lessons:
@@ -112,12 +116,21 @@ class _Lessons:
         lessons = [part._replace(inputs=part.inputs[:, useful]) for part in (taught, tried)]
         lessons.append(self._examples(invent.near(sizes, lost + 0.001, 2 * count // 5), texts))
 
-        examples = Examples(*map(np.concatenate, zip(*lessons, strict=True)))
-        examples = examples.take(invent.rng.permutation(len(examples.inputs)))
-        student = Student(work, overall, examples, len(tests), self._leaf_size(examples))
+        del draft, taught, tried  # these take gigabytes
+        student = self._student(_shuffled(lessons, invent.rng), texts, len(tests))
         # A grid that was guessed from the timings may not hold beyond them.
         rough = self._margin > _ROUGH or (is_declared(op) and not op.declaration.blocks)
         return student.to_json(texts, "1" if rough else invent.reach(), _FULL_TRUST if rough else _TRUST)
+
+    def _student(self, examples: Examples, texts: Sequence[str], tests: int) -> Student:
+        assert self._overall is not None
+        nudges = range(_NUDGES if self._costs_guide() else 0)
+        nudged = (self._inputs(self._inventor.nudged(examples.sizes), texts) for _ in nudges)
+        least = min(self._leaf_size(examples), _VISITED_LEAF)
+        return Student(self._work, self._overall, examples, tests, least, nudged)
+
+    def _costs_guide(self) -> bool:
+        return self._margin <= _ROUGH and not is_declared(self._data.op)
 
     def _disputed(self, draft: Student, texts: Sequence[str], count: int) -> Array:
         """Of many problems, those on which the overall costs object most to the draft's pick.
@@ -129,21 +142,16 @@ class _Lessons:
         for _ in range(_OFFERED if self._margin < _ROUGH else 1):
             sizes = self._inventor.anywhere(count, _DISPUTED_ACROSS)
             counts = self._work.counts(sizes)
-            by_cost = Examples(self._inputs(sizes, texts), counts, self._behind(sizes, counts))
+            by_cost = Examples(sizes, self._inputs(sizes, texts), counts, self._behind(sizes, counts))
             found.append(sizes[np.argsort(draft.efficiency(by_cost), kind="stable")[: count // _OFFERED + 1]])
         return np.vstack(found)
 
     def _inputs(self, sizes: Array, texts: Sequence[str]) -> Array:
-        inputs = np.empty((len(texts), len(sizes)), np.float32)
-        for row, text in zip(inputs, texts, strict=True):
-            row[:] = evaluate_formula(self._data.op, on_device(text, self._data.device), sizes)
-        return inputs.T
+        return formula_table(self._data.op, [on_device(text, self._data.device) for text in texts], sizes)
 
     def _leaf_size(self, examples: Examples) -> int:
         """Where costs cannot tell problems apart, splits must."""
-        if self._margin > _ROUGH or is_declared(self._data.op):
-            return 3
-        return int(np.clip(len(examples.inputs) ** 0.5 / 6, 3, 12))
+        return int(np.clip(len(examples.inputs) ** 0.5 / 6, 3, 12)) if self._costs_guide() else 3
 
     def _behind(self, sizes: Array, counts: Array) -> Array:
         assert self._overall is not None
@@ -162,7 +170,14 @@ class _Lessons:
             scores = ask(among=behind <= self._margin)
             scores = np.where(behind <= self._margin, scores, scores.max(axis=1, keepdims=True) - behind)
         best = np.log(self._predictor.best_us(data.variants[0], sizes))
-        return Examples(self._inputs(sizes, texts), counts, (best[:, None] - scores).astype(np.float32))
+        return Examples(sizes, self._inputs(sizes, texts), counts, best[:, None].astype(np.float32) - scores)
+
+
+def _shuffled(lessons: list[Examples], rng: np.random.Generator) -> Examples:
+    """Empties `lessons`, to free their memory."""
+    examples = Examples(*map(np.concatenate, zip(*lessons, strict=True)))
+    lessons.clear()
+    return examples.take(rng.permutation(len(examples.sizes)))
 
 
 def _best_first(predictor: Predictor, data: Dataset, inventor: Inventor) -> tuple[list[int], int]:

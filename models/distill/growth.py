@@ -37,7 +37,7 @@ class Node:
 
 
 def grow(inputs: Array, efficiency: Array, target: Array, gates: int, least: int) -> list[Node]:
-    """Nodes, parents first. `inputs` is formulas × examples and `efficiency` examples × kernels, shuffled.
+    """Nodes, parents first. `inputs` is examples × formulas and `efficiency` examples × kernels, shuffled.
 
     The first `gates` formulas are true or false, and are split on before any other. Other splits leave
     `least` examples or more on each side.
@@ -45,28 +45,27 @@ def grow(inputs: Array, efficiency: Array, target: Array, gates: int, least: int
     nodes = [Node(np.arange(len(efficiency)), parent=0, depth=0)]
     for place, node in enumerate(nodes):
         rows = node.examples
-        closed = (gate for gate in range(gates) if node.depth < gates and np.ptp(inputs[gate, rows]))
+        closed = (gate for gate in range(gates) if node.depth < gates and np.ptp(inputs[rows, gate]))
         if (gate := next(closed, None)) is not None:
             node.split = Split(gate, 0.5, 0.0)
-        elif node.depth < _DEEPEST and loss(efficiency[rows]) > _NEGLIGIBLE:
+        elif node.depth < _DEEPEST and len(rows) >= 2 * least and loss(efficiency[rows]) > _NEGLIGIBLE:
             node.split = _best_split(inputs, efficiency, target, rows, least)
         if node.split:
-            low, node.low = inputs[node.split.formula, rows] <= node.split.threshold, len(nodes)
+            low, node.low = inputs[rows, node.split.formula] <= node.split.threshold, len(nodes)
             nodes += [Node(rows[side], place, node.depth + 1) for side in (low, ~low)]
     return nodes
 
 
 def leaves_of(nodes: list[Node], inputs: Array) -> Array:
-    """The place of the leaf that each column of `inputs` reaches."""
-    leaves, reached = np.empty(inputs.shape[1], int), {0: np.arange(inputs.shape[1])}
-    for place, node in enumerate(nodes):
-        rows = reached.pop(place)
-        if node.split:
-            low = inputs[node.split.formula, rows] <= node.split.threshold
-            reached[node.low], reached[node.low + 1] = rows[low], rows[~low]
-        else:
-            leaves[rows] = place
-    return leaves
+    """The place of the leaf that each row of `inputs` reaches."""
+    lows = np.array([node.low for node in nodes])
+    formulas = np.array([node.split.formula if node.split else 0 for node in nodes])
+    thresholds = np.array([node.split.threshold if node.split else 0 for node in nodes], inputs.dtype)
+    places, rows = np.zeros(len(inputs), int), np.arange(len(inputs))
+    while len(rows := rows[lows[places[rows]] > 0]):
+        at = places[rows]
+        places[rows] = lows[at] + ~(inputs[rows, formulas[at]] <= thresholds[at])
+    return places
 
 
 def closeness(efficiency: Array) -> Array:
@@ -80,19 +79,17 @@ def loss(efficiency: Array) -> float:
 
 
 def _best_split(inputs: Array, efficiency: Array, target: Array, rows: Array, least: int) -> Split | None:
-    if len(rows) < 2 * least:
-        return None
     sample = rows[:_SAMPLE]
     count = _CONTENDERS if len(rows) < 15 * _SAMPLE else 4 * _CONTENDERS
     contenders = np.argsort(-(closeness(efficiency[sample]) ** 3).sum(axis=0), kind="stable")[:count]
-    values = inputs[:, sample]
+    values = inputs[sample].T
     varying = np.flatnonzero(values.min(axis=1) < values.max(axis=1))
     if not len(varying):
         return None
     gains = _gains(values[varying], target[np.ix_(sample, contenders)], least * len(sample) / len(rows))[0]
     formula = varying[gains.max(axis=0).argmax()]
     # All examples place the threshold, since a wave's edge is sharp.
-    gains, (ordered,) = _gains(inputs[formula, rows][None], target[np.ix_(rows, contenders)], least)
+    gains, (ordered,) = _gains(inputs[rows, formula][None], target[np.ix_(rows, contenders)], least)
     best = gains.argmax()
     below, above = ordered[best : best + 2]
     middle = (below + above) / 2

@@ -19,6 +19,7 @@ _KEPT, _KEPT_IF_FEW, _FEW = 0.15, 0.7, 6
 _ACROSS = 0.35
 # There, how often two sizes that are usually equal stay so.
 _TIED = 0.6
+_NUDGE = 0.25
 # How far beyond the largest measured size and FLOPs they go.
 _MORE_SIZE, _MORE_FLOPS = 2, 8
 
@@ -51,6 +52,12 @@ class Inventor:
         chances = weight.astype(float) / weight.sum(dtype=float)
         return self._moved(sizes[self.rng.choice(len(sizes), 2 * count, p=chances)], 0.35, 0, count)
 
+    def nudged(self, sizes: Array) -> Array:
+        """Row for row, a problem nearby with the same alignments."""
+        moved = np.clip(sizes * np.exp(self.rng.normal(0, _NUDGE, sizes.shape)), 1, self._highest)
+        free = [name in self._op.free_fields for name in self._op.problem.size_fields]
+        return np.where(free, _aligned_like(moved, sizes), sizes)
+
     def across(self, count: int) -> Array:
         """Log-uniform in the measured range, whose corners few measured problems are near."""
         rng, every, width = self.rng, self._every, self._every.shape[1]
@@ -67,7 +74,7 @@ class Inventor:
                 tied = (like[:, first] == like[:, second]) & (rng.random(len(like)) < _TIED)
                 sizes[tied, second] = sizes[tied, first].clip(low[second], high[second])
         affordable = sizes[self._flops(sizes) <= self._most_flops / _MORE_FLOPS]
-        rows = list(islice(filter(self._is_a_problem, affordable.tolist()), count))
+        rows = list(islice(filter(self._is_a_problem, map(np.ndarray.tolist, affordable)), count))
         return np.unique(np.array(rows, np.int64).reshape(-1, width), axis=0)
 
     def reach(self) -> str:

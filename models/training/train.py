@@ -1,7 +1,11 @@
 """From measurements to a model."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from joblib import Parallel, cpu_count, delayed
 
 from tilepick.errors import InputError
 from tilepick.features.derived import is_declared
@@ -18,6 +22,8 @@ from tilepick.ops.problem import Variant
 
 # Winners, and baselines, have less to teach than the ranker, and teach it more slowly.
 _EXAMPLES = 20_000
+# Each process may take two gigabytes.
+_MANY_ROWS, _MOST_PROCESSES = 100_000, 4
 
 
 def trusted_parts(data: Dataset) -> dict[Variant, Dataset]:
@@ -47,9 +53,27 @@ def train(
     limit = {"most_examples": _EXAMPLES} if from_winners or baseline else {}
     # An imported table of a declared op is likely a grid, too.
     has_lines = limit or (is_declared(data.op) and not data.provenance.get("driver"))
-    selectors = {}
-    for number, variant in enumerate(parts, 1):
-        say(f"  distilling selector {number} of {len(parts)}")
-        tree = distil(teacher, parts, variant, settings.seed, effort=settings.effort, **limit)
-        selectors[variant] = with_steps(tree, teacher, parts, variant) if has_lines else tree
+    teach = partial(distil, teacher, parts, seed=settings.seed, effort=settings.effort, **limit)
+    # Starting processes is worth it for much work only, and a declared op may not be importable in them.
+    shared = len(data) >= _MANY_ROWS and not is_declared(data.op)
+    trees = _each_variant(teach, parts, min(len(parts), cpu_count(), _MOST_PROCESSES) if shared else 1, say)
+    selectors = {v: with_steps(trees[v], teacher, parts, v) if has_lines else trees[v] for v in parts}
     return Model(predictor, selectors)
+
+
+def _each_variant(
+    teach: Callable[[Variant], dict[str, Any]],
+    parts: Mapping[Variant, Dataset],
+    processes: int,
+    say: Callable[[str], None],
+) -> dict[Variant, dict[str, Any]]:
+    """The largest go first, so that the processes end together."""
+    order, trees = sorted(parts, key=lambda variant: -len(parts[variant])), {}
+    results = Parallel(processes, return_as="generator", batch_size=1, max_nbytes=None)(
+        map(delayed(teach), order)
+    )
+    for number, variant in enumerate(order, 1):
+        say(f"  distilling selector {number} of {len(order)}")
+        trees[variant] = next(results)
+    next(results, None)  # joblib warns of a generator that was not run to its end
+    return trees

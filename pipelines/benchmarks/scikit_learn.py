@@ -23,7 +23,7 @@ from tilepick.models.network import BATCH_ROWS, NARROW, Scaling, fit_network
 from tilepick.models.scoring.splits import held_out_masks, validation_masks
 from tilepick.models.training.fit import Settings, fit
 from tilepick.models.training.train import trusted_parts
-from tilepick.models.validity import evaluate_formula
+from tilepick.models.validity import formula_table
 from tilepick.pipelines.benchmarks import Inputs
 from tilepick.selection.costs import on_device
 
@@ -80,12 +80,8 @@ def _trees(seen: Dataset, unseen: Dataset, seed: int) -> dict[str, Any]:
     scores = teacher.scores(variant, sizes, unseen.kernels, leaders_only=True)
     efficiency = np.exp(scores - np.nan_to_num(scores.max(axis=1, keepdims=True), neginf=0))
     texts = formulas(seen, seen.kernels, sizes)
-    taught, asked = (
-        np.array(
-            [evaluate_formula(seen.op, on_device(text, seen.device), rows) for text in texts], np.float32
-        )
-        for rows in (sizes, unseen.sizes)
-    )
+    texts = [on_device(text, seen.device) for text in texts]
+    taught, asked = (formula_table(seen.op, texts, rows) for rows in (sizes, unseen.sizes))
     leaves = sum(node.split is None for node in grow(taught, efficiency, closeness(efficiency), 0, 2))
 
     def leaf_means(of_taught: Array, of_asked: Array) -> Array:
@@ -98,8 +94,8 @@ def _trees(seen: Dataset, unseen: Dataset, seed: int) -> dict[str, Any]:
 
     def theirs() -> Array:
         tree = DecisionTreeRegressor(max_leaf_nodes=max(leaves, 2), min_samples_leaf=2, random_state=seed)
-        tree.fit(taught.T, closeness(efficiency))
-        return leaf_means(tree.apply(taught.T), tree.apply(asked.T))
+        tree.fit(taught, closeness(efficiency))
+        return leaf_means(tree.apply(taught), tree.apply(asked))
 
     return {"our tree": _scored(ours, unseen), "DecisionTreeRegressor": _scored(theirs, unseen)}
 

@@ -29,12 +29,12 @@ def random_sizes(count, seed, most=4000):
     return sizes
 
 
-def taught(formulas, sizes, times, kernels=None, gate_count=0, least=3, reach="1"):
+def taught(formulas, sizes, times, kernels=None, gate_count=0, least=3, reach="1", nudged=()):
     kernels = kernels or [Kernel(str(index)) for index in range(times.shape[1])]
     work = KernelWork(GEMM, H100, VARIANT, kernels, sizes)
     inputs = np.array([evaluate_formula(GEMM, text, sizes) for text in formulas], np.float32).T
-    examples = Examples(inputs, work.counts(sizes), np.log(times).astype(np.float32))
-    student = Student(work, overall_weights(work, examples), examples, gate_count, least)
+    examples = Examples(sizes, inputs, work.counts(sizes), np.log(times).astype(np.float32))
+    student = Student(work, overall_weights(work, examples), examples, gate_count, least, nudged)
     return json.loads(json.dumps(student.to_json(formulas, reach, 0.85)))
 
 
@@ -87,6 +87,21 @@ def test_far_from_its_lessons_a_leaf_gives_way_to_a_much_cheaper_kernel(waves, m
         waves | {"parts": ["[[0]]"], "costs": waves["costs"] | {"weights": [[0, 0, 1, 0, 0, 0]] * 4}}
     )
     assert next(tree.ranking(m, 8192, 4096, 1)) == expected
+
+
+@pytest.mark.parametrize(("gate_count", "listed"), [(0, {0, 1}), (1, {0})])
+def test_a_leaf_lists_the_winners_of_its_visitors_unless_they_crossed_a_gate(gate_count, listed):
+    sizes = random_sizes(2000, seed=0)
+    m, _, k, _ = sizes.T
+    sizes[:, 2] = k = np.where(m > 2000, 64 * k, 64)
+    times = np.column_stack([2 + k / 64, 4 + k / 640])
+
+    def short_ones_list(nudged):
+        stored = taught(["m > 2000"], sizes, times, gate_count=gate_count, nudged=nudged)
+        return set(served(stored).part(0)[2][0])
+
+    assert short_ones_list(()) == {0}
+    assert short_ones_list([(m[:, None] > 2400).astype(np.float32)]) == listed
 
 
 def test_a_sharp_edge_is_placed_exactly():

@@ -11,6 +11,9 @@ import tilepick
 from support import cli, timings
 from support.timings import SHORT, TALL, UNALIGNED, VENDOR, WRONG
 from tilepick import Gemm
+from tilepick.datagen.store.load import load_dataset
+from tilepick.models.training import train as training
+from tilepick.models.training.fit import Settings
 
 pytestmark = pytest.mark.usefixtures("own_home")
 
@@ -28,6 +31,17 @@ def test_the_same_rows_in_any_order_give_the_same_model(trained, tmp_path):
     for path in trained.model.glob("*.gz"):
         assert (again.model / path.name).read_bytes() == path.read_bytes()
     assert tilepick.select_kernel(4096, 1024, 1024, device="a100").source == "model"
+
+
+def test_variants_distilled_in_several_processes_come_out_the_same(tmp_path, monkeypatch):
+    half = timings.table(timings.problems(6), [SHORT, TALL, UNALIGNED])
+    other = half.assign(dtype="bf16", kernel=half["kernel"].str.replace("fp16", "bf16"))[3:]
+    data, settings = load_dataset(timings.store(pd.concat([half, other]), tmp_path)), Settings()
+    alone = training.train(data, settings).selectors
+    monkeypatch.setattr(training, "_MANY_ROWS", 0)
+    monkeypatch.setattr(training, "cpu_count", lambda: 2)
+    assert len(alone) == 2
+    assert training.train(data, settings).selectors == alone
 
 
 def test_a_kernel_that_was_wrong_once_is_left_out_and_named(trained):
