@@ -2,26 +2,44 @@
 #define Py_LIMITED_API 0x030B0000
 #include <Python.h>
 #include <math.h>
+#include <stdint.h>
 #include <string.h>
 
 enum { ADD, SUB, MUL, DIV, FLOOR_DIV, MOD, EQ, NE, LT, LE, GT, GE, MIN, MAX };
-enum { FORMULAS, PARTS, COSTS, OFFERS, LOAD };
-enum { SPLIT, JUMP, LEAF };
-enum { MOST_REGISTERS = 2048, MOST_SIZES = 64, MOST_JUMPS = 1000 };
+enum { FORMULAS, PARTS, WORK, OFFERS, TABLES };
+enum { LOAD, ADDRESSES, OFFERED, SEARCH, SPECIAL, RECENT_SIZES, RECENT_PICKS };
+enum { JUMP = -1, LEAF = -2, TERMS = 6 };
+enum { MOST_REGISTERS = 2048, MOST_SIZES = 64, MOST_JUMPS = 1000, RECENT = 1 << 10, SPECIAL_BITS = 1 << 18 };
 
 /* Doubles count exactly up to here. */
 #define EXACT 9007199254740992.0
+#define LARGEST_SIZE (1LL << 48)
+
+typedef struct {
+    PyObject *tables;
+    /* The tables' lengths and where each starts among the addresses, then those of the entries made so far. */
+    uintptr_t *addresses;
+    double r[MOST_REGISTERS];
+} Walk;
+
+static void *buffer(PyObject *tables, int place) { return PyByteArray_AsString(PyTuple_GetItem(tables, place)); }
 
 /* An entry of one of the tables, which Python makes when it is first needed. NULL on an error. */
-static PyObject *entry(PyObject *tables, int table, Py_ssize_t index) {
-    PyObject *list = PyTuple_GetItem(tables, table), *item = list ? PyList_GetItem(list, index) : NULL, *loaded;
-    if (item != Py_None) return item;
-    if (!(loaded = PyObject_CallFunction(PyTuple_GetItem(tables, LOAD), "in", table, index))) return NULL;
-    Py_DECREF(loaded);
-    return PyList_GetItem(list, index);
+static const double *entry(Walk *walk, int table, double place) {
+    if (!(place >= 0 && place < (double)walk->addresses[table])) {
+        PyErr_SetString(PyExc_IndexError, "the model refers to something that it does not have");
+        return NULL;
+    }
+    const Py_ssize_t index = (Py_ssize_t)place;
+    uintptr_t *address = walk->addresses + walk->addresses[TABLES + table] + index;
+    if (!*address) {
+        PyObject *made = PyObject_CallFunction(PyTuple_GetItem(walk->tables, LOAD), "in", table, index);
+        if (!made) return NULL;
+        *address = (uintptr_t)PyBytes_AsString(made);
+        Py_DECREF(made);
+    }
+    return (const double *)*address;
 }
-
-static const double *doubles(PyObject *bytes) { return bytes ? (const double *)PyBytes_AsString(bytes) : NULL; }
 
 /* The library's floor is a call, unless the build may assume SSE4. */
 static double floored(double x) {
@@ -29,24 +47,23 @@ static double floored(double x) {
     return whole - (whole > x);
 }
 
-/* Runs a program on the inputs that start `r`. Returns 0 on an error, or where only Python would be exact. */
-static int run(PyObject *bytes, double *r, double *result) {
-    const double *program = doubles(bytes);
+/* Runs a program on the sizes, which start `r`. Returns 0 on an error, or where only Python would be exact. */
+static int run(const double *program, double *r, double *result) {
     if (!program) return 0;
-    const int inputs = (int)program[0], constants = (int)program[1], steps = (int)program[2];
-    const int *step = (const int *)(program + 4 + constants);
+    const int *head = (const int *)program, inputs = head[0], constants = head[1], steps = head[2];
+    const int *step = (const int *)(program + 2 + constants);
     double *next = r + inputs + constants;
     int exact = 1;
     if (inputs + constants + steps > MOST_REGISTERS) return 0;
-    memcpy(r + inputs, program + 4, constants * sizeof(double));
-    for (int i = 0; i < steps; i++, step += 3) {
-        const double a = r[step[1]], b = r[step[2]];
+    memcpy(r + inputs, program + 2, constants * sizeof(double));
+    for (int i = 0; i < steps; i++, step += 4) {
+        const double a = r[step[1]], b = r[step[2]], c = r[step[3]];
         switch (step[0]) {
         case ADD: next[i] = a + b; break;
         case SUB: next[i] = a - b; break;
-        case MUL: next[i] = a * b; break;
+        case MUL: next[i] = a * c * b; break;
         case DIV: next[i] = a / b, exact &= b != 0; break;
-        case FLOOR_DIV: next[i] = floored(a / b), exact &= (b != 0) & (fabs(a) < EXACT); break;
+        case FLOOR_DIV: next[i] = floored((a + c) / b), exact &= (b != 0) & (fabs(a + c) < EXACT); break;
         case MOD: next[i] = a - floored(a / b) * b, exact &= (b != 0) & (fabs(a) < EXACT); break;
         case EQ: next[i] = a == b; break;
         case NE: next[i] = a != b; break;
@@ -58,50 +75,124 @@ static int run(PyObject *bytes, double *r, double *result) {
         default: next[i] = a >= b ? a : b;
         }
     }
-    *result = r[(int)program[3]];
+    *result = r[head[3]];
     return exact;
 }
 
-/* The best kernel of the problem's leaf, or -1. */
-static Py_ssize_t best_kernel(PyObject *tables, double *r, Py_ssize_t size_count) {
-    const double *node = doubles(entry(tables, PARTS, 0));
+static int formula(Walk *walk, double place, double *result) {
+    return run(entry(walk, FORMULAS, place), walk->r, result);
+}
+
+/* The sum of the terms in costs.py, each times its weight. */
+static int cost(Walk *walk, double kernel, const double *w, double bytes, double *result) {
+    const double *work = entry(walk, WORK, kernel);
+    double blocks, steps;
+    if (!work || !formula(walk, work[0], &blocks) || !formula(walk, work[1], &steps)) return 0;
+    const double rounds = floored((blocks + (work[2] - 1)) / work[2]), waves = floored((blocks + (work[3] - 1)) / work[3]);
+    *result = w[0] + w[1] * rounds + w[2] * (rounds * steps) + w[3] * (waves * steps) + w[4] * (blocks * steps) + w[5] * bytes;
+    return fabs(blocks) < EXACT / 2;
+}
+
+/* A part is seldom in the cache, and a walk would wait for its splits one after another. */
+static const double *prefetched(const double *part) {
+#ifdef __GNUC__
+    for (uintptr_t byte = 0; byte < 1024; byte += 64) __builtin_prefetch((const void *)((uintptr_t)part + byte));
+#endif
+    return part;
+}
+
+/* Finds the best kernel of the problem's leaf. */
+static int best_kernel(Walk *walk, double *best) {
+    const double *part = entry(walk, PARTS, 0), *node = part;
     double value, bytes, least = INFINITY;
     for (int jumps = 0; node && node[0] != LEAF;) {
-        if (node[0] == JUMP) node = ++jumps < MOST_JUMPS ? doubles(entry(tables, PARTS, (Py_ssize_t)node[1])) : NULL;
-        else if (!run(entry(tables, FORMULAS, (Py_ssize_t)node[1]), r, &value)) return -1;
-        else node += 4 + (value <= node[2] ? 0 : (Py_ssize_t)node[3]);
+        if (node[0] == JUMP) node = part = ++jumps < MOST_JUMPS ? prefetched(entry(walk, PARTS, node[1])) : NULL;
+        else if (!formula(walk, node[0], &value)) return 0;
+        else node = part + (Py_ssize_t)(value <= node[1] ? node[2] : node[3]);
     }
-    if (!node) return -1;
-    const int count = (int)node[1], terms = (int)node[2];
-    Py_ssize_t best = (Py_ssize_t)node[4];
-    if (count == 1) return best;
-    if (!run(entry(tables, FORMULAS, (Py_ssize_t)node[3]), r, &bytes)) return -1;
-    node += 4;
-    for (int i = 0; i < count; i++, node += 1 + terms) {
-        r[size_count] = bytes;
-        memcpy(r + size_count + 1, node + 1, terms * sizeof(double));
-        if (!run(entry(tables, COSTS, (Py_ssize_t)node[0]), r, &value)) return -1;
-        if (value < least) least = value, best = (Py_ssize_t)node[0];
+    if (!node) return 0;
+    const int count = (int)node[1];
+    *best = node[3];
+    if (count == 1) return 1;
+    if (!formula(walk, node[2], &bytes)) return 0;
+    node += 3;
+    for (int i = 0; i < count; i++, node += 1 + TERMS) {
+        if (!cost(walk, node[0], node + 1, bytes, &value)) return 0;
+        if (value < least) least = value, *best = node[0];
     }
-    return best;
+    return 1;
+}
+
+/* A borrowed reference to the pick, or NULL if the slower search must answer. */
+static PyObject *favourite_of(PyObject *tables, const long long *sizes, Py_ssize_t count) {
+    Walk walk;
+    double kernel, allowed, inside, within_reach;
+    const double *offer;
+    walk.tables = tables, walk.addresses = buffer(tables, ADDRESSES);
+    for (Py_ssize_t i = 0; i < count; i++) walk.r[i] = (double)sizes[i];
+    if (!best_kernel(&walk, &kernel) || !(offer = entry(&walk, OFFERS, kernel))) return NULL;
+    if (!run(offer + 2, walk.r, &allowed) || !allowed || !formula(&walk, offer[0], &inside)) return NULL;
+    if (!inside && !(formula(&walk, offer[1], &within_reach) && within_reach)) return NULL;
+    return PyList_GetItem(PyTuple_GetItem(tables, OFFERED), 2 * (Py_ssize_t)kernel + !inside);
+}
+
+/* Reads sizes, and returns a hash of them. That is 0 unless all are plain ints within the limits. */
+static uint64_t read_sizes(PyObject *const *given, Py_ssize_t count, long long *sizes) {
+    uint64_t hash = 0;
+    int overflow;
+    if (count < 1 || count > MOST_SIZES) return 0;
+    for (Py_ssize_t i = 0; i < count; i++) {
+        if (!PyLong_CheckExact(given[i])) return 0;
+        sizes[i] = PyLong_AsLongLongAndOverflow(given[i], &overflow);
+        if (sizes[i] < 1 || sizes[i] > LARGEST_SIZE) return 0;
+        hash = (hash ^ (hash >> 29) ^ (uint64_t)sizes[i]) * 0x9E3779B97F4A7C15u;
+    }
+    return hash >> 32 | 1ULL << 32;
 }
 
 /* favourite(tables, *sizes): the pick, or None if the slower search must answer. */
 static PyObject *favourite(PyObject *module, PyObject *const *arguments, Py_ssize_t count) {
-    double r[MOST_REGISTERS], place;
-    PyObject *offer, *pick = Py_None;
-    Py_ssize_t kernel;
+    long long sizes[MOST_SIZES];
     (void)module;
-    if (count < 2 || count > MOST_SIZES) Py_RETURN_NONE;
-    for (Py_ssize_t i = 1; i < count; i++)
-        if ((r[i - 1] = (double)PyLong_AsLongLong(arguments[i])) == -1 && PyErr_Occurred()) return NULL;
-    if ((kernel = best_kernel(arguments[0], r, count - 1)) >= 0 && (offer = entry(arguments[0], OFFERS, kernel)) &&
-        run(PyTuple_GetItem(offer, 0), r, &place) && place > 0)
-        pick = PyTuple_GetItem(offer, (Py_ssize_t)place);
-    return PyErr_Occurred() ? NULL : Py_NewRef(pick);
+    PyObject *pick = read_sizes(arguments + 1, count - 1, sizes) ? favourite_of(arguments[0], sizes, count - 1) : NULL;
+    return PyErr_Occurred() ? NULL : Py_NewRef(pick ? pick : Py_None);
 }
 
-static PyMethodDef methods[] = {{"favourite", (PyCFunction)(void (*)(void))favourite, METH_FASTCALL, NULL}, {0}};
+/* mark(tables, *sizes): from now on, `answer` leaves this problem to the search. */
+static PyObject *mark(PyObject *module, PyObject *const *arguments, Py_ssize_t count) {
+    long long sizes[MOST_SIZES];
+    const uint64_t bit = read_sizes(arguments + 1, count - 1, sizes) % SPECIAL_BITS;
+    (void)module;
+    ((unsigned char *)buffer(arguments[0], SPECIAL))[bit / 8] |= 1 << bit % 8;
+    Py_RETURN_NONE;
+}
+
+/* answer(tables, *sizes): a recent pick, the favourite, or what the search finds. None for unsound sizes. */
+static PyObject *answer(PyObject *module, PyObject *const *arguments, Py_ssize_t count) {
+    long long sizes[MOST_SIZES];
+    PyObject *tables = arguments[0], *pick = NULL;
+    const uint64_t hash = read_sizes(++arguments, --count, sizes), bit = hash % SPECIAL_BITS, slot = hash % RECENT;
+    (void)module;
+    PyObject *store = PyTuple_GetItem(tables, RECENT_SIZES), *picks = PyTuple_GetItem(tables, RECENT_PICKS);
+    if (!hash || PyByteArray_Size(store) != RECENT * count * (Py_ssize_t)sizeof *sizes) Py_RETURN_NONE;
+    long long *recent = (long long *)PyByteArray_AsString(store) + slot * count;
+    if (!memcmp(recent, sizes, count * sizeof *sizes)) return Py_NewRef(PyList_GetItem(picks, slot));
+    if (!(((unsigned char *)buffer(tables, SPECIAL))[bit / 8] >> bit % 8 & 1)) pick = Py_XNewRef(favourite_of(tables, sizes, count));
+    if (!pick && !PyErr_Occurred()) {
+        PyObject *given = PyTuple_New(count);
+        for (Py_ssize_t i = 0; given && i < count; i++) PyTuple_SetItem(given, i, Py_NewRef(arguments[i]));
+        pick = given ? PyObject_CallObject(PyTuple_GetItem(tables, SEARCH), given) : NULL;
+        Py_XDECREF(given);
+    }
+    if (!pick) return NULL;
+    /* No Python code runs between these two, so no other thread sees one without the other. */
+    memcpy(recent, sizes, count * sizeof *sizes);
+    PyList_SetItem(picks, slot, Py_NewRef(pick));
+    return pick;
+}
+
+#define FAST(name) {#name, (PyCFunction)(void (*)(void))name, METH_FASTCALL, NULL}
+static PyMethodDef methods[] = {FAST(favourite), FAST(mark), FAST(answer), {0}};
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_core", NULL, 0, methods, NULL, NULL, NULL, NULL};
 
 PyMODINIT_FUNC PyInit__core(void) { return PyModuleDef_Init(&definition); }

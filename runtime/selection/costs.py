@@ -50,6 +50,7 @@ class Costs:
         compute = fitted.peak(dtype) / served.peak(dtype)
         unit = compute * served.compute_units / fitted.compute_units
         self._scales = [1.0, unit, unit, unit, compute, fitted.bandwidth_gbs / served.bandwidth_gbs]
+        self.are_scaled = set(self._scales) != {1}
         self.weights = self.scaled(stored["weights"])  # those that suit all problems
 
     def scaled(self, weights: Sequence[Sequence[float]]) -> list[list[float]]:

@@ -35,6 +35,7 @@ def log_picks(selector: Selector) -> None:
         return pick(sizes)
 
     selector.pick = logged_pick  # type: ignore[method-assign]
+    selector.answer = selector.plain_answer
 
 
 class _Log:

@@ -12,7 +12,7 @@ from tilepick.locks import ForkSafeLock
 from tilepick.ops.fmha.problem import Attention
 from tilepick.ops.gemm.problem import Gemm
 from tilepick.ops.op import Op
-from tilepick.ops.problem import LARGEST_SIZE, Problem
+from tilepick.ops.problem import Problem
 from tilepick.selection.locate import MODEL_VARIABLE, ModelLike
 from tilepick.selection.overrides import Overrides, overrides_from_environment
 from tilepick.selection.problem_log import log_picks
@@ -66,18 +66,21 @@ def select_kernel(
     >>> select_kernel(4096, 4096, 4096, device="h100").traits["tile_m"] >= 128
     True
     """
-    sizes, variant = (m, n, k, batch) + _OTHER_GEMM_SIZES, (dtype, layout, epilogue)  # noqa: RUF005
-    # `select`, unrolled for the usual case: this halves the time of a repeated pick.
-    if type(m) is type(n) is type(k) is type(batch) is int:
-        try:
-            selector = _state.selectors["gemm", variant, device, model, _environment.get(_MODEL_KEY)]
-        except (KeyError, TypeError):
-            pass
-        else:
-            if pick := selector.picks.get(sizes):
-                return pick
-            if m > 0 < n and k > 0 < batch and m + n + k + batch <= LARGEST_SIZE:
-                return selector.pick(sizes)
+    # `select`, unrolled for the usual case, which takes a fraction of its time.
+    try:
+        selector = _state.selectors[
+            "gemm", (dtype, layout, epilogue), device, model, _environment.get(_MODEL_KEY)
+        ]
+    except (KeyError, TypeError):
+        pass
+    else:
+        answer = selector.answer
+        if (
+            pick := answer(m, n, k, batch, *_OTHER_GEMM_SIZES)
+            if _OTHER_GEMM_SIZES
+            else answer(m, n, k, batch)
+        ):
+            return pick
     return select(
         "gemm",
         m=m,
@@ -125,17 +128,14 @@ def select_attention_kernel(
         (batch, heads, seqlen_q, seqlen_k, head_dim, kv, v, *_OTHER_ATTENTION_SIZES),
         (dtype, causal, layout),
     )
-    whole = type(batch) is type(heads) is type(seqlen_q) is type(seqlen_k) is int
-    if whole and type(head_dim) is type(kv) is type(v) is int:
+    if type(heads) is type(kv) is int and kv > 0 and not heads % kv:
         try:
             selector = _state.selectors["fmha", variant, device, model, _environment.get(_MODEL_KEY)]
         except (KeyError, TypeError):
             pass
         else:
-            if pick := selector.picks.get(sizes):
+            if pick := selector.answer(*sizes):
                 return pick
-            if min(sizes) > 0 and sum(sizes) <= LARGEST_SIZE and not heads % kv:
-                return selector.pick(sizes)
     fields = dict(zip(Attention.size_fields, sizes, strict=True))
     return select("fmha", **fields, dtype=dtype, mask=causal, layout=layout, device=device, model=model)
 

@@ -13,7 +13,7 @@ from tilepick.formula import checked, compiled
 from tilepick.kernel import Kernel, Pick, Traits
 from tilepick.locks import cached_property
 from tilepick.ops.op import Op
-from tilepick.ops.problem import Sizes, Variant
+from tilepick.ops.problem import LARGEST_SIZE, Sizes, Variant
 from tilepick.selection import core
 from tilepick.selection.catalog import Catalog
 from tilepick.selection.costs import Costs, on_device
@@ -75,6 +75,24 @@ class Selector:
         usual = sizes not in self.measured and not self.pinned and self._favourite(*sizes)
         pick = picks[sizes] = usual or self._search(sizes)
         return pick
+
+    @cached_property
+    def answer(self) -> Offer:
+        """From sizes to their pick, or to None unless all are plain ints within the limits."""
+        return self.plain_answer
+
+    @cached_property
+    def plain_answer(self) -> Offer:
+        """`answer` in Python, which asks `pick` about every problem that is not a recent one."""
+        names = self.op.problem.size_fields
+        whole = " is ".join(f"_type({name})" for name in names)
+        sound = " and ".join(f"0 < {name} <= {LARGEST_SIZE}" for name in names)
+        return compiled(
+            f"(_recent(_sizes := ({', '.join(names)},)) or (_self.pick(_sizes) if {sound} else None))"
+            f" if {whole} is _int else None",
+            names,
+            {"_type": type, "_int": int, "_recent": self.picks.get, "_self": self},
+        )
 
     def _search(self, sizes: Sizes) -> Pick:
         if sizes in self.pinned:
@@ -205,8 +223,12 @@ class TreeSelector(Selector):
         # Kernels are stored best first, so their own order is the ranking of last resort.
         self._rankings = self.tree.ranking, lambda *sizes: range(len(self.names))
         self._short_rankings = self.tree.ranking, lambda *sizes: self.last_resort
-        if core.extension:
-            self._favourite = core.compiled_favourite(self.tree, len(self.names), self._offer_as_formula)
+        inside = " * ".join(f"({test})" for test in self._range)
+        self._core = core.extension and core.Core(
+            self.tree, len(self.names), self._offer_as_formula, inside, self._reach
+        )
+        if self._core:
+            self._favourite = self._core.favourite
         else:
             # Written out, since calls with named arguments are much quicker than those with *sizes.
             given = ", ".join(names)
@@ -220,13 +242,11 @@ class TreeSelector(Selector):
     def trained_range(self) -> str:
         return " and ".join(self._range)
 
+    @cached_property
+    def answer(self) -> Offer:
+        special = chain(self.measured, self.pinned)
+        return self._core.answering(self.plain_answer, special) if self._core else self.plain_answer
+
     def _offer_as_formula(self, index: int) -> tuple[str, Pick, Pick]:
-        inside = " * ".join(f"({test})" for test in self._range)
-        allowed = [
-            str(int(index not in self.denied)),
-            *(f"(({rule.test}) != 0)" for rule in self.kernel(index).rules),
-        ]
-        return (
-            f"{' * '.join(allowed)} * max({inside}, 2 * ({inside} == 0) * ({self._reach}))",
-            *self._picks_of(index),
-        )
+        allowed = " * ".join(f"({rule.test})" for rule in self.kernel(index).rules) or "1"
+        return "0" if index in self.denied else allowed, *self._picks_of(index)

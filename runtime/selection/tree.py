@@ -74,7 +74,7 @@ class Tree:
         )
 
     def _scaled(self, branch: Branch) -> Branch:
-        if isinstance(branch, int) or len(branch) == 1 or not self.costs:
+        if isinstance(branch, int) or len(branch) == 1 or not (self.costs and self.costs.are_scaled):
             return branch
         if len(branch) == 2:
             return [branch[0], self.costs.scaled(branch[1])]

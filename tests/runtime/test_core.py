@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from tilepick import NoKernelError, Pick
+from tilepick import Gemm, NoKernelError, Pick
 from tilepick.devices.presets import PRESETS
 from tilepick.selection import core
 from tilepick.selection.locate import SHIPPED
@@ -31,7 +31,7 @@ def extension(tmp_path_factory):
 
 def pick(selector, sizes):
     try:
-        return selector.pick(sizes)
+        return selector.answer(*sizes)
     except NoKernelError:
         return None
 
@@ -52,10 +52,24 @@ def test_it_agrees_with_python_from_several_threads(extension, monkeypatch, op, 
         )
         for sizes in rng.choices(list(TreeSelector(folder, variant, "model", overrides).measured), k=1500)
     ]
+    problems += [*selectors[0].measured][:50] + problems[-300:]
     with ThreadPoolExecutor(4) as threads:
         found = list(threads.map(lambda sizes: pick(selectors[0], sizes), problems))
     assert found == [pick(selectors[1], sizes) for sizes in problems]
     assert sum(selectors[0]._favourite(*sizes) is not None for sizes in problems) > len(problems) / 2
+
+
+@pytest.mark.parametrize("compiled", [True, False])
+def test_an_answer_heeds_pins_and_is_none_for_what_is_no_size(extension, monkeypatch, compiled):
+    monkeypatch.setattr(core, "extension", extension if compiled else None)
+    folder = ModelFolder(SHIPPED / "h100-gemm")
+    free = TreeSelector(folder, folder.op.default_variant, "model", Overrides())
+    other = free.names[list(free.candidates((1, 72, 80, 1)))[-1]]
+    selector = TreeSelector(folder, free.variant, "model", Overrides(pinned={Gemm(1, 72, 80): other}))
+    assert [selector.answer(1, 72, 80, 1).name for _ in range(2)] == [other, other]
+    assert selector.answer(2, 72, 80, 1) == free.pick((2, 72, 80, 1))
+    for bad in (0, -1, True, 1.0, "1", None, 2**48 + 1, 2**64 + 1):
+        assert selector.answer(bad, 72, 80, 1) is None
 
 
 @pytest.mark.parametrize(
@@ -71,9 +85,9 @@ def test_it_agrees_with_python_from_several_threads(extension, monkeypatch, op, 
 )
 def test_it_answers_only_where_doubles_are_exact(extension, monkeypatch, rule, sizes, answers):
     monkeypatch.setattr(core, "extension", extension)
-    favourite = core.compiled_favourite(
+    favourite = core.Core(
         Tree(("a", "b"), [], ["[[0]]"]), 1, lambda _: (rule, Pick("k"), Pick("k"))
-    )
+    ).favourite
     assert (favourite(*sizes) is not None) == answers
 
 
@@ -81,4 +95,4 @@ def test_it_answers_only_where_doubles_are_exact(extension, monkeypatch, rule, s
 def test_an_index_out_of_range_is_an_error_and_not_a_crash(extension, monkeypatch, part):
     monkeypatch.setattr(core, "extension", extension)
     with pytest.raises(IndexError):
-        core.compiled_favourite(Tree(("a",), ["a"], [part]), 1, lambda _: ("1", Pick("k"), Pick("k")))(1)
+        core.Core(Tree(("a",), ["a"], [part]), 1, lambda _: ("1", Pick("k"), Pick("k"))).favourite(1)
