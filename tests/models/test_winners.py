@@ -199,7 +199,7 @@ def test_winners_mixed_with_timed_losers(tmp_path):
     data = load_dataset(imported(tmp_path, ROWS + dense))
     assert (data.winner_only.sum(), len(data.problems)) == (78, 84)
     train_model(data, tmp_path / "model", TrainingOptions(), False, False, print, make_default=False)
-    assert 0 < load_predictor(ModelFolder(tmp_path / "model")).dense_shares["fp8", "rcr"] < 1
+    assert 0 < load_predictor(ModelFolder(tmp_path / "model")).dense_shares["fp8", "rcr", "none"] < 1
     assert [picked(tmp_path, m, 6144, 3072).traits["tile_m"] for m in (12, 56, 700)] == [16, 64, 128]
     comparison = Comparison(data.op, "seen")
     comparison.add(tmp_path / "model", data)
