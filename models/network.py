@@ -73,6 +73,26 @@ class Network:
             result[block] = _forward(layers, self.scaling.apply(features[block]))[0]
         return result
 
+    def suited_to(self, features: Array) -> "Network":
+        """With the range of these features too, and an input of no weight for each further column."""
+        old, new, known = self.scaling, Scaling.fitted(features), len(self.scaling.unit)
+        # A column that never varied is as good as new.
+        kept = np.flatnonzero(old.lowest < old.highest)
+        logs = _signed_log(features[:, kept] / old.unit[kept])
+        for ours, theirs in zip(new, old, strict=True):
+            ours[kept] = theirs[kept]
+        new.lowest[kept] = np.fmin(old.lowest[kept], np.fmin.reduce(logs))
+        new.highest[kept] = np.fmax(old.highest[kept], np.fmax.reduce(logs))
+        new.gappy[:known] = old.gappy
+        first, *others = _layers(self.weights, old, self.hidden)
+        wider, columns = (
+            np.zeros((_shapes(new, self.hidden)[0][0] + 1, first.shape[1]), np.float32),
+            len(new.unit),
+        )
+        wider[kept], wider[-1] = first[kept], first[-1]
+        wider[columns : columns + old.gappy.sum()] = first[known:-1]
+        return Network(new, np.concatenate([layer.ravel() for layer in (wider, *others)]), self.hidden)
+
     def to_json(self) -> dict[str, Any]:
         scaling = {name: values.tolist() for name, values in self.scaling._asdict().items()}
         return {
@@ -104,6 +124,7 @@ def fit_network(
 ) -> Network:
     """Rows are sorted by `problem`. Problems count alike, and a problem's rows by their `weight`."""
     rng = np.random.default_rng(seed)
+    start = start and start.suited_to(features)
     scaling = start.scaling if start else Scaling.fitted(features)
     hidden = start.hidden if start else NARROW if steps <= _NARROW_STEPS else WIDE
     weights = start.weights.copy() if start else _initial_weights(scaling, hidden, target, rng)

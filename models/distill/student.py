@@ -18,7 +18,8 @@ from tilepick.selection.tree import Branch
 
 _LONGEST_LIST = 12
 # A leaf's list and weights also learn from visitors, and from its relatives' examples, which count for less.
-_VISIT_WEIGHT, _NEARBY_WEIGHT = 0.07, 0.1
+# Those count for the last figure where it has visitors.
+_VISIT_WEIGHT, _NEARBY_WEIGHT, _VISITED_NEARBY_WEIGHT = 0.05, 0.1, 0.02
 # Its weights are fitted on so many examples for each that it must have, or with visitors on the last figure.
 _NEARBY, _LEAST_WIDTH, _VISITED_WIDTH = 12, 24, 96
 # A kernel joins a list, and stays in it, if it saves this much regret on the mean example.
@@ -152,7 +153,9 @@ class Student:
                 break
             sibling = self._nodes[parent.low + (self._nodes[parent.low] is node)]
             node, rows = parent, [*rows, sibling.examples[: self._width - sum(map(len, rows))]]
-        relatives = np.full(sum(map(len, rows[2:])), _NEARBY_WEIGHT)
+        relatives = np.full(
+            sum(map(len, rows[2:])), _VISITED_NEARBY_WEIGHT if len(visits) else _NEARBY_WEIGHT
+        )
         return np.concatenate(rows), np.concatenate(
             [np.ones(len(rows[0])), _VISIT_WEIGHT * visits, relatives]
         )

@@ -57,10 +57,10 @@ def extra_effort(data: Iterable[Dataset]) -> float:
 
 
 def fit(data: Mapping[Variant, Dataset], settings: Settings, start: Predictor | None = None) -> Predictor:
-    """Goes on from `start` if there is one, keeping its columns."""
+    """Goes on from `start` if there is one, with its columns and one for each trait that is new to it."""
     variant, first = next(iter(data.items()))
     encoder = (
-        start.encoder
+        _widened(start.encoder, data)
         if start
         else _encoder(data, settings.seed).named(variant, first.sizes, first.kernels[0])
     )
@@ -118,6 +118,7 @@ def _fit_score(rows: _Rows, label: Array, settings: Settings, start: Predictor |
         min_data_in_leaf=min(settings.rows_a_leaf, 1 + len(label) // 100),
         min_data_in_bin=1,
         feature_fraction=settings.column_fraction,
+        **({"predict_disable_shape_check": True} if start else {}),
     )
     table = lightgbm.Dataset(rows.features, label, weight=rows.weight, params=parameters)
     return lightgbm.train(parameters, table, trees, init_model=start.score if start else None)
@@ -132,6 +133,22 @@ def _fit_scale(features: Array, target: Array, seed: int) -> Any:
     timed = ~np.isnan(target)
     return lightgbm.train(
         parameters, lightgbm.Dataset(features[timed], target[timed], params=parameters), 200
+    )
+
+
+def _widened(encoder: Encoder, data: Mapping[Variant, Dataset]) -> Encoder:
+    """New columns come last, so the trees and the network that know the others still find them."""
+    variant, first = next(iter(data.items()))
+    kernels = [kernel for part in data.values() for kernel in part.kernels]
+    wanted = Encoder.fitted(encoder.op, encoder.device, kernels, list(data)).trait_columns
+    known = [(name, value) for name, value in encoder.trait_columns]
+    wider = replace(encoder, trait_columns=list(dict.fromkeys([*known, *wanted])), pair_names=None)
+    before, after = (
+        each.named(variant, first.sizes, first.kernels[0]).pair_names or ()
+        for each in (replace(wider, trait_columns=known), wider)
+    )
+    return replace(
+        wider, pair_names=[*(encoder.pair_names or before), *(x for x in after if x not in before)]
     )
 
 

@@ -75,9 +75,11 @@ class Tuning:
         self._seed, self._draws = seed, count((seed + len(known)) << 20)
         self._start = nearest_shipped(runner.op, runner.device, self._pools)
         self._prior = load_predictor(ModelFolder(self._start)).on(runner.device) if self._start else None
-        self._guide = guide_for(runner, self._data, options.timing.cache, seed)
-        if self._prior:
-            self._guide = ModelGuide(runner.op, runner.device, seed, known, self._prior)
+        self._guide = (
+            ModelGuide(runner.op, runner.device, seed, known, self._prior, background=True)
+            if self._prior
+            else guide_for(runner, self._data, options.timing.cache, seed)
+        )
 
     def run(self, seconds: float, say: Say) -> Tuned:
         """`seconds` is for measuring. Building and training take time of their own."""

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from tilepick.devices.description import Device
-from tilepick.features.matrix import Array, Encoder
+from tilepick.features.matrix import Array
 from tilepick.kernel import Kernel
 from tilepick.models.predictor import Predictor
-from tilepick.models.ranker import load_pool, load_predictor
+from tilepick.models.ranker import load_pool
 from tilepick.ops.op import Op
 from tilepick.ops.problem import Problem, Variant
 from tilepick.selection.locate import SHIPPED
@@ -19,7 +19,7 @@ from tilepick.selection.twins import twins_of
 
 
 def nearest_shipped(op: Op, device: Device, pools: Mapping[Variant, Sequence[Kernel]]) -> Path | None:
-    """Of the shipped models that can tell these kernels apart, the one whose card is most like the device."""
+    """Of the shipped models that know these kinds of kernel, the one whose card is most like the device."""
     folders = [ModelFolder(path, op) for path in sorted(SHIPPED.glob(f"*-{op.name}"))]
     suited = [folder for folder in folders if folder.device.vendor == device.vendor and _knows(folder, pools)]
 
@@ -30,13 +30,11 @@ def nearest_shipped(op: Op, device: Device, pools: Mapping[Variant, Sequence[Ker
 
 
 def _knows(folder: ModelFolder, pools: Mapping[Variant, Sequence[Kernel]]) -> bool:
-    """A model that is trained further keeps its columns, so it needs one for each trait that varies."""
-    known = {name for name, _ in load_predictor(folder).encoder.trait_columns}
+    """Whether it has seen every family of these kernels. Training adds what is new of their traits."""
     for variant, pool in pools.items():
         twin = next((twin for twin in twins_of(folder.op, variant) if twin in folder.variants), None)
         families = {kernel.traits.get("family") for kernel in load_pool(folder, twin)} if twin else set()
-        needed = {name for name, _ in Encoder.fitted(folder.op, folder.device, pool, [variant]).trait_columns}
-        if not (needed <= known and all(kernel.traits.get("family") in families for kernel in pool)):
+        if not all(kernel.traits.get("family") in families for kernel in pool):
             return False
     return True
 

@@ -35,3 +35,12 @@ def on_cuda_double(tmp_path_factory):
 @each_clause
 def test_cuda_on_the_double(on_cuda_double, clause):
     assert on_cuda_double(cuda.leaked_by, clause) == 0
+
+
+@pytest.mark.skipif(host_gpu() is not None, reason="the double would hide the real driver")
+def test_a_partition_is_a_device_with_fewer_units_and_the_same_memory(on_cuda_double):
+    device, leaked = on_cuda_double(cuda.partition, 71)
+    assert (device.name, device.compute_units, device.bandwidth_gbs, leaked) == ("h100-72cu", 72, 3350, 0)
+    assert device.peak("fp16") == pytest.approx(989 * 72 / 132)
+    why, leaked = on_cuda_double(cuda.partition, 131)
+    assert "no partition of 131" in why and not leaked

@@ -1,16 +1,24 @@
 """`tilepick tune`: on the CPU for real, and on a scripted card that is like the H100."""
 
+from dataclasses import replace
+
+import numpy as np
 import pytest
 from rich.progress import Progress
 
 import tilepick
-from support import cli
+from support import cli, timings
 from support.gemm import GEMM
 from support.scripted import ScriptedRunner
 from tilepick.datagen.sweep.run import SweepOptions
 from tilepick.devices.presets import PRESETS
+from tilepick.features.names import describe
+from tilepick.kernel import Kernel
 from tilepick.kernels.runner import Measurement
+from tilepick.models.dataset import Dataset, Row
+from tilepick.models.network import fit_network
 from tilepick.models.ranker import load_pool, load_predictor
+from tilepick.models.training.fit import Settings, fit
 from tilepick.pipelines.tune.check import Race, race
 from tilepick.pipelines.tune.start import least_sure_first, nearest_shipped
 from tilepick.selection.locate import SHIPPED
@@ -87,6 +95,36 @@ def test_a_problem_that_only_one_kernel_runs_leaves_no_doubt():
     sure, others = tilepick.Gemm(2**31 + 5, 1, 1), [tilepick.Gemm(m, 2560, 5120) for m in range(100, 900, 40)]
     ranker, pool = load_predictor(ModelFolder(H100_GEMM)), GEMM.pool(PRESETS["h100"], VARIANT)
     assert least_sure_first(ranker, [sure, *others], pool)[0] != sure
+
+
+def test_going_on_from_a_model_learns_a_trait_that_it_never_saw(trained):
+    start = load_predictor(ModelFolder(trained.model))
+    plain = describe(timings.MEDIUM)
+    kernels = [Kernel(f"k{flag}", {**plain.traits, "novel": flag}, plain.rules) for flag in (0, 1)]
+    rows = [
+        Row(
+            p,
+            kernel,
+            timings.time_us(timings.MEDIUM, p) * (1.5 if kernel.traits["novel"] == (p.m > 64) else 1),
+        )
+        for p in timings.problems(40, seed=5)
+        for kernel in kernels
+    ]
+    further = fit({VARIANT: Dataset.from_rows(GEMM, PRESETS["a100"], rows)}, Settings(), start)
+    sizes = np.array([[4, 1024, 1024, 1], [2000, 1024, 1024, 1]])
+    for share in (0, 1):
+        assert replace(further, network_share=share).scores(VARIANT, sizes, kernels).argmax(
+            axis=1
+        ).tolist() == [1, 0]
+
+
+def test_a_network_given_further_columns_predicts_as_before_until_it_is_trained():
+    rng = np.random.default_rng(0)
+    features = rng.uniform(1, 9, (400, 5)).astype(np.float32)
+    features[::3, 1], features[::2, 4] = np.nan, np.nan
+    old = features[:, :3] * np.float32([1, 1, 0])
+    network = fit_network(old, np.log(old[:, 0]), np.arange(400) // 4, np.ones(400), 50, 0, None)
+    assert network.suited_to(features).predict(features) == pytest.approx(network.predict(old), abs=1e-4)
 
 
 def test_bad_options_are_refused_before_anything_is_measured(own_home):

@@ -12,15 +12,17 @@ import os
 import subprocess
 import warnings
 from concurrent.futures import ProcessPoolExecutor
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
 
 from support import cuda_gemm, driver_contract, interpreter
+from tilepick.errors import DeviceError
 from tilepick.kernels.drivers import Call
 from tilepick.kernels.drivers.cuda_calls import libcuda
+from tilepick.kernels.drivers.cuda_partition import CudaPartition
 from tilepick.kernels.toolchains.nvrtc import NvrtcRecipe
 from tilepick.kernels.toolchains.triton import TritonRecipe
 
@@ -68,6 +70,18 @@ def leaked_by(clause):
         hook.value = run
     assert not failures, failures
     return live.value - before
+
+
+def partition(units):
+    """A partition's device or its error, and how many objects it did not give back."""
+    live = ctypes.c_int.in_dll(libcuda(), "double_live_objects")
+    before = live.value
+    try:
+        with closing(CudaPartition(units)) as driver:
+            driver.synchronize()
+    except DeviceError as error:
+        return str(error), live.value - before
+    return driver.device, live.value - before
 
 
 def pretend_cpu_is_a_gpu():

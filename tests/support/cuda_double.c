@@ -17,7 +17,7 @@ int double_capturing, double_overlapped;
 static __thread uintptr_t context; /* the device's number plus one */
 
 /* Every handle starts with its kind. */
-enum Kind { STREAM = 0x5EED, MODULE, EVENT, GRAPH, EXECUTABLE };
+enum Kind { STREAM = 0x5EED, MODULE, EVENT, GRAPH, EXECUTABLE, GREEN };
 #define NEEDS_A(kind, handle) NEEDS(handle && *(enum Kind *)handle == kind, INVALID_HANDLE)
 
 enum { MOST_CAPTURED = 64 };
@@ -79,6 +79,41 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute, CUdevice
     default: return CUDA_ERROR_INVALID_VALUE;
     }
     return CUDA_SUCCESS;
+}
+
+/* A green context is its device's primary one here. Multiprocessors are split off in eights. */
+CUresult cuDeviceGetDevResource(CUdevice device, CUdevResource *resource, CUdevResourceType type) {
+    NEEDS(type == CU_DEV_RESOURCE_TYPE_SM, INVALID_RESOURCE_TYPE);
+    *resource = (CUdevResource){.type = type, .sm = {132}};
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDevSmResourceSplitByCount(CUdevResource *result, unsigned *groups, const CUdevResource *input,
+                                     CUdevResource *remaining, unsigned flags, unsigned least) {
+    NEEDS(input->type == CU_DEV_RESOURCE_TYPE_SM && *groups == 1 && !flags && least <= input->sm.smCount, INVALID_VALUE);
+    *result = (CUdevResource){.type = input->type, .sm = {(least + 7) / 8 * 8}};
+    *groups = result->sm.smCount <= input->sm.smCount;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuDevResourceGenerateDesc(CUdevResourceDesc *description, CUdevResource *resources, unsigned count) {
+    NEEDS(count == 1 && resources->type == CU_DEV_RESOURCE_TYPE_SM, INVALID_VALUE);
+    *description = (CUdevResourceDesc)(uintptr_t)resources->sm.smCount;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGreenCtxCreate(CUgreenCtx *green, CUdevResourceDesc description, CUdevice device, unsigned flags) {
+    NEEDS(description && !device && flags == CU_GREEN_CTX_DEFAULT_STREAM, INVALID_VALUE);
+    *green = create(GREEN, sizeof(enum Kind));
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGreenCtxDestroy(CUgreenCtx green) { return destroy(GREEN, green); }
+CUresult cuCtxFromGreenCtx(CUcontext *c, CUgreenCtx green) { NEEDS_A(GREEN, green); *c = (CUcontext)1; return CUDA_SUCCESS; }
+
+CUresult cuGreenCtxStreamCreate(CUstream *stream, CUgreenCtx green, unsigned flags, int priority) {
+    NEEDS_A(GREEN, green);
+    return cuStreamCreate(stream, flags);
 }
 
 CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
