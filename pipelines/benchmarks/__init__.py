@@ -19,6 +19,7 @@ class Inputs:
     seed: int = 0
     op: str = "gemm"
     budget: float | None = None  # seconds
+    details: bool = False
 
     def data_folder(self) -> Path:
         if self.data is None:

@@ -3,11 +3,12 @@
 from collections.abc import Callable, Mapping
 from functools import cache
 from statistics import median
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 
 Work = Callable[[], object]
+_Name = TypeVar("_Name")
 _FLUSHED_BYTES = 256 << 20
 
 
@@ -21,12 +22,12 @@ def _flushed() -> Any:
     return torch.empty(_FLUSHED_BYTES, dtype=torch.uint8, device="cuda")
 
 
-def captured(work: Work) -> Work:
+def captured(work: Work, pool: Any = None) -> Work:
     """Its replay. `work` must have run before. Unlike `torch.cuda.graph`, this collects no garbage first."""
     graph = torch.cuda.CUDAGraph()
     torch.cuda.synchronize()
     with torch.cuda.stream(_stream()):
-        graph.capture_begin()
+        graph.capture_begin(pool=pool)
         try:
             work()
         finally:
@@ -34,14 +35,19 @@ def captured(work: Work) -> Work:
     return graph.replay
 
 
-def median_us(replays: Mapping[str, Work], turns: int, before: Work = lambda: None) -> dict[str, float]:
+def median_us(
+    replays: Mapping[_Name, Work],
+    turns: int,
+    before: Work = lambda: None,
+    evict: Work = lambda: _flushed().zero_(),
+) -> dict[_Name, float]:
     """From a cold L2. `before` is untimed. A large step pulls the clocks down, so the order rotates."""
     names, laps = list(replays), []
     for turn in range(turns):
         for name in names[turn % len(names) :] + names[: turn % len(names)]:
             start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
             before()
-            _flushed().zero_()
+            evict()
             start.record()
             replays[name]()
             end.record()

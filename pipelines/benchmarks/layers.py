@@ -1,13 +1,18 @@
-"""Real models' projections through `tp.linear` and `tp.scaled_mm`, beside PyTorch, as a network runs them."""
+"""Real models' projections through `tp.linear` and `tp.scaled_mm`, beside peers, as a network runs them."""
 
+import multiprocessing
 import random
-from collections.abc import Callable, Iterator
-from functools import partial
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from importlib.util import find_spec
+from itertools import groupby, product
 from statistics import geometric_mean
-from typing import Any
+from typing import Any, NamedTuple
 
 from tilepick.devices.discovery import local_device
-from tilepick.dtypes import ITEM_BYTES, SCALE_BLOCK, SCALED
+from tilepick.dtypes import SCALE_BLOCK
 from tilepick.errors import DeviceError
 from tilepick.formula import cdiv
 from tilepick.models.ranker import trained_groups
@@ -15,130 +20,240 @@ from tilepick.ops.estimate import roofline_us
 from tilepick.ops.gemm import OP
 from tilepick.ops.gemm.problem import Gemm
 from tilepick.pipelines.benchmarks import Inputs
+from tilepick.pipelines.benchmarks._environment import variable_set
 from tilepick.pipelines.benchmarks._pytorch import place, serving_from
+from tilepick.pipelines.benchmarks._real_layers import GATE_UP, LAYERS, TOKENS
 from tilepick.selection.locate import default_model, named_model
+from tilepick.selection.select import forget_models, select_for
+from tilepick.selection.vendor import LOSS
 
-# Hidden size, query heads, K/V heads, head size, feed-forward size (an expert's, if any), and ranks.
-_MODELS = {
-    "Gemma 2 9B": (3584, 16, 8, 256, 14336, 1),
-    "Gemma 2 27B": (4608, 32, 16, 128, 36864, 2),
-    "gpt-oss 120B": (2880, 64, 8, 64, 2880, 1),
-    "Llama 3.1 405B": (16384, 128, 8, 128, 53248, 8),
-    "Mistral NeMo": (5120, 32, 8, 128, 14336, 1),
-    "Phi-3 mini": (3072, 32, 32, 96, 8192, 1),
-    "Qwen2.5 32B": (5120, 40, 8, 128, 27648, 4),
-    "Qwen3 4B": (2560, 32, 8, 128, 9728, 1),
-    "Qwen3 14B": (5120, 40, 8, 128, 17408, 2),
-    "Qwen3 30B-A3B": (2048, 32, 4, 128, 768, 1),
-}
-_TOKENS = (1, 8, 32, 64, 160, 384, 1024, 2500, 8192)
+_OURS = "tilepick"
 _BANDS = {"all": (1, 8192), "m <= 64": (1, 64), "m 65 to 1,024": (65, 1024), "m above 1,024": (1025, 8192)}
-_VALUES, _TURNS, _GRAPH_US, _MOST_LAUNCHES = 1 << 29, 6, 1500, 128
+_GRAPH_US, _MOST_LAUNCHES, _COMPILING_S = 600, 48, 120
 
-Launch = Callable[[int], Any]
+Row = dict[str, Any]
 
 
-def run(inputs: Inputs) -> dict[str, Any]:
-    """Speed-ups are PyTorch's time over ours. `--problems` takes a sample for each dtype."""
+class Section(NamedTuple):
+    dtype: str
+    peers: tuple[str, ...]  # the first is what a call that is left to PyTorch runs
+    every: int = 1  # each layer takes one in this many of the token counts
+    epilogue: str = "none"
+    per_tensor: bool = False
+
+
+# The least tried peer is last, since a fault on the GPU ends everything after it.
+SECTIONS = {
+    "bf16": Section("bf16", ("F.linear", "cuBLASLt")),
+    "gate-up with SwiGLU": Section("bf16", ("eager", "torch.compile"), epilogue="swiglu"),
+    "fp8 by tensor": Section("fp8_row", ("torch._scaled_mm",), every=2, per_tensor=True),
+    "fp8 by row": Section("fp8_row", ("torch._scaled_mm",), every=2),
+    "fp8 by block": Section("fp8_block", ("torch._scaled_mm", "DeepGEMM"), every=2),
+}
+
+
+def run(inputs: Inputs, sections: Mapping[str, Section] = SECTIONS) -> dict[str, Any]:
+    """Speed-ups are the peer's time over ours. `--problems` takes a sample for each section."""
     if not (where := place()).on_gpu:
         raise DeviceError("this suite needs a GPU")
-    with serving_from(inputs.model):
-        results = {dtype: race(dtype, inputs) for dtype in ("bf16", *SCALED)}
-    return {"device": where.facts()["device"], "versions": where.facts()["versions"], **results}
-
-
-def unseen_layers(dtype: str, inputs: Inputs) -> list[Gemm]:
-    folder = named_model(OP, inputs.model) or default_model(OP, local_device(), ("bf16", "rcr", "none"))
-    seen = trained_groups(folder) if folder else set()
-    # cuBLAS takes only whole blocks, and lines of scales that are multiples of 16 bytes.
-    step, rows = (SCALE_BLOCK, 4) if dtype == "fp8_block" else (1, 1)
-    layers = sorted({(n, k) for n, k in _projections() if n % step == k % (step * rows) == 0} - seen)
-    problems = [Gemm(cdiv(m, rows) * rows, n, k, dtype=dtype) for n, k in layers for m in _TOKENS]
-    return random.Random(inputs.seed).sample(problems, min(inputs.problems or len(problems), len(problems)))
-
-
-def race(dtype: str, inputs: Inputs) -> dict[str, Any]:
     import torch
 
-    from tilepick.integrations import torch as tp
-
-    problems = unseen_layers(dtype, inputs)
-    tp.warm_up(torch.nn.Linear(1, 1, device="cuda", dtype=torch.bfloat16), [], products=problems)
-    values = torch.randn(_VALUES, device="cuda", dtype=torch.bfloat16)
-    values = values.to(torch.float8_e4m3fn) if dtype in SCALED else values
-    speedups, refused = {}, []
-    tp.stats(reset=True)
-    for p in problems:
-        ours, theirs, copies = _contenders(p, values)
-        try:
-            expected = theirs(0).float()
-        except (RuntimeError, ValueError):
-            refused.append(str(p))
-            continue
-        if not (ours(0).float() - expected).norm() <= 0.01 * expected.norm():
-            raise DeviceError(f"tilepick and PyTorch disagree on {p}")
-        launches = min(
-            max(copies, cdiv(_GRAPH_US, round(roofline_us(OP, local_device(), p)))), _MOST_LAUNCHES
-        )
-        ours_us, theirs_us = _network_us([ours, theirs], max(launches, 2))
-        speedups[p] = theirs_us / ours_us
-    bands = {
-        name: [x for p, x in speedups.items() if low <= p.m <= high] for name, (low, high) in _BANDS.items()
-    }
+    start, rows, results = time.monotonic(), {}, {}
+    with serving_from(inputs.model), torch.no_grad():
+        folder = named_model(OP, inputs.model) or default_model(OP, local_device(), Gemm(1, 1, 1).variant)
+        seen = LAYERS & trained_groups(folder) if folder else set()
+        work = {section: unseen_problems(section, seen, inputs) for section in sections.values()}
+        _compile_all(work, inputs.jobs)
+        seconds = {"compiling": time.monotonic() - start}
+        for name, section in sections.items():
+            start, rows[name] = time.monotonic(), _race(section, work[section])
+            results[name], seconds[name] = summary(rows[name], section.peers), time.monotonic() - start
+            print(f"{name}: {len(rows[name])} problems in {seconds[name]:.0f} s", file=sys.stderr)
+    scaled = [row for name, own in rows.items() if sections[name].dtype != "bf16" for row in own]
     return {
-        "problems": len(speedups),
-        **{name: geometric_mean(ratios) for name, ratios in bands.items() if ratios},
-        "losses over 3%": sum(ratio < 0.97 for ratio in speedups.values()),
-        "worst": {str(p): speedups[p] for p in sorted(speedups, key=speedups.__getitem__)[:3]},
-        "refused by PyTorch": len(refused),
-        "left to PyTorch": tp.stats()["left_to_pytorch"],
+        "device": local_device().card,
+        "versions": where.facts()["versions"],
+        "layers left out as seen in training": len(seen),
+        **results,
+        "fp8, all scalings": {"against torch._scaled_mm": _speedups(_ratios(scaled, "torch._scaled_mm"))},
+        "seconds": seconds,
+        **(
+            {"details": {name: {_sizes(row): row for row in own} for name, own in rows.items()}}
+            if inputs.details
+            else {}
+        ),
     }
 
 
-def _projections() -> Iterator[tuple[int, int]]:
-    for hidden, heads, kv_heads, size, inner, ranks in _MODELS.values():
-        yield (heads + 2 * kv_heads) * size // ranks, hidden
-        yield hidden, heads * size // ranks
-        yield 2 * inner // ranks, hidden
-        yield hidden, inner // ranks
+def unseen_problems(section: Section, seen: set[Any] | frozenset[Any], inputs: Inputs) -> list[Gemm]:
+    """Most tokens first, so that memory is reused and Inductor compiles with a full batch in mind."""
+    # cuBLAS takes only whole blocks, and lines of scales that are multiples of 16 bytes.
+    step, rows = (SCALE_BLOCK, 4) if section.dtype == "fp8_block" else (1, 1)
+    layers = sorted((GATE_UP if section.epilogue == "swiglu" else LAYERS) - seen)
+    whole = [(n, k) for n, k in layers if n % step == k % step == 0]
+    problems = [
+        Gemm(cdiv(m, rows) * rows, n, k, dtype=section.dtype, epilogue=section.epilogue)
+        for (i, (n, k)), (j, m) in product(enumerate(whole), enumerate(TOKENS))
+        if (i + j) % section.every == 0
+    ]
+    count = min(inputs.problems or len(problems), len(problems))
+    return sorted(random.Random(inputs.seed).sample(problems, count), key=lambda p: p.sizes, reverse=True)
 
 
-def _contenders(p: Gemm, values: Any) -> tuple[Launch, Launch, int]:
-    """Ours and PyTorch's, and how many weights they take turns at so that none stays in the cache."""
+def summary(rows: Sequence[Row], peers: Sequence[str]) -> dict[str, Any]:
+    """A call that is left to PyTorch runs the first peer's very kernels, so its speed-up is 1."""
+    served = [(row, 1.0 if row["left"] else ratio) for row, ratio in _ratios(rows, peers[0])]
+    failed: dict[str, list[str]] = {}
+    for row in rows:
+        for name, why in row["failed"].items():
+            failed.setdefault(name, []).append(f"{_sizes(row)}: {why}")
+    reasons = sorted(row["left"] for row, _ in served if row["left"])
+    return {
+        "problems": len(rows),
+        **{f"against {peer}": _speedups(_ratios(rows, peer)) for peer in peers},
+        f"as served, against {peers[0]}": _speedups(served)
+        | {"left to PyTorch": {why: len(list(same)) for why, same in groupby(reasons)}},
+        "failed": {name: {"problems": len(whys), "first": whys[0]} for name, whys in failed.items()},
+    }
+
+
+def _sizes(row: Row) -> str:
+    return f"{row['m']}x{row['n']}x{row['k']}"
+
+
+def _ratios(rows: Sequence[Row], peer: str) -> list[tuple[Row, float]]:
+    return [(row, row["us"][peer] / row["us"][_OURS]) for row in rows if {peer, _OURS} <= set(row["us"])]
+
+
+def _speedups(ratios: Sequence[tuple[Row, float]]) -> dict[str, Any]:
+    if not ratios:
+        return {"compared": 0}
+    bands = {
+        name: [x for row, x in ratios if low <= row["m"] <= high] for name, (low, high) in _BANDS.items()
+    }
+    row, worst = min(ratios, key=lambda pair: pair[1])
+    return {
+        "compared": len(ratios),
+        **{name: geometric_mean(band) for name, band in bands.items() if band},
+        "share that loses over 3%": sum(x < LOSS for _, x in ratios) / len(ratios),
+        "worst": worst,
+        "worst at": _sizes(row),
+    }
+
+
+@contextmanager
+def _always(on: bool) -> Iterator[None]:
+    """Verdicts are kept until the picks change, so this makes them seem to."""
+    try:
+        with variable_set("TILEPICK_ALWAYS", str(int(on))):
+            forget_models()
+            yield
+    finally:
+        forget_models()
+
+
+def _compile_all(work: Mapping[Section, list[Gemm]], jobs: int) -> None:
+    """Ours here, and meanwhile the peers' in other processes, which must end before anything is timed."""
     import torch
 
     from tilepick.integrations import torch as tp
+    from tilepick.pipelines.benchmarks._layer_peers import fill_cache
 
-    copies = min(cdiv(3 * local_device().cache_bytes, p.n * p.k * ITEM_BYTES[p.dtype]), _MOST_LAUNCHES)
-    x, weights = values[-p.m * p.k :].view(p.m, p.k), values[: copies * p.n * p.k].view(copies, p.n, p.k)
-    if p.dtype not in SCALED:
-        linear = torch.nn.functional.linear
-        return lambda i: tp.linear(x, weights[i % copies]), lambda i: linear(x, weights[i % copies]), copies
-    depth, across = (p.k // SCALE_BLOCK, p.n // SCALE_BLOCK) if p.dtype == "fp8_block" else (1, p.n)
-    scales = [torch.rand(*shape, device="cuda").t() + 0.5 for shape in ((depth, p.m), (across, depth))]
-    if p.dtype == "fp8_row":
-        scales = [scales[0].flatten().view(p.m, 1), scales[1].flatten().view(1, p.n)]
-    return (
-        lambda i: tp.scaled_mm(x, weights[i % copies].t(), *scales),
-        lambda i: torch._scaled_mm(x, weights[i % copies].t(), *scales, out_dtype=torch.bfloat16),
-        copies,
-    )
+    shares = []
+    for section, problems in work.items():
+        if "torch.compile" in section.peers:
+            # One graph serves a layer's token counts, but for m = 1.
+            distinct = {(p.n, p.k, p.m > 1): p for p in reversed(problems)}
+            shares += [
+                ("torch.compile", some) for some in _cut([*map(distinct.get, sorted(distinct))], jobs // 3)
+            ]
+        if "DeepGEMM" in section.peers and find_spec("deep_gemm"):
+            # Problems with the same m share kernels.
+            shares += [("DeepGEMM", some) for some in _cut(problems, jobs * 2 // 3)]
+    context, deadline = multiprocessing.get_context("spawn"), time.monotonic() + _COMPILING_S
+    children = [context.Process(target=fill_cache, args=share) for share in shares]
+    for child in children:
+        child.start()
+    try:
+        with _always(True):
+            everything = [p for problems in work.values() for p in problems]
+            tp.warm_up(torch.nn.Linear(1, 1, device="cuda", dtype=torch.bfloat16), [], products=everything)
+        for child in children:
+            child.join(max(deadline - time.monotonic(), 0))
+    finally:
+        for child in children:
+            child.kill()
+            child.join()
 
 
-def _network_us(contenders: list[Launch], launches: int) -> list[float]:
-    """A small ordinary kernel runs before each launch, as a norm would, and its own time is taken off."""
-    import torch
+def _cut(items: list[Any], parts: int) -> list[list[Any]]:
+    step = max(cdiv(len(items), max(parts, 1)), 1)
+    return [items[first : first + step] for first in range(0, len(items), step)]
 
-    from tilepick.pipelines.benchmarks._graphs import captured, median_us
 
-    small = torch.zeros(1024, device="cuda")
+def _race(section: Section, problems: Sequence[Gemm]) -> list[Row]:
+    from tilepick.pipelines.benchmarks._layer_peers import Layer, random_values
 
-    def network(launch: Launch) -> None:
-        for index in range(launches):
-            small.add_(1)
-            launch(index)
+    rows: list[Row] = [{"m": p.m, "n": p.n, "k": p.k, "left": None, "us": {}, "failed": {}} for p in problems]
 
-    alone = [*contenders, lambda index: None]
-    replays = {str(place): captured(partial(network, launch)) for place, launch in enumerate(alone)}
-    *times, idle = median_us(replays, _TURNS).values()
-    return [(time - idle) / launches for time in times]
+    def layer_of(p: Gemm) -> Any:
+        launches = min(max(round(_GRAPH_US / roofline_us(OP, local_device(), p)), 2), _MOST_LAUNCHES)
+        return Layer(p, values, launches, section.per_tensor)
+
+    try:
+        values = random_values(section.dtype)
+        with _always(False):
+            for p, row in zip(problems, rows, strict=True):
+                layer = Layer(p, values, 1, section.per_tensor)
+                with _noting_failure(row, _OURS):
+                    row["left"] = _why_left(layer.ours, layer.weights[0])
+        with _always(True):
+            for p, row in zip(problems, rows, strict=True):
+                _race_on(layer_of(p), section.peers, row)
+    except RuntimeError as error:  # a fault on the GPU lasts, so what has been timed is all there will be
+        for row in rows:
+            row["failed"] |= {} if row["us"] else {"the run": _first_line(error)}
+    return rows
+
+
+def _race_on(layer: Any, peers: Sequence[str], row: Row) -> None:
+    from tilepick.pipelines.benchmarks._layer_peers import PEERS
+    from tilepick.pipelines.benchmarks._network_race import network_us, replay_of, verify
+
+    expected, first = layer.expected(), layer.weights[0]
+    replays: dict[str, list[Any]] = {}
+    for name in (_OURS, *peers):
+        ways = []
+        with _noting_failure(row, name):
+            if name == _OURS:
+                row["pick"] = select_for(OP, layer.p, None, None).name
+                if why := _why_left(layer.ours, first):
+                    raise DeviceError(f"it was left to PyTorch: {why}")
+            ways = [layer.ours] if name == _OURS else PEERS[name](layer)
+        for way in ways:
+            with _noting_failure(row, name):
+                verify(way, first, expected)
+                replay = replay_of(way, layer.weights)
+                # A graph holds addresses only, so the way is kept with it.
+                replays.setdefault(name, []).append(lambda replay=replay, way=way: replay())
+    row["us"] = network_us(replays, len(layer.weights))
+
+
+def _why_left(launch: Callable[[Any], Any], weight: Any) -> str | None:
+    from tilepick.integrations import torch as tp
+
+    tp.stats(reset=True)
+    launch(weight)
+    return next((why for whys in tp.stats()["left_to_pytorch"].values() for why in whys), None)
+
+
+@contextmanager
+def _noting_failure(row: Row, name: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # another library may raise anything
+        row["failed"][name] = _first_line(error)
+
+
+def _first_line(error: Exception) -> str:
+    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:200]}"

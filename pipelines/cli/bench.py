@@ -47,6 +47,9 @@ def bench(
     budget: Annotated[
         str | None, typer.Option(help="For the own_kernel suite: its guided run, as in 60s.")
     ] = None,
+    details: Annotated[
+        bool, typer.Option("--details", help="For the layers suite: every problem's times and pick too.")
+    ] = False,
     seed: options.Seed = 0,
     json: options.Json = False,
 ) -> None:
@@ -57,11 +60,12 @@ def bench(
         options.refuse("without --shapes", **given(reading))
         options.refuse("to a suite", kernel=kernel, trait=trait, **given(fields, replace(where, jobs=None)))
         seconds = options.seconds_in(budget)
-        result = run_suite(suite, Inputs(data, model, device, problems, where.job_count, seed, op, seconds))
+        inputs = Inputs(data, model, device, problems, where.job_count, seed, op, seconds, details)
+        result = run_suite(suite, inputs)
         print_json(result) if json else print_nested(result)
         return
     options.refuse("without --suite", data=data, device=None if where.with_ck else device, problems=problems)
-    options.refuse("without --suite", budget=budget)
+    options.refuse("without --suite", budget=budget, details=details)
     operation = open_op(op)
     fields = where.with_defaults(operation, fields)
     if shapes:
