@@ -1,6 +1,7 @@
 """The product of fp8 matrices that come with scales."""
 
 from contextlib import suppress
+from operator import mod
 from typing import Any
 
 import torch
@@ -17,6 +18,7 @@ from tilepick.integrations._torch.never_lose import is_compared
 from tilepick.integrations._torch.stats import Outcome
 from tilepick.integrations._torch.targets import target_for
 from tilepick.kernels.ops.gemm.operands import PLAIN, SCALED_OPERANDS, Strides
+from tilepick.kernels.ops.gemm.torch import size_steps
 
 
 def scaling(a: Tensor, b: Tensor, scale_a: Tensor, scale_b: Tensor) -> str:
@@ -80,13 +82,12 @@ def _suits_pytorch(
     device: Device, dtype: str, sizes: tuple[int, int, int], steps: tuple[int, ...], has_bias: bool
 ) -> bool:
     """Whether `torch._scaled_mm` is known to take the call. Any kernel of ours beats a product in fp32."""
-    (m, n, k), scales = sizes, steps[2:]
-    if n % 16 or k % 16 or steps[0] % 16 or steps[1] % 16:
+    (m, _, k), scales = sizes, steps[2:]
+    if any(map(mod, sizes, size_steps(dtype).values())) or steps[0] % 16 or steps[1] % 16:
         return False
     if dtype == "fp8_row":
         return scales in ((0, 0, 0, 0), (int(m > 1), 0, 1, 0))
-    whole = not (m % 4 or n % SCALE_BLOCK or k % (4 * SCALE_BLOCK))
-    return whole and not has_bias and scales == (1, m, k // SCALE_BLOCK, 1) and is_compared(device)
+    return not has_bias and scales == (1, m, k // SCALE_BLOCK, 1) and is_compared(device)
 
 
 def by_pytorch(

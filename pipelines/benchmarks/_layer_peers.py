@@ -13,6 +13,7 @@ from tilepick.devices.discovery import local_device
 from tilepick.dtypes import ITEM_BYTES, SCALE_BLOCK, SCALED
 from tilepick.formula import cdiv
 from tilepick.integrations import torch as tp
+from tilepick.kernels.ops.gemm.torch import size_steps
 from tilepick.ops.gemm.problem import Gemm
 from tilepick.pipelines.benchmarks import _cublaslt
 from tilepick.pipelines.benchmarks._network_race import Launch
@@ -56,7 +57,9 @@ class Layer:
     def ours(self, weight: Any) -> Any:
         if self.scales:
             return tp.scaled_mm(self.x, weight.T, *self.scales)
-        return tp.linear(self.x, weight, activation="swiglu" if self.p.epilogue == "swiglu" else None)
+        if self.p.epilogue == "swiglu":
+            return tp.linear(self.x, weight, activation="swiglu")
+        return tp.linear(self.x, weight)
 
 
 def _scales(p: Gemm, per_tensor: bool, device: Any) -> list[Any]:
@@ -96,8 +99,7 @@ def _torch_compile(layer: Layer) -> list[Launch]:
 
 
 def _scaled_mm(layer: Layer) -> list[Launch]:
-    # cuBLAS takes the blocks along k to be padded to a multiple of 4, and PyTorch does not check that.
-    if layer.p.dtype == "fp8_block" and layer.p.k % (4 * SCALE_BLOCK):
+    if layer.p.k % size_steps(layer.p.dtype)["k"]:
         return []
     return [lambda weight: torch._scaled_mm(layer.x, weight.T, *layer.scales, out_dtype=torch.bfloat16)]
 

@@ -6,6 +6,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from importlib import import_module
 from importlib.util import find_spec
 from itertools import groupby, product
 from statistics import geometric_mean
@@ -178,6 +179,8 @@ def _compile_all(work: Mapping[Section, list[Gemm]], jobs: int) -> None:
         with _always(True):
             everything = [p for problems in work.values() for p in problems]
             tp.warm_up(torch.nn.Linear(1, 1, device="cuda", dtype=torch.bfloat16), [], products=everything)
+        if any(peer == "torch.compile" for peer, _ in shares):
+            import_module("torch._inductor.compile_fx")  # takes seconds, which would go on waiting
         for child in children:
             child.join(max(deadline - time.monotonic(), 0))
     finally:

@@ -16,7 +16,9 @@ from tilepick.integrations._torch import never_lose
 from tilepick.kernel import Kernel
 from tilepick.models.dataset import Row
 from tilepick.ops.gemm import OP
+from tilepick.selection.model_folder import ModelFolder
 from tilepick.selection.select import selector_for
+from tilepick.selection.vendor import vendor_comparison
 
 SLOWER, UNSURE = "PyTorch is expected to be faster", "PyTorch may be faster"
 FAR, OTHER_GPU = "outside the measured sizes", "not compared with PyTorch on this GPU"
@@ -83,6 +85,15 @@ def test_by_default_and_when_told_otherwise(compared, problem, expected, monkeyp
     assert tilepick.select("gemm", **problem.as_dict(), device="a100", model=compared.model).name in OURS
     monkeypatch.setenv("TILEPICK_ALWAYS", "1")
     assert why(problem, compared.model) is None
+
+
+def test_a_variant_that_was_not_compared_goes_by_a_like_one(compared):
+    def comparison(**fields):
+        return vendor_comparison(ModelFolder(compared.model), Gemm(1, 2, 1, **fields).variant)
+
+    for like in (comparison(dtype="bf16"), comparison(dtype="bf16", epilogue="bias")):
+        assert like.of_pick((2000, 1000, 2000, 1)).expected < 0.9
+    assert comparison(epilogue="swiglu") is comparison(layout="rrr") is None
 
 
 def test_the_scores_are_those_of_the_made_up_timings(compared):
