@@ -136,7 +136,7 @@ def _held_out_pick_us(data: Dataset, settings: Settings, say: Callable[[str], No
             times[part.problem_index[known], columns[known]] = part.time_us[known]
             among = ~np.isnan(times) & valid_pairs(data.op, pool, part.sizes)
             picks = predictor.scores(variant, part.sizes, pool, among=among).argmax(axis=1)
-            for row in np.flatnonzero(among.any(axis=1)):
+            for row in np.flatnonzero(among.any(axis=1)).tolist():
                 found[part.problems[row]] = float(times[row, picks[row]])
     return found
 

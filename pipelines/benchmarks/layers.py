@@ -4,12 +4,11 @@ import multiprocessing
 import random
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from contextlib import contextmanager
 from importlib import import_module
 from importlib.util import find_spec
-from itertools import groupby, product
-from statistics import geometric_mean
+from itertools import product
 from typing import Any, NamedTuple
 
 from tilepick.devices.discovery import local_device
@@ -22,17 +21,13 @@ from tilepick.ops.gemm import OP
 from tilepick.ops.gemm.problem import Gemm
 from tilepick.pipelines.benchmarks import Inputs
 from tilepick.pipelines.benchmarks._environment import variable_set
+from tilepick.pipelines.benchmarks._layer_speedups import OURS, Row, against, label, summary
 from tilepick.pipelines.benchmarks._pytorch import place, serving_from
 from tilepick.pipelines.benchmarks._real_layers import GATE_UP, LAYERS, TOKENS
 from tilepick.selection.locate import default_model, named_model
 from tilepick.selection.select import forget_models, select_for
-from tilepick.selection.vendor import LOSS
 
-_OURS = "tilepick"
-_BANDS = {"all": (1, 8192), "m <= 64": (1, 64), "m 65 to 1,024": (65, 1024), "m above 1,024": (1025, 8192)}
 _GRAPH_US, _MOST_LAUNCHES, _COMPILING_S = 600, 48, 120
-
-Row = dict[str, Any]
 
 
 class Section(NamedTuple):
@@ -76,17 +71,17 @@ def run(inputs: Inputs, sections: Mapping[str, Section] = SECTIONS) -> dict[str,
         "versions": where.facts()["versions"],
         "layers left out as seen in training": len(seen),
         **results,
-        "fp8, all scalings": {"against torch._scaled_mm": _speedups(_ratios(scaled, "torch._scaled_mm"))},
+        "fp8, all scalings": {"against torch._scaled_mm": against(scaled, "torch._scaled_mm")},
         "seconds": seconds,
         **(
-            {"details": {name: {_sizes(row): row for row in own} for name, own in rows.items()}}
+            {"details": {name: {label(row): row for row in own} for name, own in rows.items()}}
             if inputs.details
             else {}
         ),
     }
 
 
-def unseen_problems(section: Section, seen: set[Any] | frozenset[Any], inputs: Inputs) -> list[Gemm]:
+def unseen_problems(section: Section, seen: Set[tuple[int, int]], inputs: Inputs) -> list[Gemm]:
     """Most tokens first, so that memory is reused and Inductor compiles with a full batch in mind."""
     # cuBLAS takes only whole blocks, and lines of scales that are multiples of 16 bytes.
     step, rows = (SCALE_BLOCK, 4) if section.dtype == "fp8_block" else (1, 1)
@@ -99,47 +94,6 @@ def unseen_problems(section: Section, seen: set[Any] | frozenset[Any], inputs: I
     ]
     count = min(inputs.problems or len(problems), len(problems))
     return sorted(random.Random(inputs.seed).sample(problems, count), key=lambda p: p.sizes, reverse=True)
-
-
-def summary(rows: Sequence[Row], peers: Sequence[str]) -> dict[str, Any]:
-    """A call that is left to PyTorch runs the first peer's very kernels, so its speed-up is 1."""
-    served = [(row, 1.0 if row["left"] else ratio) for row, ratio in _ratios(rows, peers[0])]
-    failed: dict[str, list[str]] = {}
-    for row in rows:
-        for name, why in row["failed"].items():
-            failed.setdefault(name, []).append(f"{_sizes(row)}: {why}")
-    reasons = sorted(row["left"] for row, _ in served if row["left"])
-    return {
-        "problems": len(rows),
-        **{f"against {peer}": _speedups(_ratios(rows, peer)) for peer in peers},
-        f"as served, against {peers[0]}": _speedups(served)
-        | {"left to PyTorch": {why: len(list(same)) for why, same in groupby(reasons)}},
-        "failed": {name: {"problems": len(whys), "first": whys[0]} for name, whys in failed.items()},
-    }
-
-
-def _sizes(row: Row) -> str:
-    return f"{row['m']}x{row['n']}x{row['k']}"
-
-
-def _ratios(rows: Sequence[Row], peer: str) -> list[tuple[Row, float]]:
-    return [(row, row["us"][peer] / row["us"][_OURS]) for row in rows if {peer, _OURS} <= set(row["us"])]
-
-
-def _speedups(ratios: Sequence[tuple[Row, float]]) -> dict[str, Any]:
-    if not ratios:
-        return {"compared": 0}
-    bands = {
-        name: [x for row, x in ratios if low <= row["m"] <= high] for name, (low, high) in _BANDS.items()
-    }
-    row, worst = min(ratios, key=lambda pair: pair[1])
-    return {
-        "compared": len(ratios),
-        **{name: geometric_mean(band) for name, band in bands.items() if band},
-        "share that loses over 3%": sum(x < LOSS for _, x in ratios) / len(ratios),
-        "worst": worst,
-        "worst at": _sizes(row),
-    }
 
 
 @contextmanager
@@ -208,7 +162,7 @@ def _race(section: Section, problems: Sequence[Gemm]) -> list[Row]:
         with _always(False):
             for p, row in zip(problems, rows, strict=True):
                 layer = Layer(p, values, 1, section.per_tensor)
-                with _noting_failure(row, _OURS):
+                with _noting_failure(row, OURS):
                     row["left"] = _why_left(layer.ours, layer.weights[0])
         with _always(True):
             for p, row in zip(problems, rows, strict=True):
@@ -225,14 +179,14 @@ def _race_on(layer: Any, peers: Sequence[str], row: Row) -> None:
 
     expected, first = layer.expected(), layer.weights[0]
     replays: dict[str, list[Any]] = {}
-    for name in (_OURS, *peers):
-        ways = []
+    for name in (OURS, *peers):
+        ways: list[Any] = []
         with _noting_failure(row, name):
-            if name == _OURS:
+            if name == OURS:
                 row["pick"] = select_for(OP, layer.p, None, None).name
                 if why := _why_left(layer.ours, first):
                     raise DeviceError(f"it was left to PyTorch: {why}")
-            ways = [layer.ours] if name == _OURS else PEERS[name](layer)
+            ways = [layer.ours] if name == OURS else PEERS[name](layer)
         for way in ways:
             with _noting_failure(row, name):
                 verify(way, first, expected)
