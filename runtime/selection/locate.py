@@ -5,6 +5,7 @@ import os
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import zip_longest
 from pathlib import Path
 
 from tilepick.devices.description import Device
@@ -119,7 +120,7 @@ def _pointer(op: str, device: Device) -> Path:
 
 def complete_variant(op: Op, wanted: PartialVariant, available: Sequence[Variant]) -> Variant:
     """Fills each open field with the only value available, else with the op's default."""
-    fields = zip(op.problem.variant_fields, wanted, op.default_variant, strict=True)
+    fields = zip_longest(op.problem.variant_fields, wanted, op.default_variant)
     wanted = [x or (default if name in op.problem.optional_fields else None) for name, x, default in fields]
     matching = [v for v in available if all(w in (None, value) for w, value in zip(wanted, v, strict=True))]
     completed = []

@@ -9,7 +9,8 @@ SELECT = ("select", "--device", "h100")
 
 def test_sizes_are_given_in_order_or_by_name():
     wanted = cli.result(*SELECT, 16, 4096, 512, "--dtype", "bf16")
-    assert wanted["problem"] == {"m": 16, "n": 4096, "k": 512, "batch": 1, "dtype": "bf16", "layout": "rcr"}
+    variant = {"dtype": "bf16", "layout": "rcr", "epilogue": "none"}
+    assert wanted["problem"] == {"m": 16, "n": 4096, "k": 512, "batch": 1, **variant}
     assert cli.result(*SELECT, "--k", 512, "--m=16", "--n", 4096, "--dtype", "bf16") == wanted
     assert cli.result(*SELECT, 16, "--n", 4096, 512, "--field", "dtype=bf16") == wanted
 
