@@ -61,8 +61,8 @@ def blocks_per_unit(device: Device, threads: Number, registers: Number, shared_b
 
 def resident_blocks(device: Device, traits: TraitValues, work: Work) -> Number:
     """Occupancy, with guesses for the resources that are unknown."""
-    registers = traits["registers"] + 96 * (traits["registers"] == 0)
-    shared = traits["shared_bytes"] + work.step_bytes * traits["num_stages"] * (traits["shared_bytes"] == 0)
+    registers = traits["registers"] + 96 * (traits["registers"] < 1)
+    shared = traits["shared_bytes"] + work.step_bytes * traits["num_stages"] * (traits["shared_bytes"] < 1)
     return blocks_per_unit(device, traits["num_warps"] * device.warp_size, registers, shared)
 
 

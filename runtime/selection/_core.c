@@ -191,8 +191,33 @@ static PyObject *answer(PyObject *module, PyObject *const *arguments, Py_ssize_t
     return pick;
 }
 
+/* estimates(program, rows, *sizes): a list with each row's time, or None where only Python would be exact. */
+static PyObject *estimates(PyObject *module, PyObject *const *arguments, Py_ssize_t count) {
+    long long sizes[MOST_SIZES];
+    double r[MOST_REGISTERS], cubes;
+    (void)module;
+    if (!read_sizes(arguments + 2, count -= 2, sizes)) Py_RETURN_NONE;
+    const double *program = (const double *)PyBytes_AsString(arguments[0]);
+    const double *row = (const double *)PyBytes_AsString(arguments[1]);
+    const Py_ssize_t traits = *(const int *)program - count;
+    if (traits < 0 || traits > MOST_SIZES) Py_RETURN_NONE;
+    const Py_ssize_t rows = PyBytes_Size(arguments[1]) / (Py_ssize_t)sizeof *row / (traits + 2);
+    PyObject *times = PyList_New(rows);
+    for (Py_ssize_t i = 0; i < count; i++) r[i] = (double)sizes[i];
+    for (Py_ssize_t i = 0; times && i < rows; i++, row += traits + 2) {
+        memcpy(r + count, row, traits * sizeof *row);
+        PyObject *time = run(program, r, &cubes) ? PyFloat_FromDouble((row[traits] + pow(cubes, 1.0 / 3)) * row[traits + 1]) : NULL;
+        if (!time) {
+            Py_DECREF(times);
+            return PyErr_Occurred() ? NULL : Py_NewRef(Py_None);
+        }
+        PyList_SetItem(times, i, time);
+    }
+    return times;
+}
+
 #define FAST(name) {#name, (PyCFunction)(void (*)(void))name, METH_FASTCALL, NULL}
-static PyMethodDef methods[] = {FAST(favourite), FAST(mark), FAST(answer), {0}};
+static PyMethodDef methods[] = {FAST(favourite), FAST(mark), FAST(answer), FAST(estimates), {0}};
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, "_core", NULL, 0, methods, NULL, NULL, NULL, NULL};
 
 PyMODINIT_FUNC PyInit__core(void) { return PyModuleDef_Init(&definition); }

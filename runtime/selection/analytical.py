@@ -4,11 +4,20 @@ from collections.abc import Callable, Iterable, Sequence
 
 from tilepick.devices.description import Device
 from tilepick.errors import NoKernelError
-from tilepick.formula import compiled
+from tilepick.formula import Formula, compiled
 from tilepick.locks import cached_property
-from tilepick.ops.estimate import LAUNCH_US, estimate, estimated_us, restriction_factor, working_traits
+from tilepick.ops.estimate import (
+    LAUNCH_US,
+    assumed_traits,
+    estimate,
+    estimated_us,
+    restriction_factor,
+    working_traits,
+)
+from tilepick.ops.lookup import op_names
 from tilepick.ops.op import Op, own_dtypes
 from tilepick.ops.problem import Variant
+from tilepick.selection import core
 from tilepick.selection.catalog import catalog_of
 from tilepick.selection.overrides import Overrides
 from tilepick.selection.selector import Selector
@@ -32,13 +41,27 @@ class AnalyticalSelector(Selector):
         self._rankings = self._short_rankings = (self._by_estimate,)
 
     def _by_estimate(self, *sizes: int) -> Iterable[int]:
+        times = self._core_estimates(*sizes) or self._python_estimates(*sizes)
+        return sorted(range(len(times)), key=times.__getitem__)
+
+    def _python_estimates(self, *sizes: int) -> Sequence[float]:
         self._asked += 1
         if self._asked > _PICKS_BEFORE_COMPILING:
-            times = self._estimates(*sizes)
-        else:
-            problem = self.op.make(sizes, self.variant)
-            times = [estimated_us(self.op, self.device, problem, kernel) for kernel in self._kernels]
-        return sorted(range(len(times)), key=times.__getitem__)
+            return self._estimates(*sizes)
+        problem = self.op.make(sizes, self.variant)
+        return [estimated_us(self.op, self.device, problem, kernel) for kernel in self._kernels]
+
+    @cached_property
+    def _core_estimates(self) -> Callable[..., Sequence[float] | None]:
+        """One program, with a kernel's traits among its inputs, is much quicker to make than one for each."""
+        op = self.op
+        if not (core.extension and op.name in op_names()):
+            return lambda *sizes: None
+        traits = {name: Formula(f"_{name}") for name in assumed_traits(op)}
+        limits = estimate(op, self.device, op.symbolic(self.variant), traits).limits
+        rows = ([*working_traits(op, k).values(), LAUNCH_US, restriction_factor(k)] for k in self._kernels)
+        inputs = (*op.problem.size_fields, *map(str, traits.values()))
+        return core.compiled_estimates(map(str, limits), inputs, rows)
 
     @cached_property
     def _estimates(self) -> Callable[..., Sequence[float]]:

@@ -13,11 +13,11 @@ Its four tables have entries that are made when first needed. They hold doubles,
 """
 
 from array import array
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
-from functools import lru_cache, partial
+from functools import lru_cache, partial, reduce
 from importlib import import_module
-from itertools import accumulate
+from itertools import accumulate, chain
 from struct import calcsize, pack
 from typing import Any
 
@@ -25,7 +25,7 @@ from tilepick.formula import SYMBOLS
 from tilepick.kernel import Pick
 from tilepick.ops.problem import Sizes
 from tilepick.selection.costs import TERM_COUNT
-from tilepick.selection.sharing import Node, parsed
+from tilepick.selection.sharing import Node, joined, parsed
 from tilepick.selection.tree import Branch, Tree
 
 extension: Any = None
@@ -84,8 +84,24 @@ class Core:
         return partial(self._extension.answer, tables)
 
 
+def compiled_estimates(
+    limits: Iterable[str], inputs: tuple[str, ...], rows: Iterable[Sequence[float]]
+) -> Callable[..., list[float] | None]:
+    """From sizes to each row's `(launch + the soft maximum of the limits) * factor`, or to None.
+
+    `inputs` names the sizes and then the traits. A row has a kernel's traits, its launch and its factor.
+    """
+    cubes = [joined(joined(node, "*", node), "*", node) for node in (parsed(text, inputs) for text in limits)]
+    program = _assembled(reduce(lambda a, b: joined(a, "+", b), cubes), inputs)
+    return partial(extension.estimates, program, array("d", chain.from_iterable(rows)).tobytes())
+
+
 @lru_cache(maxsize=4096)
 def _program(text: str, inputs: tuple[str, ...]) -> bytes:
+    return _assembled(parsed(text, inputs), inputs)
+
+
+def _assembled(root: Node, inputs: tuple[str, ...]) -> bytes:
     constants, steps = dict[str, None](), dict[str, tuple[str, tuple[Node, ...]]]()
 
     def visit(node: Node) -> None:
@@ -98,7 +114,7 @@ def _program(text: str, inputs: tuple[str, ...]) -> bytes:
         elif not node.sides and node.text not in inputs:
             constants[node.text] = None
 
-    visit(root := parsed(text, inputs))
+    visit(root)
     registers = {name: place for place, name in enumerate([*inputs, *constants, *steps])}
     code = [
         number

@@ -66,5 +66,8 @@ def _node(tree: ast.expr) -> Node:
             pass
         case _:
             return Node(tree.id if isinstance(tree, ast.Name) else repr(ast.literal_eval(tree)))
-    sides = _node(left), _node(right)
-    return Node(f"({sides[0].text} {symbol} {sides[1].text})", symbol, sides)
+    return joined(_node(left), symbol, _node(right))
+
+
+def joined(left: Node, symbol: str, right: Node) -> Node:
+    return Node(f"({left.text} {symbol} {right.text})", symbol, (left, right))

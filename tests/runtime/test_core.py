@@ -10,8 +10,12 @@ from pathlib import Path
 import pytest
 
 from tilepick import Gemm, NoKernelError, Pick
+from tilepick.datagen.shapes import ShapeRequest, problems_in
 from tilepick.devices.presets import PRESETS
+from tilepick.ops.estimate import estimated_us
+from tilepick.ops.lookup import get_op
 from tilepick.selection import core
+from tilepick.selection.analytical import AnalyticalSelector
 from tilepick.selection.locate import SHIPPED
 from tilepick.selection.model_folder import ModelFolder
 from tilepick.selection.overrides import Overrides
@@ -57,6 +61,19 @@ def test_it_agrees_with_python_from_several_threads(extension, monkeypatch, op, 
         found = list(threads.map(lambda sizes: pick(selectors[0], sizes), problems))
     assert found == [pick(selectors[1], sizes) for sizes in problems]
     assert sum(selectors[0]._favourite(*sizes) is not None for sizes in problems) > len(problems) / 2
+
+
+@pytest.mark.parametrize("name", ["gemm", "fmha"])
+@pytest.mark.parametrize("device", ["h100", "a100", "mi300x", "b200"])
+def test_its_estimates_are_pythons(extension, monkeypatch, name, device):
+    monkeypatch.setattr(core, "extension", extension)
+    op, card = get_op(name), PRESETS[device]
+    variants = {"gemm": [op.default_variant], "fmha": [op.default_variant, ("bf16", "top_left", "bhsd")]}
+    for variant in variants[name]:
+        selector, pool = AnalyticalSelector(op, card, variant, Overrides()), op.pool(card, variant)
+        for problem in problems_in("wide:8", [ShapeRequest(op, variant, card, 0)]):
+            expected = [estimated_us(op, card, problem, kernel) for kernel in pool]
+            assert selector._core_estimates(*problem.sizes) == pytest.approx(expected, rel=1e-12)
 
 
 @pytest.mark.parametrize("compiled", [True, False])
