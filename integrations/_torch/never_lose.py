@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Iterator
+from enum import Enum
 
 from tilepick.devices.description import Device
 from tilepick.devices.presets import PRESETS
@@ -28,6 +29,14 @@ _MOST_QUERY_ELEMENTS = 6e6
 _COMPARED_HEADS = range(32, 257, 16)
 
 
+class Fallback(Enum):
+    """What PyTorch would run for a call, where the call's variant does not say."""
+
+    USUAL = "the vendor's kernel for the variant"
+    PER_TENSOR = "its plain fp8 kernel, which takes a scale for each tensor and beats that for rows"
+    SLOW = "nothing that could beat a pick"
+
+
 def always() -> bool:
     return os.environ.get("TILEPICK_ALWAYS", "") not in ("", "0")
 
@@ -40,16 +49,21 @@ def is_compared(device: Device) -> bool:
 class SpeedCheck:
     """Judges one selector's picks by what its model has learned of the vendor's library."""
 
-    def __init__(self, selector: Selector, device: Device) -> None:
+    def __init__(self, selector: Selector, device: Device, fallback: Fallback = Fallback.USUAL) -> None:
         self._folder = folder = selector.folder if isinstance(selector, TreeSelector) else None
         self._comparison: VendorComparison | None = None
         self._refusal: str | None = None
-        self._takes_all = always() or bool(folder and _may_pick_vendor(folder))
+        self._takes_all = fallback is Fallback.SLOW or always() or bool(folder and _may_pick_vendor(folder))
         if self._takes_all:
             return
         own_chip = bool(folder and folder.device.same_chip(device))
         if folder and own_chip:
-            found = (vendor_comparison(f, selector.variant) for f in _compared(selector.op, folder, device))
+            plain = [("fp8", *selector.variant[1:])] if fallback is Fallback.PER_TENSOR else []
+            found = (
+                vendor_comparison(other, variant)
+                for variant in (*plain, selector.variant)
+                for other in _compared(selector.op, folder, device)
+            )
             self._comparison = next(filter(None, found), None)
         if self._comparison:
             return

@@ -5,7 +5,7 @@ from typing import cast
 
 from tilepick.errors import NoKernelError, TilepickWarning
 from tilepick.features.names import parse_name
-from tilepick.integrations._torch.never_lose import SpeedCheck, why_pytorch
+from tilepick.integrations._torch.never_lose import Fallback, SpeedCheck, why_pytorch
 from tilepick.kernel import Kernel, Pick
 from tilepick.kernels.drivers import Driver
 from tilepick.ops.fmha.problem import Attention
@@ -26,11 +26,10 @@ class Picks:
         self.generation = generation()
         self._device, self._backend = driver.device, backend
         self._selectors: dict[tuple[str, Variant], Selector | None] = {}
-        self._checks: dict[Selector, SpeedCheck] = {}
+        self._checks: dict[tuple[Selector, Fallback], SpeedCheck] = {}
         self._own: dict[tuple[str, Variant], Kernel | None] = {}
 
-    def kernel(self, request: Request, insist: bool = False) -> Kernel | str:
-        """To `insist` is to leave no call to PyTorch for speed."""
+    def kernel(self, request: Request, fallback: Fallback = Fallback.USUAL) -> Kernel | str:
         op, sizes, variant, _ = request
         if (op, variant) not in self._selectors:
             self._selectors[op, variant] = self._selector(op, variant)
@@ -43,7 +42,7 @@ class Picks:
                 warn_of_fallback(error)
             return _NO_KERNEL
         # After the pick, which is what logs a problem for tuning.
-        if not insist and sizes not in selector.pinned and (why := self._why_slower(request, selector, pick)):
+        if sizes not in selector.pinned and (why := self._why_slower(request, fallback, selector, pick)):
             return why
         if (name, variant) not in self._own:
             # Traits are read from the name, since those in a model may have come from an imported table.
@@ -54,14 +53,14 @@ class Picks:
             self._own[name, variant] = kernel if suits else None
         return self._own[name, variant] or "the pick is not one of tilepick's kernels"
 
-    def _why_slower(self, request: Request, selector: Selector, pick: Pick) -> str | None:
+    def _why_slower(self, request: Request, fallback: Fallback, selector: Selector, pick: Pick) -> str | None:
         op, sizes, variant, options = request
         if op == "fmha":
             problem = cast(Attention, get_op(op).make(sizes, variant))
             return why_pytorch(self._device, problem, options[0], selector.source == "analytical")
-        if selector not in self._checks:
-            self._checks[selector] = SpeedCheck(selector, self._device)
-        return self._checks[selector].why_pytorch(sizes, pick)
+        if (key := (selector, fallback)) not in self._checks:
+            self._checks[key] = SpeedCheck(selector, self._device, fallback)
+        return self._checks[key].why_pytorch(sizes, pick)
 
     def _selector(self, op: str, variant: Variant) -> Selector | None:
         try:

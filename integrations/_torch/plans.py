@@ -6,6 +6,7 @@ from typing import Any
 
 from tilepick.dtypes import SCALED
 from tilepick.errors import DeviceError
+from tilepick.integrations._torch.never_lose import Fallback
 from tilepick.integrations._torch.picks import Picks, Request, warn_of_fallback
 from tilepick.kernel import Kernel
 from tilepick.kernels.drivers import Driver
@@ -21,6 +22,7 @@ from tilepick.ops.problem import Problem, unchecked
 from tilepick.selection.select import generation
 
 _MOST_PLANS = 1 << 15
+_USUAL = Fallback.USUAL
 # Triton's compiler is configured through globals.
 _building = ForkSafeLock()
 
@@ -45,24 +47,24 @@ class Planner:
         self._auxiliaries: dict[Hashable, Program | None] = {}
         self._loaded: dict[tuple[str, tuple[bool, ...]], tuple[ServingLauncher, Program] | None] = {}
 
-    def plan(self, request: Request, insist: bool = False) -> Plan | str:
-        """Or why the call is left to PyTorch. `insist` is as for `Picks.kernel`."""
+    def plan(self, request: Request, fallback: Fallback = _USUAL) -> Plan | str:
+        """Or why the call is left to PyTorch."""
         if self._picks.generation != generation():
             self._picks, self._plans = Picks(self._driver, self._backend), {}
-        plans, picks, key = self._plans, self._picks, (request,) if insist else request
+        plans, picks, key = self._plans, self._picks, request if fallback is _USUAL else (request, fallback)
         try:
             return plans[key]
         except KeyError:
             pass
         if len(plans) >= _MOST_PLANS:
             plans.clear()
-        kernel = picks.kernel(request, insist)
+        kernel = picks.kernel(request, fallback)
         plan = plans[key] = kernel if isinstance(kernel, str) else self._plan(request, kernel)
         return plan
 
-    def known_refusal(self, request: Request) -> str | None:
+    def known_refusal(self, request: Request, fallback: Fallback = _USUAL) -> str | None:
         """What `plan` has said before, if that was a refusal. It needs no driver, and so is quicker."""
-        picks, plan = self._picks, self._plans.get(request)
+        picks, plan = self._picks, self._plans.get(request if fallback is _USUAL else (request, fallback))
         return plan if isinstance(plan, str) and picks.generation == generation() else None
 
     def _plan(self, request: Request, kernel: Kernel) -> Plan | str:
@@ -91,7 +93,9 @@ class Planner:
             (request[0], kernel, request[3])
             for request in requests
             # Whether PyTorch can take a scaled product depends on strides that are not known yet.
-            if isinstance(kernel := picks.kernel(request, insist=request[2][0] in SCALED), Kernel)
+            if isinstance(
+                kernel := picks.kernel(request, Fallback.SLOW if request[2][0] in SCALED else _USUAL), Kernel
+            )
         }
         self._load(needed, jobs)
 

@@ -14,7 +14,7 @@ from tilepick.errors import InputError
 from tilepick.formula import cdiv
 from tilepick.integrations._torch.eligibility import NEGATED, NO_TARGET, SHAPES, STRIDES
 from tilepick.integrations._torch.gemm import bias_epilogue
-from tilepick.integrations._torch.never_lose import is_compared
+from tilepick.integrations._torch.never_lose import Fallback, is_compared
 from tilepick.integrations._torch.stats import Outcome
 from tilepick.integrations._torch.targets import target_for
 from tilepick.kernels.ops.gemm.operands import PLAIN, SCALED_OPERANDS, Strides
@@ -68,26 +68,31 @@ def scaled_mm(
     if any(x.is_neg() for x in (a, b, scale_a, scale_b)):
         return NEGATED
     request = ("gemm", (m, n, k, 1), (dtype, "rcr", "none" if bias is None else "bias"), ())
+    fallback = _fallback(target.device, dtype, (m, n, k), steps, bias is not None)
     # At m = 1, steps do not tell a row's scale from the tensor's, and PyTorch does.
-    mixed = scale_a.ndim < 2 and scale_b.numel() > 1
-    insist = mixed or not _suits_pytorch(target.device, dtype, (m, n, k), steps, bias is not None)
-    if not insist and (why := target.known_refusal(request)):
+    if scale_a.ndim < 2 and scale_b.numel() > 1:
+        fallback = Fallback.SLOW
+    if why := target.known_refusal(request, fallback):
         return why
     inputs = a.data_ptr(), b.data_ptr(), scale_a.data_ptr(), scale_b.data_ptr()
     output = a.new_empty(m, n, dtype=out_dtype)
-    return target.run(request, SCALED_OPERANDS, inputs, output, epilogue, steps, _strides, insist)
+    return target.run(request, SCALED_OPERANDS, inputs, output, epilogue, steps, _strides, fallback)
 
 
-def _suits_pytorch(
+def _fallback(
     device: Device, dtype: str, sizes: tuple[int, int, int], steps: tuple[int, ...], has_bias: bool
-) -> bool:
-    """Whether `torch._scaled_mm` is known to take the call. Any kernel of ours beats a product in fp32."""
+) -> Fallback:
+    """Unless `torch._scaled_mm` is known to take the call, it may end as a product in fp32."""
     (m, _, k), scales = sizes, steps[2:]
     if any(map(mod, sizes, size_steps(dtype).values())) or steps[0] % 16 or steps[1] % 16:
-        return False
-    if dtype == "fp8_row":
-        return scales in ((0, 0, 0, 0), (int(m > 1), 0, 1, 0))
-    return not has_bias and scales == (1, m, k // SCALE_BLOCK, 1) and is_compared(device)
+        return Fallback.SLOW
+    if dtype == "fp8_block":
+        suits = not has_bias and scales == (1, m, k // SCALE_BLOCK, 1) and is_compared(device)
+    elif not any(scales):
+        return Fallback.PER_TENSOR
+    else:
+        suits = scales == (int(m > 1), 0, 1, 0)
+    return Fallback.USUAL if suits else Fallback.SLOW
 
 
 def by_pytorch(

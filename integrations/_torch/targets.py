@@ -10,6 +10,7 @@ import torch
 from tilepick.errors import DeviceError
 from tilepick.integrations._torch.counters import Counters
 from tilepick.integrations._torch.eligibility import STRIDES
+from tilepick.integrations._torch.never_lose import Fallback
 from tilepick.integrations._torch.picks import Request, warn_of_fallback
 from tilepick.integrations._torch.plans import Plan, Planner
 from tilepick.integrations._torch.stats import Outcome
@@ -52,18 +53,17 @@ class Target:
         option: Hashable,
         steps: Hashable,
         make_strides: MakeStrides,
-        insist: bool = False,
+        fallback: Fallback = Fallback.USUAL,
     ) -> Outcome:
         """`output`, once a kernel has been launched to fill it.
 
         `names` are the op's for the inputs and then the output. `option` is as for the launcher's `bind`.
-        To `insist` is to leave no call to PyTorch for speed.
         """
         if (stream := self._stream()) is None:
             with torch.cuda.device(self._gpu):
-                return self.run(request, names, inputs, output, option, steps, make_strides, insist)
+                return self.run(request, names, inputs, output, option, steps, make_strides, fallback)
         scratch = counters = 0
-        if isinstance(plan := self._planner.plan(request, insist), str):
+        if isinstance(plan := self._planner.plan(request, fallback), str):
             return plan
         scratch_bytes, counter_bytes = plan.workspace
         # These tensors may be freed once the launch is queued: PyTorch reuses memory only in stream order.

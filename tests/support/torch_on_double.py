@@ -4,6 +4,7 @@ import ctypes
 import os
 import shutil
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import pytest
@@ -15,6 +16,7 @@ from support.torch_models import GELUTanh, gated_mlp
 from tilepick.integrations import torch as ours
 from tilepick.integrations._torch import counters, never_lose
 from tilepick.kernels.drivers.cuda import CudaDriver
+from tilepick.selection.vendor import Speedup
 
 SPLIT = tilepick.Gemm(20, 72, 512)
 
@@ -152,8 +154,9 @@ def attention_that_pytorch_runs_faster_is_left_to_it_unless_pinned():
 
 
 def a_product_is_left_to_pytorch_only_where_that_has_a_kernel_for_it():
-    slower = patch.object(never_lose.SpeedCheck, "why_pytorch", return_value="slower")
-    with slower, patch.object(torch.Tensor, "is_cuda", True):
+    losing = SimpleNamespace(folder=None, of_pick=lambda sizes: Speedup(0.5, 0.5))
+    slower = patch.object(never_lose, "vendor_comparison", return_value=losing)
+    with slower, patch.dict(os.environ, TILEPICK_ALWAYS="0"), patch.object(torch.Tensor, "is_cuda", True):
         runs = {
             (scaling, m): torch_scaled.check(scaling, (m, 256, 512), "cpu", with_bias=False)
             for scaling in torch_scaled.SCALINGS
@@ -166,6 +169,17 @@ def a_product_is_left_to_pytorch_only_where_that_has_a_kernel_for_it():
         ("tensor and row", 1),
         ("block, transposed", 4),
     }
+
+
+def scales_for_whole_tensors_are_judged_by_the_vendors_plain_fp8():
+    def comparison(folder, variant):
+        speedup = Speedup(0.9, 0.9) if variant[0] == "fp8" else Speedup(1.2, 1.2)
+        return SimpleNamespace(folder=None, of_pick=lambda sizes: speedup)
+
+    compared = patch.object(never_lose, "vendor_comparison", comparison)
+    with compared, patch.dict(os.environ, TILEPICK_ALWAYS="0"), patch.object(torch.Tensor, "is_cuda", True):
+        runs = [torch_scaled.check(scaling, (4, 32, 64), "cpu", False) for scaling in ("tensor", "row") * 2]
+    assert runs == [0, 1, 0, 1]
 
 
 def on_rocm(library):
@@ -194,6 +208,7 @@ SCENARIOS = [
     a_negated_scale_is_left_to_pytorch,
     attention_that_pytorch_runs_faster_is_left_to_it_unless_pinned,
     a_product_is_left_to_pytorch_only_where_that_has_a_kernel_for_it,
+    scales_for_whole_tensors_are_judged_by_the_vendors_plain_fp8,
     a_gated_mlp_takes_one_product_for_gate_and_up,
     a_binary_that_the_driver_refuses_is_left_to_pytorch,
     only_kernels_that_wait_by_themselves_start_early,
