@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, NamedTuple
 
-from tilepick.formula import SYMBOLS, Formula, parse
+from tilepick.formula import SYMBOLS, Formula, Number, parse
 from tilepick.selection.costs import terms
 from tilepick.selection.tree import Branch, Tree
 
@@ -46,7 +46,7 @@ def tables_of(tree: Tree, stored: Callable[[Sequence[int]], int]) -> Tables:
 
 def cost_in_c(prefix: str) -> str:
     """The sum of the terms by the weights `w`, where `s` holds what `terms` takes."""
-    counts = {name: Formula(name) for name in _COUNTS}
+    counts: dict[str, Number] = {name: Formula(name) for name in _COUNTS}
     return " + ".join(
         f"w[{place}] * {in_c(str(term), _COUNTS, prefix)}" for place, term in enumerate(terms(**counts))
     )

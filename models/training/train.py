@@ -50,7 +50,7 @@ def train(
     teacher = Baseline.of(baseline, predictor, parts) if baseline else predictor
     # The selector may ask whatever the ranker was told.
     parts = {variant: replace(part, op=predictor.encoder.op) for variant, part in parts.items()}
-    limit = {"most_examples": _EXAMPLES} if from_winners or baseline else {}
+    limit: dict[str, Any] = {"most_examples": _EXAMPLES} if from_winners or baseline else {}
     # An imported table of a declared op is likely a grid, too.
     has_lines = limit or (is_declared(data.op) and not data.provenance.get("driver"))
     teach = partial(distil, teacher, parts, seed=settings.seed, effort=settings.effort, **limit)

@@ -47,7 +47,7 @@ class Core:
 
     def __init__(self, tree: Tree, kernels: int, offer: Offer, inside: str = "1", reach: str = "1") -> None:
         names, formulas, made = tree.names, [*tree.formulas, inside, reach], []
-        picks: list[Pick | None] = [None] * 2 * kernels
+        picks: list[Pick | None] = [None] * (2 * kernels)
         work = tree.costs.work if tree.costs else []
 
         def offered(kernel: int) -> bytes:
