@@ -54,6 +54,20 @@ def test_arguments_are_packed_as_the_cubin_declares_them(ending):
     assert seen == [*a, *b, *c, *gemm_arguments_after_the_tensors(problem)]
 
 
+@pytest.mark.parametrize(
+    ("device", "ending"),
+    [
+        ("h100", "tma_64x64x64_w4_s4_sk1_al1x8x8_persistent_swiglu"),
+        ("h100", f"{SMALL}_gelu_tanh"),
+        ("mi300x", "ptr_16x32x128_w2_s2_sk2_al1x8x8_swiglu_mi16_kp2_we0"),
+        ("mi300x", f"{SMALL}_gelu_mi16_kp2_we0"),
+    ],
+)
+def test_activations_build_without_spills(device, ending):
+    binary = build_one(LAUNCHER.recipe(named(ending), PRESETS[device]), PRESETS[device])
+    assert binary.resources["spills"] == 0
+
+
 def test_instructions_are_counted_on_demand_and_not_stored():
     binary = build_one(LAUNCHER.recipe(named(SMALL), H100), H100)
     mix = instruction_mix(binary, H100)
