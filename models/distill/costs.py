@@ -124,7 +124,7 @@ def log_costs(values: Array, weights: Array) -> Array:
 
 
 def rounded(weights: Array) -> list[list[float]]:
-    return [[float(f"{weight:.4g}") or 0 for weight in row] for row in weights.tolist()]
+    return [[float(f"{weight:.3g}") or 0 for weight in row] for row in weights.tolist()]
 
 
 def _terms(*counts_and_places: Array) -> list[Number]:

@@ -31,6 +31,8 @@ _MOST_EXAMPLES, _FIRST_EXAMPLES = 180_000, 2000
 _LARGE_TABLE, _MOST_ROWS_A_PROBLEM = 700, 150
 # Each example is nudged this many times. With the visitors that this brings, leaves can be small.
 _NUDGES, _VISITED_LEAF = 5, 5
+# They grow again rather than pass this many, as the first pick must read them all.
+_MOST_LEAVES = 14_000
 # Added to how far the overall costs put nearly any winner behind. Costs that need more than the second are
 # too rough to rule kernels out, or to overrule the tree.
 _MARGIN, _ROUGH = 0.15, 0.8
@@ -126,7 +128,7 @@ class _Lessons:
         assert self._overall is not None
         nudges = range(_NUDGES if self._costs_guide() else 0)
         nudged = (self._inputs(self._inventor.nudged(examples.sizes), texts) for _ in nudges)
-        least = min(self._leaf_size(examples), _VISITED_LEAF)
+        least = min(self._leaf_size(examples), max(_VISITED_LEAF, len(examples.sizes) // _MOST_LEAVES))
         return Student(self._work, self._overall, examples, tests, least, nudged)
 
     def _costs_guide(self) -> bool:
