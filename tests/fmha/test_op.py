@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from support.attention import FMHA, MASKS, visible
+from support.attention import FMHA, MASKS, of_family, visible
 from tilepick import Attention, InputError, NoKernelError, select_attention_kernel
 from tilepick.datagen.shapes import ShapeRequest, problems_in
 from tilepick.devices.discovery import host_cpu
@@ -39,7 +39,9 @@ def test_a_pool_covers_every_set_and_stays_small(device):
     counts = [sum(k.supports(problem) for k in pool) for problem in problems("classic,edge,wide:30")]
     assert min(counts) >= 1
     assert np.mean(counts) < 45
-    assert {kernel.traits["pipeline"] for kernel in pool} == ({"ptr", "tma"} if device == "h100" else {"ptr"})
+    pipelines = {kernel.traits["pipeline"] for kernel in of_family("triton", pool)}
+    assert pipelines == ({"ptr", "tma"} if device == "h100" else {"ptr"})
+    assert bool(of_family("cuda", pool)) == (device == "h100")
 
 
 def test_names_give_back_traits_and_rules():
@@ -53,7 +55,7 @@ def test_names_give_back_traits_and_rules():
 
 def test_a_split_that_a_kernel_accepts_fits_the_workspace():
     greedy = TritonAttention("fp16", "ptr", 128, 16, 128, 128, 8, 2, split_blocks=30000).kernel()
-    pool = [k for k in (*FMHA.pool(H100, FMHA.default_variant), greedy) if k.traits["split_blocks"]]
+    pool = [k for k in (*FMHA.pool(H100, FMHA.default_variant), greedy) if k.traits.get("split_blocks")]
     for problem in [*problems("decode:30"), Attention(8, 64, 128, 4096, 128)]:
         for t in (kernel.traits for kernel in pool if kernel.supports(problem)):
             tiles, splits = tile_count(problem, t), split_count(problem, t)
@@ -66,7 +68,8 @@ def test_a_split_that_a_kernel_accepts_fits_the_workspace():
 def test_numbers_arrays_and_formulas_agree(mask):
     chosen = problems("wide:10", mask)
     variant, rows = chosen[0].variant, np.array([problem.sizes for problem in chosen], float)
-    for kernel in FMHA.pool(H100, variant)[::17]:
+    pool = FMHA.pool(H100, variant)
+    for kernel in [*pool[::17], of_family("cuda", pool)[0]]:
         traits = working_traits(FMHA, kernel)
         expected = [wave_fill(FMHA.work(problem, traits).blocks, 132) for problem in chosen]
         arrays = {name: np.full(len(rows), value, float) for name, value in traits.items()}

@@ -3,7 +3,15 @@ from contextlib import closing
 import pytest
 
 from support import JOBS
-from support.attention import FMHA, LAYOUTS, MASKS, error_over_tolerance, one_of_each_kind, ragged_problem
+from support.attention import (
+    FMHA,
+    LAYOUTS,
+    MASKS,
+    error_over_tolerance,
+    of_family,
+    one_of_each_kind,
+    ragged_problem,
+)
 from tilepick import Attention
 from tilepick.kernels.backends import open_runner
 from tilepick.kernels.runner import Timing
@@ -20,7 +28,8 @@ def runner():
 
 
 def failures(runner, problem, choose=list):
-    kernels = choose(kernel for kernel in runner.pool(problem.variant) if kernel.supports(problem))
+    pool = of_family("triton", runner.pool(problem.variant))
+    kernels = choose(kernel for kernel in pool if kernel.supports(problem))
     builds = runner.build(kernels, JOBS)
     assert builds
     assert [(build.kernel.name, build.reason) for build in builds if build.status != "ok"] == []

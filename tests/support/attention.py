@@ -1,13 +1,19 @@
 """Checks an attention kernel against numpy over its whole output."""
 
+from contextlib import contextmanager
+from unittest.mock import patch
+
 import numpy as np
 
+from support import SUPPORT
 from tilepick import Attention
 from tilepick.kernels.harness.encoding import decode, encode
 from tilepick.kernels.ops.fmha.operands import measuring_scale, shapes
 from tilepick.kernels.ops.fmha.oracle import ORACLE
 from tilepick.kernels.ops.fmha.run import run_on
 from tilepick.ops.lookup import get_op
+from tilepick.selection import locate
+from tilepick.selection.select import forget_models
 
 FMHA = get_op("fmha")
 MASKS = ["none", "top_left", "bottom_right"]
@@ -55,9 +61,22 @@ def interpreted_error(kernel, problem):
     return error_over_tolerance(InterpreterDriver(), kernel, problem)
 
 
+@contextmanager
+def whole_pool():
+    """Lets any kernel of the pool be pinned, where a model offers only those that it was trained on."""
+    with patch.object(locate, "SHIPPED", SUPPORT):
+        forget_models()
+        yield
+    forget_models()
+
+
+def of_family(family, kernels):
+    return [kernel for kernel in kernels if kernel.traits["family"] == family]
+
+
 def one_of_each_kind(kernels):
-    """The smallest kernel for each code path through the source."""
-    kinds = {}
+    """The smallest kernel for each code path through the Triton source."""
+    kinds, kernels = {}, of_family("triton", kernels)
     for kernel in sorted(kernels, key=lambda k: (k.traits["tile_m"] * k.traits["tile_n"], k.name)):
         t = kernel.traits
         path = [t[name] for name in ("pipeline", "loop", "pack_heads", "visit_masked", "align")]

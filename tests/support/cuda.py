@@ -1,7 +1,7 @@
 """A process with two pretend H100s, in which PyTorch's float16 CPU tensors may count as being on one.
 
 The real CudaDriver calls the test double, which hands each launch to Triton's interpreter,
-or to a numpy model of the CUDA GEMM.
+or to a numpy model of a CUDA kernel.
 What PyTorch would say about streams, captures and the current device comes from `torch_state`.
 """
 
@@ -18,7 +18,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from types import SimpleNamespace
 
-from support import cuda_gemm, driver_contract, interpreter
+from support import cuda_attention, cuda_gemm, driver_contract, interpreter
 from tilepick.errors import DeviceError
 from tilepick.kernels.drivers import Call
 from tilepick.kernels.drivers.cuda_calls import libcuda
@@ -114,7 +114,8 @@ def _run(image, blocks, arguments, stream, device):
     launched.append(launch)
     try:
         if "defines" in fields:
-            cuda_gemm.run(**fields, blocks=blocks, arguments=arguments)
+            model = cuda_attention if "RANGES" in fields["defines"] else cuda_gemm
+            model.run(**fields, blocks=blocks, arguments=arguments)
         else:
             launch.counters = _counters(recipe := TritonRecipe(**fields), arguments)
             interpreter.InterpreterDriver().launch(Call(recipe, blocks, 0, 0, arguments, None))

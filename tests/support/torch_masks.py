@@ -9,7 +9,7 @@ from support.torch_cases import assert_right
 from support.torch_on_double import pin_one
 from tilepick.integrations import torch as ours
 
-# Sequences, query heads, queries, keys, head size, K/V heads.
+# Sequences, query heads, queries, keys, head size, K/V heads, and V's size if it differs.
 PREFILL, DECODE = (3, 2, 40, 300, 64, 1), (3, 2, 1, 300, 64, 1)
 KINDS = [
     (DECODE, {"pipeline": "ptr", "split": True}),
@@ -28,8 +28,8 @@ def pin(sizes, traits):
 
 def operands(sizes, device, dtype):
     torch.manual_seed(0)
-    batch, heads, queries, keys, size, kv_heads = sizes
-    shapes = [(batch, queries, heads, size), *[(batch, keys, kv_heads, size)] * 2]
+    batch, heads, queries, keys, size, kv_heads, v_size = (*sizes, sizes[4])[:7]
+    shapes = [(batch, queries, heads, size), (batch, keys, kv_heads, size), (batch, keys, kv_heads, v_size)]
     return [torch.randn(shape, device=device, dtype=dtype).transpose(1, 2) for shape in shapes]
 
 

@@ -12,7 +12,9 @@ import torch
 
 import tilepick
 from support import cuda, torch_cases, torch_scaled
+from support.attention import whole_pool
 from support.torch_models import GELUTanh, gated_mlp
+from tilepick.features.names import parse_name
 from tilepick.integrations import torch as ours
 from tilepick.integrations._torch import counters, never_lose
 from tilepick.kernels.drivers.cuda import CudaDriver
@@ -153,6 +155,21 @@ def attention_that_pytorch_runs_faster_is_left_to_it_unless_pinned():
         checked("attention", large, large, large)
 
 
+@whole_pool()
+def strides_and_key_ranges_reach_the_cuda_attention_kernel():
+    from support import torch_masks
+
+    kernel = parse_name("cuda_fmha_fp16_192x128_d64x64_w12_s3_tmastore")
+    for mask in ("none", "bottom_right"):
+        tilepick.pin(tilepick.Attention(3, 2, 40, 300, 64, 1, mask=mask), kernel)
+    tilepick.pin(tilepick.Attention(2, 2, 70, 300, 64), kernel)
+    k, v = torch.randn(2, 2, 320, 2, 64, dtype=torch.half)[:, :, :300].transpose(2, 3)
+    checked("attention", torch.randn(2, 2, 70, 64, dtype=torch.half), k, v)
+    torch_masks.masks_hold(torch_masks.PREFILL)
+    # The others turn a mask into key ranges.
+    assert [launch.overlapped for launch in cuda.launched] == [1, 0, 1, 0, 1]
+
+
 def a_product_is_left_to_pytorch_only_where_that_has_a_kernel_for_it():
     losing = SimpleNamespace(folder=None, of_pick=lambda sizes: Speedup(0.5, 0.5))
     slower = patch.object(never_lose, "vendor_comparison", return_value=losing)
@@ -210,6 +227,7 @@ SCENARIOS = [
     a_product_is_left_to_pytorch_only_where_that_has_a_kernel_for_it,
     scales_for_whole_tensors_are_judged_by_the_vendors_plain_fp8,
     a_gated_mlp_takes_one_product_for_gate_and_up,
+    strides_and_key_ranges_reach_the_cuda_attention_kernel,
     a_binary_that_the_driver_refuses_is_left_to_pytorch,
     only_kernels_that_wait_by_themselves_start_early,
     rows_too_far_apart_for_32_bits_are_left_to_pytorch,

@@ -3,7 +3,14 @@
 from tilepick.dtypes import ITEM_BYTES
 from tilepick.formula import Number, cdiv, larger
 from tilepick.kernel import Kernel, Rule
-from tilepick.ops.fmha.geometry import packed_heads, split_count, tile_count, visible_area, visible_keys
+from tilepick.ops.fmha.geometry import (
+    packed_heads,
+    padded_tile_count,
+    split_count,
+    stream_rows,
+    visible_area,
+    visible_keys,
+)
 from tilepick.ops.fmha.problem import MASKS, Attention
 from tilepick.ops.op import Op, ProblemLike, TraitValues, Work
 from tilepick.ops.problem import Variant
@@ -38,6 +45,7 @@ class AttentionOp(Op):
             "tile_d": 1,
             "tile_v": 1,
             "pack_heads": 0,
+            "slab_rows": 1,
             "split_blocks": 0,
             "visit_masked": 0,
         }
@@ -57,7 +65,7 @@ class AttentionOp(Op):
             keys = keys + (p.seqlen_k - keys) * traits["visit_masked"]
         padded = larger(traits["tile_d"], p.head_dim) + larger(traits["tile_v"], p.v_dim)
         return Work(
-            blocks=tile_count(p, traits) * splits,
+            blocks=padded_tile_count(p, traits) * splits,
             steps=larger((keys + (tile_n * splits - 1)) // (tile_n * splits), 1),
             step_flops=2 * tile_m * tile_n * padded,
             step_bytes=tile_n * (p.head_dim + p.v_dim) * item,
@@ -94,7 +102,7 @@ class AttentionOp(Op):
         return {
             "tile_area": tile_m * tile_n,
             "rows_over_tile": rows / tile_m,
-            "row_fill": rows / (cdiv(rows, tile_m) * tile_m),
+            "row_fill": rows / (cdiv(stream_rows(p, traits), tile_m) * tile_m),
             "key_fill": p.seqlen_k / (cdiv(p.seqlen_k, tile_n * splits) * tile_n * splits),
             "head_fill": p.head_dim / larger(traits["tile_d"], p.head_dim),
             "splits": splits,

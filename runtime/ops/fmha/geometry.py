@@ -35,6 +35,18 @@ def tile_count(p: ProblemLike, traits: TraitValues) -> Number:
     return p.batch * (p.heads // packed) * cdiv(p.seqlen_q * packed, traits["tile_m"])
 
 
+def stream_rows(p: ProblemLike, traits: TraitValues) -> Number:
+    """The rows that one run of tiles covers, where each head's queries are padded to whole slabs."""
+    slab = traits.get("slab_rows", 1)
+    unpadded = isinstance(slab, int | float) and slab == 1
+    return (p.seqlen_q if unpadded else cdiv(p.seqlen_q, slab) * slab) * packed_heads(p, traits)
+
+
+def padded_tile_count(p: ProblemLike, traits: TraitValues) -> Number:
+    """`tile_count`, for a kernel that may have slabs."""
+    return p.batch * (p.heads // packed_heads(p, traits)) * cdiv(stream_rows(p, traits), traits["tile_m"])
+
+
 def split_count(p: ProblemLike, traits: TraitValues) -> Number:
     """The blocks that share one tile's keys: as many as keep the launch within `split_blocks`."""
     budget = traits["split_blocks"]

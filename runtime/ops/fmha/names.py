@@ -6,6 +6,7 @@ from typing import Any
 from tilepick.kernel import Kernel
 from tilepick.ops.amd_tuning import split_tuning
 from tilepick.ops.fmha.cpu import CpuAttention
+from tilepick.ops.fmha.cuda import CudaAttention
 from tilepick.ops.fmha.triton import TritonAttention
 from tilepick.ops.lookup import get_op
 from tilepick.ops.naming import SIZE, match_traits
@@ -16,6 +17,12 @@ _TRITON = re.compile(
     rf"_{_TILE}_d(?P<tile_d>{SIZE})x(?P<tile_v>{SIZE})"
     rf"_w(?P<num_warps>{SIZE})_s(?P<num_stages>{SIZE})_sb(?P<split_blocks>0|{SIZE})_al(?P<align>{SIZE})"
     rf"(?:_r(?P<max_registers>{SIZE}))?(?P<pack_heads>_pack)?(?P<visit_masked>_noskip)?",
+    re.ASCII,
+)
+_CUDA = re.compile(
+    rf"cuda_fmha_(?P<dtype>fp16|bf16)_{_TILE}"
+    rf"_d(?P<tile_d>{SIZE})x(?P<tile_v>{SIZE})_w(?P<num_warps>{SIZE})_s(?P<num_stages>{SIZE})"
+    r"(?P<q_in_registers>_qreg)?(?P<tma_store>_tmastore)?",
     re.ASCII,
 )
 _CPU = re.compile(
@@ -29,6 +36,10 @@ def parse_triton(name: str) -> Kernel | None:
         return None
     kernel = TritonAttention(**_traits(match)).kernel()
     return tuning.apply(kernel, get_op("fmha")) if tuning else kernel
+
+
+def parse_cuda(name: str) -> Kernel | None:
+    return CudaAttention(**_traits(match)).kernel() if (match := _CUDA.fullmatch(name)) else None
 
 
 def parse_cpu(name: str) -> Kernel | None:

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 
+from tilepick.devices.capabilities import Capability
 from tilepick.devices.description import Device
 from tilepick.kernel import Kernel
-from tilepick.ops.fmha import cpu, names, triton, triton_pool
+from tilepick.ops.fmha import cpu, cuda, cuda_pool, names, triton, triton_pool
 from tilepick.ops.problem import Variant
 from tilepick.ops.source import KernelSource
 
@@ -33,5 +34,15 @@ SOURCES = (
         parse=names.parse_triton,
         toolchain="triton",
         launcher="tilepick.kernels.ops.fmha.triton.launcher:LAUNCHER",
+    ),
+    KernelSource(
+        family="cuda",
+        backend="triton",
+        suits=lambda device: device.has(Capability.WGMMA, Capability.TMA),
+        pool=_by_dtype(cuda_pool.pool),
+        configuration=cuda.CudaAttention,
+        parse=names.parse_cuda,
+        toolchain="nvrtc",
+        launcher="tilepick.kernels.ops.fmha.cuda_sm90.launcher:LAUNCHER",
     ),
 )

@@ -1,0 +1,123 @@
+"""Builds and launches the CUDA attention kernel."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from tilepick.devices.capabilities import Capability
+from tilepick.devices.description import Device
+from tilepick.dtypes import ITEM_BYTES
+from tilepick.formula import cdiv
+from tilepick.kernel import Kernel
+from tilepick.kernels.drivers import Call, Placement
+from tilepick.kernels.harness.launcher import Workspace
+from tilepick.kernels.harness.operands import Buffers
+from tilepick.kernels.harness.program import Program
+from tilepick.kernels.ops.fmha.cuda_sm90.wgmma import PTX_TYPES, wgmma_header
+from tilepick.kernels.ops.fmha.operands import (
+    OPERANDS,
+    Strides,
+    dense_strides,
+    key_ranges,
+    measuring_scale,
+    shapes,
+)
+from tilepick.kernels.toolchains.nvrtc import NvrtcRecipe
+from tilepick.ops.fmha.cuda import ALIGN, BOX_COLUMNS, REGISTER_SHARES, SLAB_ROWS, CudaAttention
+from tilepick.ops.fmha.geometry import padded_tile_count, visible_keys
+from tilepick.ops.fmha.problem import Attention
+
+_SOURCE = Path(__file__).with_name("attention.cu")
+_TRAIT_MACROS = ("tile_n", "tile_d", "tile_v", "q_in_registers", "tma_store")
+_SWIZZLE_128_BYTES = 3  # a CUtensorMapSwizzle
+_WARP_ROWS = 16
+# Below this, rounding a scaled score to fp32 moves it by at most 4.
+_HUGE = 2.0**27
+# How far a scaled score may exceed the peak. With that rounding a weight is at most 2¹², which fp16 holds.
+_HEADROOM = 8.0
+# Hopper's cache is two halves that each keep their own copy, and Q and O pass through it too.
+_CACHE_SHARE = 3
+
+
+class CudaAttentionLauncher:
+    def recipe(self, kernel: Kernel, device: Device, ranges: bool = False) -> NvrtcRecipe:
+        a = CudaAttention.of(kernel.traits)
+        producer_registers, consumer_registers = REGISTER_SHARES.get(a.consumers, (0, 0))
+        defines = {
+            **{name.upper(): kernel.traits[name] for name in _TRAIT_MACROS},
+            "RANGES": ranges,
+            "CONSUMERS": a.consumers,
+            "STAGES": a.num_stages,
+            "THREADS": 128 * (a.consumers + 1),
+            "SHARED_BYTES": a.shared_bytes,
+            "PRODUCER_REGISTERS": producer_registers,
+            "CONSUMER_REGISTERS": consumer_registers,
+        }
+        return NvrtcRecipe(
+            _SOURCE,
+            "attention",
+            parameters=(*["128s"] * 4, *"QqqqQqqQiiiiiiiIIIffff"),
+            defines={name: int(value) for name, value in defines.items()}
+            | {"OUTPUT_TYPE": f'"{PTX_TYPES[a.dtype]}"'},
+            generated={"wgmma.generated.cuh": wgmma_header(a)},
+            tensor_maps=[_tma_box(rows) for rows in (SLAB_ROWS, a.tile_n, a.tile_n, _WARP_ROWS)],
+            overlaps=True,
+            refusal=_refusal(a, device),
+        )
+
+    def workspace(self, kernel: Kernel, problem: Attention) -> Workspace:
+        return Workspace(counter_bytes=4)
+
+    def accepts(self, kernel: Kernel, problem: Attention, strides: Sequence[Strides]) -> bool:
+        return all(stride > 0 and stride % ALIGN == 0 for tensor in strides[:4] for stride in tensor)
+
+    def bind(
+        self,
+        program: Program,
+        kernel: Kernel,
+        problem: Attention,
+        buffers: Buffers,
+        scale: float | None = None,
+        strides: Sequence[Strides] | None = None,
+    ) -> Call:
+        """`scale` must be positive. It defaults to the oracle's. The strides of key ranges come last."""
+        p, strides, device = problem, strides or dense_strides(problem), program.driver.device
+        maps = [
+            program.tensor_map(index, Placement(buffers[name], shape, (*strides[index], 1)))
+            for index, (name, shape) in enumerate(zip(OPERANDS, shapes(p), strict=True))
+        ]
+        tiles, scale = padded_tile_count(p, kernel.traits), (scale or measuring_scale(p)) * math.log2(math.e)
+        return program.bind(
+            min(tiles, device.compute_units),
+            *(*maps, buffers["o"], *strides[3], *key_ranges(buffers, strides), buffers.counters),
+            *(p.batch, p.kv_heads, p.heads // p.kv_heads, p.seqlen_q, p.seqlen_k, p.v_dim, p.diagonal),
+            *(tiles // (p.batch * p.kv_heads), tiles, _band(p, device)),
+            *(scale, 2.0 ** math.ceil(math.log2(scale)), _HUGE / scale, _HEADROOM / scale),
+        )
+
+
+def _refusal(a: CudaAttention, device: Device) -> str | None:
+    """The limits that the source does not assert, since they are the launch's."""
+    limits = {
+        "it needs an sm_90 GPU, for WGMMA": device.has(Capability.WGMMA),
+        "a tile has 128, 192 or 256 rows": a.tile_m % SLAB_ROWS == 0 and a.consumers in REGISTER_SHARES,
+        "warps multiply in groups of 4, one for every 64 rows": a.num_warps == 4 * a.consumers,
+        "a tile is slabs of 64 queries, from all of a group's heads": (a.pack_heads, a.slab_rows)
+        == (1, SLAB_ROWS),
+        "TMA and WGMMA take at most 256 keys or columns": max(a.tile_n, a.tile_v) <= 256,
+    }
+    return next((why for why, holds in limits.items() if not holds), None)
+
+
+def _tma_box(rows: int) -> dict[str, Any]:
+    return {"elem_size": 2, "block_size": [1, 1, rows, BOX_COLUMNS], "swizzle": _SWIZZLE_128_BYTES}
+
+
+def _band(p: Attention, device: Device) -> int:
+    """How many K/V heads to work on side by side: as many as the cache holds, in bands of equal width."""
+    size, streams = visible_keys(p) * (p.head_dim + p.v_dim) * ITEM_BYTES[p.dtype], p.batch * p.kv_heads
+    return cdiv(streams, cdiv(streams, max(device.cache_bytes // (_CACHE_SHARE * size), 1)))
+
+
+LAUNCHER = CudaAttentionLauncher()
