@@ -117,6 +117,8 @@ def nan_spreads(sizes, traits=None, device="cpu", dtype=torch.half):
         pin(sizes, traits)
     q, k, v = operands(sizes, device, dtype)
     q[0, 0, 0, 0], q[0, 1, 0, 5], k[1, 0, 77, 0], k[2, -1, 299, 1] = math.nan, math.inf, math.nan, math.inf
+    # The infinite key scores +inf with one head and -inf, which is no NaN, with the other.
+    q[2, -1, 0, 1], q[2, -2, 0, 1] = 1, -1
     scores = q.double() @ k.double().repeat_interleave(2, 1).mT
     expected = scores.softmax(-1).isnan().any(-1, keepdim=True).expand_as(q)
     assert torch.equal(served(q, k, v).isnan(), expected) and expected.any() and not expected.all()
