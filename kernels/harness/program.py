@@ -46,9 +46,13 @@ class Program:
         self._layout.pack_into(storage, 0, *table, *arguments, *self._hidden)
         return Call(self._function, blocks, self.binary.threads, self.binary.shared_bytes, base, storage)
 
-    def tensor_map(self, index: int, tensor: Placement) -> bytes:
-        """The kernel's `index`th TMA descriptor."""
-        return self._encode(tensor, self._tilings[index])
+    def tensor_map(self, index: int, tensor: Placement, clipped: bool = False) -> bytes:
+        """The kernel's `index`th TMA descriptor. If `clipped`, its box has no more lines than the tensor."""
+        tiling = self._tilings[index]
+        if clipped and tensor.shape[1] < tiling.block_size[1]:
+            batch, _, *rest = tiling.block_size
+            tiling = tiling._replace(block_size=(batch, tensor.shape[1], *rest))
+        return self._encode(tensor, tiling)
 
     def descriptor(self, index: int, tensor: Placement) -> tuple[Any, ...]:
         """The arguments that stand for it in a Triton kernel."""

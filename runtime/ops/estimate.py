@@ -45,7 +45,7 @@ def assumed_traits(op: Op) -> dict[str, int]:
 
 def working_traits(op: Op, kernel: Kernel) -> dict[str, Number]:
     """The traits that an estimate reads, with assumptions where the kernel has no usable value."""
-    stated = {name: value for name, value in kernel.traits.items() if type(value) in (int, float)}
+    stated = {name: value for name, value in kernel.traits.items() if isinstance(value, int | float)}
     stated["cluster_blocks"] = op.cluster_blocks(kernel)
     return {name: stated[name] if stated.get(name, 0) >= 1 else x for name, x in assumed_traits(op).items()}
 

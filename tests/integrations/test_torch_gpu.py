@@ -51,6 +51,12 @@ def test_each_kind_of_gemm_reads_padded_rows(traits):
 
 
 @on_hopper
+@pytest.mark.parametrize(("traits", "k"), torch_on_double.CUDA_SCHEDULES, ids=str)
+def test_clusters_stream_k_and_repacking_read_padded_rows(traits, k):
+    torch_on_double.cuda_schedule_on_padded_rows(traits, k, "cuda")
+
+
+@on_hopper
 @pytest.mark.parametrize("traits", torch_on_double.ATTENTION_KINDS, ids=str)
 def test_each_kind_of_attention_reads_part_of_a_cache(traits):
     torch_on_double.part_of_a_cache(traits, "cuda")

@@ -28,6 +28,11 @@ def test_each_kind_of_gemm_reads_padded_rows(on_double, traits):
     on_double(torch_on_double.padded_linear, traits)
 
 
+@pytest.mark.parametrize(("traits", "k"), torch_on_double.CUDA_SCHEDULES, ids=str)
+def test_clusters_stream_k_and_repacking_read_padded_rows(on_double, traits, k):
+    on_double(torch_on_double.cuda_schedule_on_padded_rows, traits, k)
+
+
 @pytest.mark.parametrize("traits", torch_on_double.ATTENTION_KINDS, ids=str)
 def test_each_kind_of_attention_reads_part_of_a_cache(on_double, traits):
     on_double(torch_on_double.part_of_a_cache, traits)

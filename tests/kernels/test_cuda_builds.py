@@ -19,6 +19,8 @@ H100 = PRESETS["h100"]
 LAUNCHER = launcher_for(GEMM, "triton")
 SPLIT = "cooperative_16x64x128_w4_s5_sk2_al1x8x8_swap"
 PAIRED = "pingpong_128x192x64_w8_s5_sk1_al1x8x8_persistent_c2x1"
+STREAMED = "cooperative_128x128x64_w8_s6_sk1_al1x8x8_persistent_streamk"
+REPACKED = "cooperative_128x128x64_w8_s6_sk1_al1x8x1_persistent"
 
 
 def named(ending, family="cuda"):
@@ -47,14 +49,16 @@ def test_the_largest_of_each_kind_fits_and_has_the_registers_that_it_hands_over(
         assert binary.resources["spills"] <= 8 and binary.shared_bytes <= H100.shared_bytes, kernel.name
 
 
-@pytest.mark.parametrize("ending", [SPLIT, PAIRED])
+@pytest.mark.parametrize("ending", [SPLIT, PAIRED, STREAMED, REPACKED])
 def test_arguments_are_packed_as_the_cubin_declares_them(ending):
     kernel, problem = named(ending), Gemm(264, 200, 520, 3)
     binary = build_one(LAUNCHER.recipe(kernel, H100), H100)
     sizes = declared_sizes(binary)
     assert packed_sizes(binary) == sizes
     seen = as_the_kernel_sees(LAUNCHER, kernel, problem, binary, H100, sizes)
-    assert seen[:9] == [*BUFFERS.of(*"abc"), *problem.sizes, 200, 264 * 200]
+    copies = [BUFFERS.scratch, BUFFERS.scratch + 3 * 264 * 576 * 2]
+    inputs = copies if ending == REPACKED else BUFFERS.of(*"ab")
+    assert seen[:9] == [*inputs, BUFFERS["c"], *problem.sizes, 200, 264 * 200]
 
 
 @pytest.mark.parametrize(
@@ -78,7 +82,7 @@ def test_other_chips_get_neither_these_kernels_nor_early_starts():
     assert "needs an sm_90 GPU" in build.reason
 
 
-@pytest.mark.parametrize("ending", [SPLIT, PAIRED])
+@pytest.mark.parametrize("ending", [SPLIT, PAIRED, STREAMED])
 def test_the_compiler_does_not_serialise_the_wgmmas(ending):
     """It does so in silence, by waiting after each. CI runs this with CUDA 12's NVRTC too."""
     sass = cuobjdump(build_one(LAUNCHER.recipe(named(ending), H100), H100).image, "--dump-sass")
@@ -90,10 +94,15 @@ def test_the_compiler_does_not_serialise_the_wgmmas(ending):
     [
         ("cooperative_16x64x64_w4_s4_sk1_al1x8x8", "does not suit WGMMA"),
         ("cooperative_64x64x64_w4_s1_sk1_al1x8x8", "two stages or more"),
-        ("cooperative_64x64x64_w4_s4_sk1_al1x8x2", "needs aligned rows"),
-        ("cooperative_64x64x64_w4_s4_sk2_al1x8x8_persistent", "pair or the splits"),
+        ("cooperative_64x64x64_w4_s4_sk1_al1x2x8_persistent", "needs aligned rows"),
+        ("cooperative_64x64x64_w4_s4_sk1_al1x8x8_streamk", "plain persistent blocks"),
+        ("cooperative_64x72x64_w4_s4_sk1_al1x8x8_persistent_swiglu", "cannot be loaded"),
+        ("cooperative_64x64x64_w4_s4_sk4_al1x8x8_c2x2", "at most 8 blocks"),
+        ("cooperative_64x64x64_w4_s4_sk1_al1x8x8_swiglu", "both the gate and the up"),
+        ("cooperative_16x64x64_w4_s4_sk1_al1x1x8_swap_swiglu", "whole groups"),
+        ("cooperative_64x64x64_w4_s4_sk2_al1x8x8_persistent", "only by stream-K"),
         ("pingpong_64x64x64_w4_s4_sk1_al1x8x8_persistent", "take turns"),
-        ("cooperative_16x64x128_w4_s5_sk16_al1x8x8_swap", "at most 8 splits"),
+        ("cooperative_16x64x128_w4_s5_sk16_al1x8x8_swap", "at most 8 blocks"),
         ("cooperative_16x512x64_w8_s3_sk1_al1x8x8_swap", "at most 256 lines"),
         ("cooperative_64x64x64_w1_s4_sk1_al1x8x8", "groups of 4"),
     ],

@@ -63,6 +63,6 @@ def one_of_each_kind(kernels, cost=lambda t: t["tile_m"] * t["tile_n"]):
     for kernel in sorted(kernels, key=lambda k: (cost(k.traits), k.name)):
         t = kernel.traits
         path = [t.get(name) for name in ("pipeline", "persistent", "swap", "align_m", "align_n", "align_k")]
-        path += [t.get("cluster_m"), t.get("cluster_n"), t.get("num_warps") == 12]
+        path += [t.get("cluster_m"), t.get("cluster_n"), t.get("stream_k"), t.get("num_warps") == 12]
         kinds.setdefault((*path, t.get("split_k", 1) > 1, t["tile_m"] * t["tile_n"] > 8192), kernel)
     return list(kinds.values())

@@ -242,3 +242,29 @@ GEMM_KINDS = [
     *({"family": "cuda", "persistent": True, "swap": swap} for swap in (False, True)),
     {"pipeline": "pingpong", "cluster_m": 2},
 ]
+
+
+# Each needs something of its launcher that the plainest kernel does not: a workspace, a grid or a descriptor.
+CUDA_SCHEDULES = [
+    ({"cluster_n": 2, "split": True}, 1032),
+    ({"stream_k": True}, 1032),
+    ({"align_k": 1, "persistent": True}, 1031),
+    ({"align_k": 1, "split": True}, 1031),
+    ({"epilogue": "swiglu", "split": True}, 1032),
+    ({"epilogue": "swiglu", "stream_k": True}, 1032),
+]
+
+
+def cuda_schedule_on_padded_rows(traits, k, device="cpu"):
+    """Twice, since a launch must leave its counters ready for the next."""
+    activation = traits.get("epilogue")
+    pin_one(tilepick.Gemm(150, 208, k, epilogue=activation or "none"), family="cuda", **traits)
+    for _ in range(2):
+        x, weight = (torch.randn(rows, k + 16, device=device).div(6).half()[:, 16:] for rows in (150, 208))
+        with torch_cases.launches() as seen, torch_cases.guarded_allocations():
+            result = ours.linear(x, weight, activation=activation)
+        expected = x.double() @ weight.double().T
+        if activation:
+            expected = torch.nn.functional.silu(expected[:, :104]) * expected[:, 104:]
+        torch.testing.assert_close(result.double(), expected, rtol=2**-10, atol=1e-4)
+        assert len(seen) == 1

@@ -19,6 +19,13 @@ constexpr int cdiv(int a, int b) { return (a + b - 1) / b; }
 inline void griddep_wait() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
 inline void griddep_launch_dependents() { asm volatile("griddepcontrol.launch_dependents;"); }
 
+// True in one lane of a whole warp. The compiler then issues TMA at once, and not in a loop over the lanes.
+inline bool elect_one() {
+    u32 elected;
+    asm volatile("{ .reg .pred one; elect.sync _|one, 0xffffffff; selp.u32 %0, 1, 0, one; }" : "=r"(elected));
+    return elected;
+}
+
 // --- Barriers
 
 inline void named_barrier_sync(int barrier, int threads) {
@@ -71,19 +78,40 @@ inline void mbarrier_wait(u32 barrier, u32 parity) {
 
 inline void prefetch(const TensorMap &map) { asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory"); }
 
-// With MULTICAST, the box lands in both blocks of a pair, and counts toward the barrier of each.
+// What a load without a policy has. An explicit evict_normal is slower where blocks read the same lines.
+constexpr u64 NO_L2_POLICY = 1ull << 60;
+
+inline u64 l2_evict_first() {
+    u64 policy;
+    asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+    return policy;
+}
+
+#define TMA_LOAD(RANK) "cp.async.bulk.tensor." #RANK "d.shared::cluster.global.mbarrier::complete_tx::bytes"
+
+// With MULTICAST, the box lands in each block whose rank has a bit in `mask`, and counts toward the barrier of each.
 template <bool MULTICAST>
-inline void tma_load(u32 to, u32 barrier, const TensorMap &map, int x, int y, int z) {
+inline void tma_load(u32 to, u32 barrier, const TensorMap &map, int x, int y, int z, u32 mask = 3,
+                     u64 policy = NO_L2_POLICY) {
     if (MULTICAST)
-        asm volatile(
-            "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster"
-            " [%0], [%2, {%3, %4, %5}], [%1], %6;"
-            ::"r"(to), "r"(barrier), "l"(&map), "r"(x), "r"(y), "r"(z), "h"((unsigned short)3) : "memory");
+        asm volatile(TMA_LOAD(3) ".multicast::cluster.L2::cache_hint [%0], [%2, {%3, %4, %5}], [%1], %6, %7;"
+                     ::"r"(to), "r"(barrier), "l"(&map), "r"(x), "r"(y), "r"(z), "h"((unsigned short)mask), "l"(policy)
+                     : "memory");
     else
-        asm volatile(
-            "cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes"
-            " [%0], [%2, {%3, %4, %5}], [%1];"
-            ::"r"(to), "r"(barrier), "l"(&map), "r"(x), "r"(y), "r"(z) : "memory");
+        asm volatile(TMA_LOAD(3) ".L2::cache_hint [%0], [%2, {%3, %4, %5}], [%1], %6;"
+                     ::"r"(to), "r"(barrier), "l"(&map), "r"(x), "r"(y), "r"(z), "l"(policy) : "memory");
+}
+
+template <bool MULTICAST>
+inline void tma_load(u32 to, u32 barrier, const TensorMap &map, const int (&at)[5], u32 mask, u64 policy) {
+    if (MULTICAST)
+        asm volatile(TMA_LOAD(5) ".multicast::cluster.L2::cache_hint [%0], [%2, {%3, %4, %5, %6, %7}], [%1], %8, %9;"
+                     ::"r"(to), "r"(barrier), "l"(&map), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(at[4]),
+                       "h"((unsigned short)mask), "l"(policy) : "memory");
+    else
+        asm volatile(TMA_LOAD(5) ".L2::cache_hint [%0], [%2, {%3, %4, %5, %6, %7}], [%1], %8;"
+                     ::"r"(to), "r"(barrier), "l"(&map), "r"(at[0]), "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(at[4]),
+                       "l"(policy) : "memory");
 }
 
 inline void tma_store(u32 from, const TensorMap &map, int x, int y, int z) {
@@ -98,8 +126,28 @@ template <int PENDING>
 inline void tma_store_wait() { asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(PENDING) : "memory"); }
 
 inline void fence_proxy_async() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+inline void fence_proxy_async_global() { asm volatile("fence.proxy.async.global;" ::: "memory"); }
+
+// --- Flags between blocks, in global memory
+
+inline u32 load_acquire(const u32 *flag) {
+    u32 value;
+    asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(value) : "l"(flag) : "memory");
+    return value;
+}
+
+inline void add_release(u32 *flag, u32 value) {
+    asm volatile("red.release.gpu.global.add.u32 [%0], %1;" ::"l"(flag), "r"(value) : "memory");
+}
 
 // --- Copies that are too small for TMA
+
+// To a block of the cluster, where its bytes count toward a barrier.
+inline void st_async(u32 to, u32 barrier, u32 rank, float4 values) {
+    asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%2, %3, %4, %5}, [%1];"
+                 ::"r"(map_shared_rank(to, rank)), "r"(map_shared_rank(barrier, rank)), "f"(values.x), "f"(values.y),
+                   "f"(values.z), "f"(values.w) : "memory");
+}
 
 inline void cp_async_4(u32 to, const float *from) {
     asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(to), "l"(from) : "memory");
@@ -149,6 +197,27 @@ inline void stmatrix_x4(u32 row, const u32 (&pairs)[4]) {
                      ::"r"(row), "r"(pairs[0]), "r"(pairs[1]), "r"(pairs[2]), "r"(pairs[3]) : "memory");
 }
 
+template <bool TRANSPOSE>
+inline void stmatrix(u32 row, const u32 (&pairs)[4]) { stmatrix_x4<TRANSPOSE>(row, pairs); }
+
+// Two of them, with the addresses of the first 16 lanes.
+template <bool TRANSPOSE>
+inline void stmatrix(u32 row, const u32 (&pairs)[2]) {
+    if (TRANSPOSE)
+        asm volatile("stmatrix.sync.aligned.m8n8.x2.trans.shared.b16 [%0], {%1, %2};"
+                     ::"r"(row), "r"(pairs[0]), "r"(pairs[1]) : "memory");
+    else
+        asm volatile("stmatrix.sync.aligned.m8n8.x2.shared.b16 [%0], {%1, %2};"
+                     ::"r"(row), "r"(pairs[0]), "r"(pairs[1]) : "memory");
+}
+
+// Transposes an 8 × 8 matrix of which each lane holds a pair.
+inline u32 movmatrix_transpose(u32 pair) {
+    asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %0;" : "+r"(pair));
+    return pair;
+}
+
+inline void prefetch_l2(const void *address) { asm volatile("prefetch.global.L2 [%0];" ::"l"(address)); }
 inline void prefetch(const void *address) { asm volatile("prefetch.global.L1 [%0];" ::"l"(address)); }
 
 inline u32 pack(float low, float high) {

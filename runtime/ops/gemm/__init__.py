@@ -1,5 +1,7 @@
 """GEMM as an Op."""
 
+from math import prod
+
 from tilepick.dtypes import ITEM_BYTES
 from tilepick.formula import Number, cdiv
 from tilepick.kernel import Kernel
@@ -7,6 +9,8 @@ from tilepick.ops.amd_tuning import split_tuning
 from tilepick.ops.gemm.problem import WITH_BIAS, Gemm, epilogue_suffix, output_columns, output_dtype
 from tilepick.ops.op import Op, ProblemLike, TraitValues, Work
 from tilepick.ops.problem import Variant
+
+_STREAMED_STEPS = 8
 
 
 class GemmOp(Op):
@@ -32,6 +36,7 @@ class GemmOp(Op):
             "split_k": 1,
             "cluster_m": 1,
             "cluster_n": 1,
+            "stream_k": 0,
         }
 
     def flops(self, p: ProblemLike) -> Number:
@@ -43,22 +48,28 @@ class GemmOp(Op):
         return (inputs + rows * output_columns(p.n, p.epilogue) * ITEM_BYTES[output_dtype(p.dtype)]) * p.batch
 
     def work(self, p: ProblemLike, traits: TraitValues) -> Work:
-        tile_m, tile_n, tile_k, split_k, down, across = (traits[name] for name in self.assumed_traits)
+        tile_m, tile_n, tile_k, split_k, down, across, stream_k = (
+            traits[name] for name in self.assumed_traits
+        )
         # Blocks come in whole clusters, even where some lie beyond the edge.
         tiles = cdiv(p.m, tile_m * down) * cdiv(p.n, tile_n * across) * (down * across)
         # A split writes its fp32 partial tile, and someone reads it back.
         bytes_per_sum = output_columns(ITEM_BYTES[output_dtype(p.dtype)], p.epilogue) + 8 * (split_k > 1)
+        # Stream-K evens out the blocks' steps, as if each tile were cut into short runs.
+        plain = isinstance(stream_k, int) and not stream_k
+        runs = 1 if plain else 1 + stream_k * (p.k // (tile_k * _STREAMED_STEPS))
         return Work(
-            blocks=tiles * p.batch * split_k,
-            steps=cdiv(p.k, tile_k * split_k),
+            blocks=tiles * p.batch * split_k * runs,
+            steps=cdiv(p.k, tile_k * split_k * runs),
             step_flops=2 * tile_m * tile_n * tile_k,
             step_bytes=(tile_m + tile_n) * tile_k * ITEM_BYTES[p.dtype],
-            store_bytes=tile_m * tile_n * bytes_per_sum,
+            store_bytes=tile_m * tile_n * bytes_per_sum / runs,
         )
 
     def cluster_blocks(self, kernel: Kernel) -> int:
-        """The CUDA GEMM adds up a tile's splits within a cluster."""
-        return int(kernel.traits.get("split_k", 1)) if kernel.traits.get("family") == "cuda" else 1
+        """The CUDA GEMM multicasts, and adds up a tile's splits, within a cluster."""
+        sides = (int(kernel.traits.get(name, 1)) for name in ("cluster_m", "cluster_n", "split_k"))
+        return prod(sides) if kernel.traits.get("family") == "cuda" else 1
 
     def twin_name(self, name: str, theirs: Variant, ours: Variant) -> str:
         name = super().twin_name(name, theirs[:2], ours[:2])

@@ -14,8 +14,11 @@ from tilepick.ops.gemm.problem import contiguous_sizes
 # The most that each of two blocks on a multiprocessor can have, and the most that one can.
 _SHARED_LIMITS = (113 << 10, 227 << 10)
 _SHORT_M = 1024
-# The splits of a tile are one cluster, and no larger one is sure to launch.
-MOST_SPLITS = 8
+# No larger cluster is sure to launch.
+MOST_CLUSTER_BLOCKS = 8
+# Repacked lines are padded to this many elements, and must fit the scratch memory that a launch may have.
+REPACKED_LINE, _MOST_REPACKED_BYTES = 64, 256 << 20
+_FEWEST_STREAMED_STEPS = 16
 
 
 @dataclass(frozen=True)
@@ -26,9 +29,10 @@ class CudaGemm(GpuGemm):
 
     family = "cuda"
 
-    # Two blocks that are neighbours along m or n share an operand, which TMA multicasts to both.
+    # Blocks that are neighbours along m or n share an operand, which TMA multicasts to all of them.
     cluster_m: int = 1
     cluster_n: int = 1
+    stream_k: bool = False  # persistent blocks share out the last tiles by steps of k
 
     @classmethod
     def of(cls, traits: Mapping[str, Any]) -> "CudaGemm":
@@ -38,6 +42,16 @@ class CudaGemm(GpuGemm):
     def consumers(self) -> int:
         """The warpgroups that multiply."""
         return cdiv(self.num_warps, 4)
+
+    @property
+    def cluster_blocks(self) -> int:
+        return self.cluster_m * self.cluster_n * self.split_k
+
+    @property
+    def repacked(self) -> tuple[bool, bool]:
+        """Whether A, and whether B, may have lines that TMA cannot load, and so is copied first."""
+        a, b = (getattr(self, f"align_{size}") for size in contiguous_sizes(self.layout)[:2])
+        return a * ITEM_BYTES[self.dtype] % 16 > 0, b * ITEM_BYTES[self.dtype] % 16 > 0
 
     @property
     def mma_n(self) -> int:
@@ -59,6 +73,12 @@ class CudaGemm(GpuGemm):
         return (32, 160) if self.consumers == 3 else (0, 0)
 
     @property
+    def threads(self) -> int:
+        """One warp loads, and another any block scales. Registers change hands only between warpgroups."""
+        loading = 128 if any(self.register_shares) else 64 if self.dtype == "fp8_block" else 32
+        return 128 * self.consumers + loading
+
+    @property
     def box_width(self) -> int:
         """A persistent kernel stores C in boxes of 64 by this many elements."""
         return max(gcd(self.mma_n, 64), 16)
@@ -76,14 +96,15 @@ class CudaGemm(GpuGemm):
     @property
     def shared_bytes(self) -> int:
         loading = self._stage_bytes + 128 * self.box_width * self.consumers * self.boxes
-        adding = 0 if self.persistent else 4 * self.tile_m * (self.tile_n + 8)
-        return max(loading, adding) + self._tail_bytes
+        # The splits' sums come in fragments of 128, and each split gets a share of every split's.
+        adding = 512 * cdiv(self.tile_m * self.tile_n // 128, self.split_k) * self.split_k
+        return max(loading, adding * (self.split_k > 1)) + self._tail_bytes
 
     @property
     def _tail_bytes(self) -> int:
-        """Each stage's block scales and two barriers."""
+        """Each stage's block scales and two barriers, and the splits' barrier."""
         scales = 4 * (self.tile_m + 4) * (self.tile_k // SCALE_BLOCK) if self.dtype == "fp8_block" else 0
-        return (scales + 16) * self.num_stages
+        return (scales + 16) * self.num_stages + 16 * (self.split_k > 1)
 
     @property
     def _outputs_a_consumer(self) -> int:
@@ -97,8 +118,27 @@ class CudaGemm(GpuGemm):
         return lines * self.tile_k * ITEM_BYTES[self.dtype] * self.num_stages
 
     def _flags(self) -> dict[str, bool]:
-        return super()._flags() | {f"c{self.cluster_m}x{self.cluster_n}": self.cluster_m * self.cluster_n > 1}
+        multicast = {f"c{self.cluster_m}x{self.cluster_n}": self.cluster_m * self.cluster_n > 1}
+        return super()._flags() | multicast | {"streamk": self.stream_k}
 
     def _rules(self) -> list[Rule]:
-        short = [Rule(f"m <= {_SHORT_M}", "short tiles are for a short m")] if self.tile_m < 64 else []
-        return super()._rules() + short
+        rules = super()._rules()
+        if self.tile_m < 64:
+            rules.append(Rule(f"m <= {_SHORT_M}", "short tiles are for a short m"))
+        if self.stream_k:
+            rules.append(
+                Rule(f"k >= {_FEWEST_STREAMED_STEPS * self.tile_k}", "stream-K needs steps to share")
+            )
+        if any(self.repacked):
+            rules.append(Rule(f"{self._repacked_bytes} <= {_MOST_REPACKED_BYTES}", "its copies must fit"))
+        return rules
+
+    @property
+    def _repacked_bytes(self) -> str:
+        operands = zip(self.repacked, ("mk", "nk"), contiguous_sizes(self.layout), strict=False)
+        copies = [
+            f"{sizes.replace(width, '')} * ({width} + {REPACKED_LINE - 1})"
+            for repacked, sizes, width in operands
+            if repacked
+        ]
+        return f"({' + '.join(copies)}) * batch * {ITEM_BYTES[self.dtype]}"

@@ -24,7 +24,7 @@ _TRITON = re.compile(
 )
 _CUDA = re.compile(
     rf"cuda_gemm_(?!fp32){_VARIANT}_(?P<pipeline>cooperative|pingpong)_{_GPU}"
-    r"(?:_c(?=2x1|1x2)(?P<cluster_m>.)x(?P<cluster_n>.))?",
+    r"(?:_c(?!1x1)(?P<cluster_m>[1-8])x(?P<cluster_n>[1-8]))?(?P<stream_k>_streamk)?",
     re.ASCII,
 )
 _CPU = re.compile(

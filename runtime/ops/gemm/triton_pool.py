@@ -9,7 +9,7 @@ from tilepick.devices.description import Device
 from tilepick.dtypes import ITEM_BYTES, SCALE_BLOCK
 from tilepick.kernel import Kernel
 from tilepick.ops.gemm import cuda_pool
-from tilepick.ops.gemm.cuda import MOST_SPLITS
+from tilepick.ops.gemm.cuda import MOST_CLUSTER_BLOCKS
 from tilepick.ops.gemm.problem import contiguous_sizes, output_dtype
 from tilepick.ops.gemm.triton import TritonGemm
 
@@ -192,6 +192,6 @@ def _outclassed(config: TritonGemm) -> bool:
     Plain and persistent kernels stay, since they teach a model to rank other people's Triton kernels.
     """
     alignments = (getattr(config, f"align_{size}") for size in contiguous_sizes(config.layout)[:2])
-    if min(alignments) * ITEM_BYTES[config.dtype] < 16 or config.split_k > MOST_SPLITS:
+    if min(alignments) * ITEM_BYTES[config.dtype] < 16 or config.split_k > MOST_CLUSTER_BLOCKS:
         return False
     return config.split_k > 1 or (config.pipeline == "tma" and not config.persistent)

@@ -2,42 +2,34 @@
 //
 // One thread, the producer, has TMA fill a ring of stages. The consumers, a warpgroup each, multiply
 // what arrives. They share each tile, or with PING_PONG take turns, so that one stores while the other multiplies.
-#include "epilogue.cuh"
+#include "cluster.cuh"
 #include "parameters.cuh"
+#include "producer.cuh"
 #include "ptx.cuh"
+#include "repack.cuh"
 #include "scales.cuh"
+#include "schedule.cuh"
+#include "stream_k.cuh"
 #include "tiles.cuh"
 #include "wgmma.generated.cuh"  // launcher.py writes it
+#if PERSISTENT
+#include "tma_store.cuh"
+#else
+#include "direct_store.cuh"
+#endif
 
-// Tells every producer that loads for this block that one warp is done with a stage.
+// Tells the producers of the cluster's tiles that one warp is done with a stage. Even those that never load for this
+// block are told: since they take turns, one could otherwise get a whole ring ahead of another.
 inline void consumer_release(u32 empty) {
     const u32 lane = threadIdx.x % 32;
-    if (lane < NUM_MULTICAST) NUM_MULTICAST > 1 ? mbarrier_arrive_cluster(empty, lane) : mbarrier_arrive(empty);
-}
-
-inline void produce_tile(PipelineState &stage, const TensorMap &a, const TensorMap &b, const Scales &scales,
-                         TileOrigin at, int step, int end) {
-    for (; step < end; step++, stage.advance()) {
-        mbarrier_wait(stage.empty(), stage.parity ^ 1);
-        if (BLOCK_SCALES) {
-            __syncwarp();
-            load_block_scales(stage, scales, at, step);
-            if (threadIdx.x % 32) continue;
-        }
-        mbarrier_expect_tx(stage.full(), STAGE_BYTES);
-#pragma unroll
-        for (int slice = 0; slice < SLICES; slice++) {
-            const int depth = step * TILE_K + slice * SLICE_K, rank = blockIdx.x % NUM_MULTICAST;
-            B::load(stage.slice(slice) + A::BYTES, stage.full(), b, at.matrix, at.column, depth, rank);
-            A::load(stage.slice(slice), stage.full(), a, at.matrix, at.row, depth, rank);
-        }
-    }
+    if (lane >= CLUSTER_TILES) return;
+    CLUSTER_TILES > 1 ? mbarrier_arrive_cluster(empty, ClusterPlace().rank(0, 0) + lane) : mbarrier_arrive(empty);
 }
 
 // One WGMMA: 64 rows from `m_offset`, and 32 bytes of k, a quarter of a slice.
 inline void mma_k_step(float (&accum)[NUM_ACCUM], u32 slice, int m_offset, int k_step, bool add) {
-    const u64 a = A::smem_descriptor(slice + (SWAP_AB ? 0 : 128 * m_offset), k_step);
-    const u64 b = B::smem_descriptor(slice + A::BYTES + (SWAP_AB ? 128 * m_offset : 0), k_step);
+    const u64 a = A::smem_descriptor(slice + (SWAP_AB ? 0 : 8 * m_offset), k_step);
+    const u64 b = B::smem_descriptor(slice + A::BYTES / 16 + (SWAP_AB ? 8 * m_offset : 0), k_step);
     wgmma(accum, SWAP_AB ? b : a, SWAP_AB ? a : b, add);
 }
 
@@ -60,7 +52,7 @@ inline void mainloop(Accum &accum, PipelineState &stage, int m_offset, int steps
         for (int k_step = 0; k_step < 4 * SLICES; k_step++)
 #pragma unroll
             for (int m_iter = 0; m_iter < M_ITERS; m_iter++)
-                mma_k_step(accum[m_iter], stage.slice(k_step / 4), m_offset + 64 * m_iter, k_step % 4,
+                mma_k_step(accum[m_iter], stage.slice_in_16s(k_step / 4), m_offset + 64 * m_iter, k_step % 4,
                            step || k_step);
         wgmma_commit();
         wgmma_wait<1>();
@@ -82,13 +74,13 @@ inline void mainloop(Accum &accum, PipelineState &stage, int m_offset, int steps
 #pragma unroll
         for (int part = 0; part < SLICES * M_ITERS; part++) {
             const int m_iter = part % M_ITERS;
+            const BlockFactors factors(stage.scales(part / M_ITERS), m_offset, m_iter);
             fence_operands(partial);
             wgmma_fence();
 #pragma unroll
             for (int k_step = 0; k_step < 4; k_step++)
-                mma_k_step(partial, stage.slice(part / M_ITERS), m_offset + 64 * m_iter, k_step, k_step);
+                mma_k_step(partial, stage.slice_in_16s(part / M_ITERS), m_offset + 64 * m_iter, k_step, k_step);
             wgmma_commit();
-            const BlockFactors factors(stage.scales(part / M_ITERS), m_offset, m_iter);
             wgmma_wait<0>();
             fence_operands(partial);
             if (part == SLICES * M_ITERS - 1) consumer_release(stage.empty());
@@ -115,7 +107,12 @@ inline void mainloop(Accum &accum, PipelineState &stage, int m_offset, int steps
 extern "C" __global__ void CLUSTER __launch_bounds__(THREADS, 1)
     gemm(const __grid_constant__ TensorMap a, const __grid_constant__ TensorMap b, const DESTINATION c, int m, int n,
          int k, int batch, i64 c_stride, i64 c_batch, float alpha, float beta, const OutputBits *bias, int bias_m,
-         int bias_n, i64 bias_batch
+         int bias_n, i64 bias_batch, const char *b_address, i64 b_line_bytes
+#if STREAM_K
+         , StreamK stream_k
+#elif REPACK
+         , Repacking repack_a, Repacking repack_b, RepackCounters *repack_counters, u32 repack_parts
+#endif
 #if ROW_SCALES || BLOCK_SCALES
          , const float *scale_a, const float *scale_b, int a_row, int a_depth, int b_column, int b_depth) {
     const Scales scales{scale_a, scale_b, a_row, a_depth, b_column, b_depth, m, n, k};
@@ -123,12 +120,12 @@ extern "C" __global__ void CLUSTER __launch_bounds__(THREADS, 1)
     ) {
     const Scales scales{};
 #endif
-    extern __shared__ __align__(1024) float memory[];
-    const u32 shared = __cvta_generic_to_shared(memory);
-    // The shuffle shows the compiler that a whole warp takes the same branch.
-    const int warpgroup = __shfl_sync(~0u, threadIdx.x / 128, 0);
-    const bool produces = threadIdx.x == 128 * CONSUMERS;
-    if (produces) {
+    extern __shared__ __align__(1024) float4 memory[];
+    // A shuffle shows the compiler that a whole warp has one value. It also keeps the loops from working this address
+    // out afresh at each step, from a special register that is slow to read.
+    const u32 shared = __shfl_sync(~0u, (u32)__cvta_generic_to_shared(memory), 0);
+    const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0), warpgroup = warp / 4;
+    if (threadIdx.x == CONSUMER_THREADS) {
         prefetch(a), prefetch(b);
 #if PERSISTENT
         prefetch(c);
@@ -139,31 +136,43 @@ extern "C" __global__ void CLUSTER __launch_bounds__(THREADS, 1)
         for (u32 index = 0; index < STAGES; index++)
             mbarrier_init(PipelineState{shared, index}.full(), FULL_ARRIVALS),
                 mbarrier_init(PipelineState{shared, index}.empty(), EMPTY_ARRIVALS);
+#if SPLIT_K > 1
+        init_reduction(shared);
+#endif
         fence_barrier_init();
     }
-    const TileScheduler scheduler(m, n, batch);
-    const u32 first_tile = blockIdx.x / CLUSTER_SIZE, stride = gridDim.x / NUM_MULTICAST;
-    const int split = blockIdx.x % SPLIT_K, steps = cdiv(k, TILE_K);
-    const int first_step = split * steps / SPLIT_K, end_step = (split + 1) * steps / SPLIT_K;
-    TileOrigin first_origin = scheduler.origin(first_tile);
+#if REPACK
+    repack(repack_a, repack_b, repack_parts, repack_counters, *(u32 *)memory);
+#endif
+    const Schedule schedule(m, n, k, batch);
+    Work work = schedule.first();
+    TileOrigin at = schedule.origin(work.tile);
     // The divisions are done here, while the previous kernel may still be running.
-    asm volatile("" : "+r"(first_origin.matrix), "+r"(first_origin.row), "+r"(first_origin.column));
+    asm volatile("" : "+r"(at.matrix), "+r"(at.row), "+r"(at.column));
+    prefetch_weights(b_address, b_line_bytes, m, n, k, at, work);
     PipelineState stage{shared};
-    NUM_MULTICAST > 1 ? cluster_sync<false>() : __syncthreads();
+    CLUSTER_TILES > 1 ? cluster_sync<false>() : __syncthreads();
 
     if (warpgroup == CONSUMERS) {
         if (PRODUCER_REGISTERS) setmaxnreg_dec<PRODUCER_REGISTERS>();
-        if (BLOCK_SCALES ? threadIdx.x / 32 == 4 * CONSUMERS : produces) {
+        if (warp == 4 * CONSUMERS && elect_one()) {
+            const Producer producer(a, b, m, n, k, batch);
             griddep_wait();
-            produce_tile(stage, a, b, scales, first_origin, first_step, end_step);
-            for (u32 tile = first_tile + stride; PERSISTENT && tile < scheduler.count; tile += stride)
-                produce_tile(stage, a, b, scales, scheduler.origin(tile), 0, steps);
+            producer.load(stage, at, work);
+            while (PERSISTENT && schedule.holds(work = schedule.after(work)))
+                producer.load(stage, schedule.origin(work.tile), work);
             griddep_launch_dependents();
-            if (BLOCK_SCALES) cp_async_wait_all();
+            // It is a fault to release a stage of a block that has ended, so this one waits for the last releases.
+            for (int left = CLUSTER_TILES > 1 ? STAGES : 0; left; left--, stage.advance())
+                mbarrier_wait(stage.empty(), stage.parity ^ 1);
+        } else if (BLOCK_SCALES && warp > 4 * CONSUMERS) {
+            griddep_wait();
+            do load_block_scales(stage, scales, schedule.origin(work.tile), work);
+            while (PERSISTENT && schedule.holds(work = schedule.after(work)));
+            cp_async_wait_all();
         }
         __syncwarp();
         if (SPLIT_K > 1) cluster_sync<false>();
-        if (CLUSTER_SIZE > 1) cluster_sync<false>();
     } else {
         if (CONSUMER_REGISTERS) setmaxnreg_inc<CONSUMER_REGISTERS>();
         griddep_wait();
@@ -172,33 +181,31 @@ extern "C" __global__ void CLUSTER __launch_bounds__(THREADS, 1)
         Accum accum;
 #if PERSISTENT
         TmaEpilogue epilogue{shared + STAGES * STAGE_BYTES + warpgroup * BOXES * BOX_BYTES, warpgroup, m_offset};
-        for (u32 tile = first_tile + PING_PONG * warpgroup * stride; tile < scheduler.count;
-             tile += (1 + PING_PONG) * stride) {
-            const TileOrigin at = scheduler.origin(tile);
+        if (PING_PONG && warpgroup) work = schedule.after(work);
+        for (; schedule.holds(work); work = schedule.after(PING_PONG ? schedule.after(work) : work)) {
+            at = schedule.origin(work.tile);
             out.fetch_bias(at);
             if (ROW_SCALES) prefetch_row_scales(scales, at);
-            if (PING_PONG && tile != first_tile)
-                stage.skip(steps), named_barrier_sync(PING_PONG_BARRIER + warpgroup, 256);
-            mainloop(accum, stage, m_offset, steps, [&] {
-                if (PING_PONG && tile + stride < scheduler.count)
+            if (PING_PONG && work.tile != schedule.worker)
+                stage.skip(work.steps()), named_barrier_sync(PING_PONG_BARRIER + warpgroup, 256);
+            mainloop(accum, stage, m_offset, work.steps(), [&] {
+                if (PING_PONG && schedule.holds(schedule.after(work)))
                     named_barrier_arrive(PING_PONG_BARRIER + 1 - warpgroup, 256);
             });
+#if STREAM_K
+            if (!stream_k.complete(accum, schedule, work)) continue;
+#endif
             if (ROW_SCALES) apply_row_scales(accum, scales, at, m_offset);
             epilogue.write(accum, out, c, at);
         }
         tma_store_wait<0>();
 #else
-        out.fetch_bias(first_origin);
-        if (ROW_SCALES) prefetch_row_scales(scales, first_origin);
-        mainloop(accum, stage, m_offset, end_step - first_step, [] {});
-        if (ROW_SCALES) apply_row_scales(accum, scales, first_origin, m_offset);
-        named_barrier_sync(EPILOGUE_BARRIER, CONSUMER_THREADS);
-        stash_accum(accum, memory, m_offset);
-        SPLIT_K > 1 ? cluster_sync<true>() : named_barrier_sync(EPILOGUE_BARRIER, CONSUMER_THREADS);
         out.c = (OutputBits *)c;
-        reduce_and_store(shared, out, first_origin);
+        out.fetch_bias(at);
+        if (ROW_SCALES) prefetch_row_scales(scales, at);
+        mainloop(accum, stage, m_offset, work.steps(), [] {});
+        if (ROW_SCALES) apply_row_scales(accum, scales, at, m_offset);
+        SPLIT_K > 1 ? reduce_and_store(accum, memory, out, at) : store(accum, out, at);
 #endif
-        // A block's shared memory must outlast the others' use of it.
-        if (CLUSTER_SIZE > 1) cluster_sync<false>();
     }
 }

@@ -7,9 +7,12 @@
 #define OUTPUT_TYPE "f16"  // C's type in PTX: f16 or bf16
 #define A_K_MAJOR 1        // whether k is the contiguous axis
 #define B_K_MAJOR 1
-#define INPUTS_ALIGNED 1   // whether rows are multiples of 16 bytes
-#define OUTPUT_ALIGNED 1
-#define BIAS 0             // whether beta · bias is added
+#define REPACK 0           // whether the rows of A or B may not be multiples of 16 bytes
+#define OUTPUT_ALIGNED 1   // whether those of C are
+#define BIAS 0             // whether beta · bias is added, if there is one
+#define GELU 0             // at most one of these three activations
+#define GELU_TANH 0
+#define SWIGLU 0
 #define ROW_SCALES 0       // whether each row of A and each column of B has a factor
 #define BLOCK_SCALES 0     // whether each 1 × 128 of A and each 128 × 128 of B has one
 
@@ -22,6 +25,7 @@
 #define PING_PONG 0   // whether they take turns at whole tiles, or share each
 #define SWAP_AB 0     // whether Bᵀ · Aᵀ is computed
 #define PERSISTENT 1  // whether a block loops over tiles
+#define STREAM_K 0    // whether the last tiles are shared out by steps of k
 #define BOX_WIDTH 64  // a persistent block stores C by TMA, in boxes of 64 by this many elements
 #define BOXES 2       // boxes that each consumer has in shared memory
 

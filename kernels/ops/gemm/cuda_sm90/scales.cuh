@@ -1,8 +1,8 @@
 // The fp32 factors that 8-bit inputs come with.
 #pragma once
-#include "epilogue.cuh"
 #include "parameters.cuh"
 #include "ptx.cuh"
+#include "schedule.cuh"
 #include "tiles.cuh"
 
 // Strides are in elements, and 0 repeats a factor along that axis.
@@ -12,20 +12,17 @@ struct Scales {
     int m, n, k;
 
     // What lies beyond an edge is zero or is never stored, so it takes the edge's factor.
-    const float *of_a(int row, int depth) const {
-        return a + i64(min(row, m - 1)) * a_row + i64(min(depth, k - 1) / SCALE_BLOCK) * a_depth;
-    }
-    const float *of_b(int column, int depth) const {
-        const int place = min(column, n - 1) / (BLOCK_SCALES ? SCALE_BLOCK : 1);
-        return b + i64(place) * b_column + i64(min(depth, k - 1) / SCALE_BLOCK) * b_depth;
+    const float *of_a(int row) const { return a + i64(min(row, m - 1)) * a_row; }
+    const float *of_b(int column) const {
+        return b + i64(min(column, n - 1) / (BLOCK_SCALES ? SCALE_BLOCK : 1)) * b_column;
     }
 };
 
 // --- A factor for each row of A and each column of B. They are applied once, to the finished sums.
 
 inline void prefetch_row_scales(const Scales &scales, TileOrigin at) {
-    prefetch(scales.of_a(at.row + threadIdx.x % 128 * TILE_M / 128, 0));
-    prefetch(scales.of_b(at.column + threadIdx.x % 128 * TILE_N / 128, 0));
+    prefetch(scales.of_a(at.row + threadIdx.x % 128 * TILE_M / 128));
+    prefetch(scales.of_b(at.column + threadIdx.x % 128 * TILE_N / 128));
 }
 
 inline void apply_row_scales(Accum &accum, const Scales &scales, TileOrigin at, int m_offset) {
@@ -34,7 +31,7 @@ inline void apply_row_scales(Accum &accum, const Scales &scales, TileOrigin at, 
 #pragma unroll
         for (int m_iter = 0; m_iter < M_ITERS; m_iter++) {
             const AccumCoord p(m_offset, m_iter, sum);
-            accum[m_iter][sum] *= *scales.of_a(at.row + p.row, 0) * *scales.of_b(at.column + p.column, 0);
+            accum[m_iter][sum] *= *scales.of_a(at.row + p.row) * *scales.of_b(at.column + p.column);
         }
 }
 
@@ -45,19 +42,27 @@ constexpr int B_BLOCKS = cdiv(TILE_N, SCALE_BLOCK);
 static_assert(!BLOCK_SCALES || (SLICE_K == SCALE_BLOCK && (SCALE_BLOCK % TILE_N == 0 || TILE_N % SCALE_BLOCK == 0)),
               "a tile must lie within one block of B, or cover whole ones");
 
-// For the producer's whole warp. Each lane then counts as one arrival at the stage's barrier.
-inline void load_block_scales(const PipelineState &stage, const Scales &scales, TileOrigin at, int step) {
-    const int lane = threadIdx.x % 32;
+inline void load_block_scales(PipelineState &stage, const Scales &scales, TileOrigin at, Work work) {
+    constexpr int FACTORS = TILE_M + B_BLOCKS, EACH = cdiv(FACTORS, BLOCK_SCALES ? SCALE_THREADS : FACTORS);
+    const int thread = threadIdx.x - (THREADS - SCALE_THREADS), last_block = (scales.k - 1) / SCALE_BLOCK;
+    const float *sources[EACH];
 #pragma unroll
-    for (int slice = 0; slice < SLICES; slice++) {
-        const int depth = step * TILE_K + slice * SLICE_K;
-#pragma unroll 2
-        for (int row = lane; row < TILE_M; row += 32)
-            cp_async_4(stage.scales(slice) + 4 * row, scales.of_a(at.row + row, depth));
-        if (lane < B_BLOCKS)
-            cp_async_4(stage.scales(slice) + 4 * (TILE_M + lane), scales.of_b(at.column + lane * SCALE_BLOCK, depth));
+    for (int i = 0, factor = thread; i < EACH; i++, factor += SCALE_THREADS)
+        sources[i] = factor < TILE_M ? scales.of_a(at.row + factor)
+                                     : scales.of_b(at.column + (factor - TILE_M) * SCALE_BLOCK);
+#pragma unroll 1
+    for (int step = work.first_step; step < work.end_step; step++, stage.advance()) {
+        mbarrier_wait(stage.empty(), stage.parity ^ 1);
+#pragma unroll
+        for (int slice = 0; slice < SLICES; slice++)
+#pragma unroll
+            for (int i = 0, factor = thread; i < EACH; i++, factor += SCALE_THREADS) {
+                const i64 block = min(step * SLICES + slice, last_block);
+                const float *source = sources[i] + block * (factor < TILE_M ? scales.a_depth : scales.b_depth);
+                if (factor < FACTORS) cp_async_4(stage.scales(slice) + 4 * factor, source);
+            }
+        cp_async_mbarrier_arrive(stage.full());
     }
-    cp_async_mbarrier_arrive(stage.full());
 }
 
 // The products of the two factors that a thread's sums of one WGMMA need.
