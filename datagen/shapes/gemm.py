@@ -17,6 +17,7 @@ _LANGUAGE_MODELS = {
     "Llama 3 70B": (8192, 10240, 28672, 128256, (2, 8)),
 }
 _TOKENS = (1, 16, 64, 256, 2048)
+_LAYER_STEPS = (64, 128, 256, 512, 512, 1024)
 
 
 def _problems(request: ShapeRequest, sizes: Iterable[tuple[int, int, int]]) -> list[Problem]:
@@ -88,6 +89,23 @@ def wide(request: ShapeRequest) -> Iterator[Problem]:
             yield problem
 
 
+def layers(request: ShapeRequest) -> Iterator[Problem]:
+    """Sizes like those of language models' projections, at any number of tokens."""
+    rng = request.generator()
+    while True:
+        m = log_uniform(rng, *rng.choices([(1, 64), (65, 1024), (1025, 16384)], [30, 50, 20])[0])
+        if rng.random() < 0.5:
+            m = rounded(m, min(rng.choice([8, 32, 128]), nearest_power_of_two(m)))
+        n, k = (
+            rounded(
+                log_uniform(rng, *rng.choices([(1536, 16384), ends], [75, 25])[0]), rng.choice(_LAYER_STEPS)
+            )
+            for ends in ((128, 65536), (256, 32768))
+        )
+        if request.affordable(problem := request.problem(m=m, n=n, k=k), rng):
+            yield problem
+
+
 def _width(rng: random.Random, most: int) -> int:
     low, high = rng.choices([(512, 16384), (64, 32768), (8, most)], [45, 40, 15])[0]
     size = log_uniform(rng, low, high)
@@ -95,4 +113,4 @@ def _width(rng: random.Random, most: int) -> int:
     return rounded(size, min(step, nearest_power_of_two(size))) if step else nearest_power_of_two(size)
 
 
-SETS: dict[str, ShapeSet] = {"classic": classic, "llm": llm, "edge": edge, "wide": wide}
+SETS: dict[str, ShapeSet] = {"classic": classic, "llm": llm, "edge": edge, "wide": wide, "layers": layers}
