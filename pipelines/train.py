@@ -18,6 +18,7 @@ from tilepick.models.ranker import load_predictor, trained_groups
 from tilepick.models.scoring import ck_recipe
 from tilepick.models.scoring.splits import groups, held_out_masks
 from tilepick.models.training.fit import Settings, extra_effort
+from tilepick.models.training.processes import each_of
 from tilepick.models.training.save import Model, check_destination, save_model
 from tilepick.models.training.subset import best_subset
 from tilepick.models.training.train import train, trusted_parts
@@ -105,20 +106,27 @@ def score_held_out(
         )
         basis += ", of shorter fits than the final one"
     comparison = Comparison(data.op, basis)
-    for number, (mask, scored) in enumerate(rounds, 1):
+    seen_parts = [data.with_problems(~mask) for mask, _ in rounds]
+    fitted = each_of(training.apply, seen_parts, data)
+    for number, (part, (_, scored)) in enumerate(zip(seen_parts, rounds, strict=True), 1):
         say(f"scoring on held-out problems, round {number} of {len(rounds)}")
-        score_split(
-            comparison, data.with_problems(~mask), data.with_problems(scored), training, with_ck_recipe
-        )
+        _score_model(comparison, next(fitted)[0], part, data.with_problems(scored), with_ck_recipe)
+    next(fitted, None)  # joblib warns of a generator that was not run to its end
     return comparison
 
 
 def score_split(
     comparison: Comparison, seen: Dataset, unseen: Dataset, training: TrainingOptions, with_ck_recipe: bool
 ) -> None:
+    _score_model(comparison, training.apply(seen)[0], seen, unseen, with_ck_recipe)
+
+
+def _score_model(
+    comparison: Comparison, model: Model, seen: Dataset, unseen: Dataset, with_ck_recipe: bool
+) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch) / "model"
-        save_model(training.apply(seen)[0], folder, {})
+        save_model(model, folder, {})
         others = {ck_recipe.NAME: ck_recipe.fit_ck_recipe(seen)} if with_ck_recipe else {}
         comparison.add(folder, unseen, others)
 

@@ -1,11 +1,9 @@
 """From measurements to a model."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
-
-from joblib import Parallel, cpu_count, delayed
 
 from tilepick.errors import InputError
 from tilepick.features.derived import is_declared
@@ -13,6 +11,7 @@ from tilepick.models.dataset import Dataset
 from tilepick.models.distill.distill import distil
 from tilepick.models.predictor import Predictor
 from tilepick.models.training.fit import Settings, fit
+from tilepick.models.training.processes import each_of
 from tilepick.models.training.save import Model
 from tilepick.models.validity import screened
 from tilepick.models.winners.baselines import Baseline
@@ -22,8 +21,6 @@ from tilepick.ops.problem import Variant
 
 # Winners, and baselines, have less to teach than the ranker, and teach it more slowly.
 _EXAMPLES = 20_000
-# Each process may take two gigabytes.
-_MANY_ROWS, _MOST_PROCESSES = 100_000, 4
 
 
 def trusted_parts(data: Dataset) -> dict[Variant, Dataset]:
@@ -54,26 +51,12 @@ def train(
     # An imported table of a declared op is likely a grid, too.
     has_lines = limit or (is_declared(data.op) and not data.provenance.get("driver"))
     teach = partial(distil, teacher, parts, seed=settings.seed, effort=settings.effort, **limit)
-    # Starting processes is worth it for much work only, and a declared op may not be importable in them.
-    shared = len(data) >= _MANY_ROWS and not is_declared(data.op)
-    trees = _each_variant(teach, parts, min(len(parts), cpu_count(), _MOST_PROCESSES) if shared else 1, say)
+    # The largest go first, so that the processes end together.
+    order, trees = sorted(parts, key=lambda variant: -len(parts[variant])), {}
+    say(f"  distilling selector 1 of {len(order)}")
+    for variant, tree in zip(order, each_of(teach, order, data), strict=True):
+        trees[variant] = tree
+        if len(trees) < len(order):
+            say(f"  distilling selector {len(trees) + 1} of {len(order)}")
     selectors = {v: with_steps(trees[v], teacher, parts, v) if has_lines else trees[v] for v in parts}
     return Model(predictor, selectors)
-
-
-def _each_variant(
-    teach: Callable[[Variant], dict[str, Any]],
-    parts: Mapping[Variant, Dataset],
-    processes: int,
-    say: Callable[[str], None],
-) -> dict[Variant, dict[str, Any]]:
-    """The largest go first, so that the processes end together."""
-    order, trees = sorted(parts, key=lambda variant: -len(parts[variant])), {}
-    results = Parallel(processes, return_as="generator", batch_size=1, max_nbytes=None)(
-        map(delayed(teach), order)
-    )
-    for number, variant in enumerate(order, 1):
-        say(f"  distilling selector {number} of {len(order)}")
-        trees[variant] = next(results)
-    next(results, None)  # joblib warns of a generator that was not run to its end
-    return trees

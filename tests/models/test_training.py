@@ -12,6 +12,7 @@ from support import cli, timings
 from support.timings import SHORT, TALL, UNALIGNED, VENDOR, WRONG
 from tilepick import Gemm
 from tilepick.datagen.store.load import load_dataset
+from tilepick.models.training import processes
 from tilepick.models.training import train as training
 from tilepick.models.training.fit import Settings
 
@@ -38,8 +39,8 @@ def test_variants_distilled_in_several_processes_come_out_the_same(tmp_path, mon
     other = half.assign(dtype="bf16", kernel=half["kernel"].str.replace("fp16", "bf16"))[3:]
     data, settings = load_dataset(timings.store(pd.concat([half, other]), tmp_path)), Settings()
     alone = training.train(data, settings).selectors
-    monkeypatch.setattr(training, "_MANY_ROWS", 0)
-    monkeypatch.setattr(training, "cpu_count", lambda: 2)
+    monkeypatch.setattr(processes, "_MANY_ROWS", 0)
+    monkeypatch.setattr(processes, "cpu_count", lambda: 2)
     assert len(alone) == 2
     assert training.train(data, settings).selectors == alone
 
