@@ -45,7 +45,7 @@ from tilepick.selection.select import selector_for
 
 # No simple fraction of the model's card, whose waves would end where this one's do.
 _SHARE_OF_UNITS = 0.54
-_PROBLEMS, _SECONDS, _PAIR_SECONDS = 150, 20.0, 5.0
+_PROBLEMS, _SECONDS, _PAIR_SECONDS = 150, 20.0, 10.0
 
 
 def run(inputs: Inputs) -> dict[str, Any]:
