@@ -5,10 +5,13 @@ import re
 import pandas as pd
 
 from tilepick.datagen.readers._columns import canonical_values, numbers, sizes
+from tilepick.datagen.readers._roles import KERNELS_EPILOGUE
 from tilepick.datagen.readers._tables import Table
 from tilepick.errors import InputError
 from tilepick.ops.op import Op
 
+# Epilogues that change the result. Any that GEMM does not have must be refused, not taken for a setting.
+_OF_THE_PROBLEM = r"^none$|bias|[egi]lu|swish|sigmoid|tanh|residual"
 _FLAG = re.compile(r"trans(?:pose)?_?([ab])|([ab])_t")
 # For real numbers, the conjugate transpose C is T.
 _TRANSPOSED = dict.fromkeys(("true", "t", "c", "1", "1.0", "yes", "y"), "c")
@@ -31,19 +34,20 @@ def restate_gemm(table: Table, op: Op) -> str | None:
     if "grouped_gemm" in table.frame:
         table.leave_out(numbers(table, "grouped_gemm") > 0, "a grouped GEMM is not one problem")
         del table.frame["grouped_gemm"]
-    if "epilogue" in table.frame and _is_cks_epilogue(table.frame["epilogue"]):
-        table.frame = table.frame.rename(columns={"epilogue": "ck_epilogue"})
-        table.headers["ck_epilogue"] = table.header("epilogue")
+    if "epilogue" in table.frame and _is_setting(table.frame["epilogue"]):
+        table.frame = table.frame.rename(columns={"epilogue": KERNELS_EPILOGUE})
+        table.headers[KERNELS_EPILOGUE] = table.header("epilogue")
+        table.notes.append("epilogue names no bias or activation, so it is taken for a kernel's setting")
     in_blas_terms = _from_blas(table)
     # Older versions of hipblaslt-bench give one type, the output's, for all.
     _find_dtype(table, op, (*_DTYPE_SYNONYMS, "d_type") if in_blas_terms else _DTYPE_SYNONYMS)
     return "read it in BLAS terms, so m and n change places" if in_blas_terms else None
 
 
-def _is_cks_epilogue(column: pd.Series) -> bool:
-    """That is a kernel's way of storing C, and no part of the problem."""
-    said = column.dropna().astype(str).str.lower()
-    return len(said) > 0 and bool(said.isin(("cshuffle", "default", "tdm")).all())
+def _is_setting(epilogues: pd.Series) -> bool:
+    """In CK and CUTLASS, an epilogue such as "cshuffle" or "tma" is a kernel's way of storing C."""
+    said = epilogues.dropna().drop_duplicates().astype(str).str.lower()
+    return len(said) > 0 and not said.str.contains(_OF_THE_PROBLEM).any()
 
 
 def _from_blas(table: Table) -> bool:

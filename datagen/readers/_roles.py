@@ -14,6 +14,8 @@ NUMERIC_TRAITS = (
 )
 # Rows that differ in one of these are of different kernels, whatever their names.
 SETTINGS = ("tile_m", "tile_n", "tile_k", "num_warps", "num_stages", "split_k", "solution_index")
+# Stands for an `epilogue` column that holds a kernel's trait, so that it is not read as the problem's field.
+KERNELS_EPILOGUE = "kernels_epilogue"
 
 # These make two problems of one with the same sizes, though GEMM has no field for them.
 STRIDES = ("lda", "ldb", "ldc", "ldd", "stride_a", "stride_b", "stride_c", "stride_d")

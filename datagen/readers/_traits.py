@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from tilepick.datagen.readers._columns import setting_values, typed, typed_value
+from tilepick.datagen.readers._roles import KERNELS_EPILOGUE
 from tilepick.datagen.readers._tables import Table
 from tilepick.kernel import Trait
 
@@ -25,7 +26,7 @@ def trait_text(table: Table, kernels: pd.Series, offered: Sequence[str]) -> tupl
             varying.append(name)
             continue
         for code, value in stated.itertuples(index=False):
-            traits[code][name] = value
+            traits[code]["epilogue" if name == KERNELS_EPILOGUE else name] = value
     text = pd.Series([json.dumps(entry, sort_keys=True) if entry else None for entry in traits], dtype=object)
     return text.iloc[codes].set_axis(kernels.index), varying
 

@@ -54,7 +54,10 @@ def read_results(table: Table, op: Op, variant: Variant) -> Results:
     rows["time_us"] = times.where(rows["status"] == "ok")
     for name, known in (("cache", CACHE_MODES), ("timing_method", TIMING_METHODS)):
         if name in frame:
-            rows[name] = frame[name].astype(object).where(frame[name].isin(known))
+            said = _words(frame[name]).astype(object)
+            rows[name] = said.where(said.isin(known))
+            if not said.isin(known).all():
+                table.notes.append(f"took a {name} other than {' or '.join(known)} for unstated")
     if "original" in frame:
         rows["original"] = frame["original"]
     if "status" in frame:
@@ -64,6 +67,8 @@ def read_results(table: Table, op: Op, variant: Variant) -> Results:
                 f"took the status {', '.join(unknown[:5])} for unsupported; write ok for a success"
             )
     used = {*schema(op).names, *DURATIONS, *RATES, *_VERDICTS} - {"op", "device", *VERSIONS}
+    if "timing_method" in frame and rows["timing_method"].count() < frame["timing_method"].count():
+        used.remove("timing_method")  # the times of someone else's methods are not repeats either
     spare = [name for name in frame if name not in used]
     results = Results(op, rows, +table.skipped, table.notes, table, spare)
     results.leave_out((rows["status"] == "ok") & rows["time_us"].isna(), "no positive, finite time")

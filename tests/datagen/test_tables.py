@@ -83,16 +83,29 @@ def test_a_table_reads_the_same_however_it_was_saved(save, form):
     assert [Gemm(**entry) for entry in entries] == [Gemm(1, 4096, 11008), Gemm(2048, 8192, 512, dtype="bf16")]
 
 
-def test_an_epilogue_column_is_the_problems_unless_it_is_cks(save):
+def test_an_epilogue_column_is_the_problems_unless_it_is_a_setting(save):
     def rows(first, second):
         return read(save(f"kernel,m,n,k,epilogue,time_us\na,1,2,3,{first},5\nb,1,2,3,{second},6\n")).rows
 
     assert rows("bias", "SwiGLU")["epilogue"].tolist() == ["bias", "swiglu"]
-    of_ck = rows("cshuffle", "default")
-    assert of_ck["epilogue"].tolist() == ["none", "none"]
-    assert [json.loads(traits)["ck_epilogue"] for traits in of_ck["traits"]] == ["cshuffle", "default"]
+    for settings in (["cshuffle", "default"], ["tma", "nosmem"], [0, 1]):
+        found = rows(*settings)
+        assert found["epilogue"].tolist() == ["none", "none"]
+        assert [json.loads(traits)["epilogue"] for traits in found["traits"]] == settings
+    with pytest.raises(InputError, match="line 3: unknown epilogue 'tma'"):
+        rows("none", "tma")
     with pytest.raises(InputError, match="line 2: unknown epilogue 'relu'"):
         rows("relu", "relu")
+
+
+def test_rows_timed_in_other_ways_are_not_repeats(save):
+    def rows(column, first, second):
+        return read(save(f"kernel,m,n,k,{column},time_us\na,1,2,3,{first},5\na,1,2,3,{second},6\n")).rows
+
+    assert rows("timing_method", "Network", "CHAIN")["timing_method"].tolist() == ["network", "chain"]
+    assert rows("cache", "Warm", "Cold")["cache"].tolist() == ["warm", "cold"]
+    with pytest.raises(InputError, match="timing_method"):
+        rows("timing_method", "events", "cupti")
 
 
 def test_parquet_with_categories_padding_and_an_index(tmp_path):

@@ -52,8 +52,13 @@ class Gemm(Problem):
 
     @classmethod
     def built_for(cls, traits: Mapping[str, Any]) -> dict[str, Any]:
-        """CK's `epilogue` trait, such as "cshuffle", says only how the plain product is stored."""
+        """CK's `epilogue` trait, such as "cshuffle", says only how the plain product is stored.
+
+        For a kernel of no known family it is a setting like any other, which may mean anything.
+        """
         fixed = super().built_for(traits)
+        if "family" not in traits:
+            fixed.pop("epilogue", None)
         return fixed if fixed.get("epilogue", "none") in EPILOGUES else fixed | {"epilogue": "none"}
 
 
