@@ -1,5 +1,6 @@
 """Guided datagen: a model chooses which pairs are worth measuring."""
 
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -9,9 +10,11 @@ from tilepick.datagen.store.folder import parts_for, read_parts
 from tilepick.datagen.store.load import load_dataset
 from tilepick.datagen.sweep.background import BackgroundCall
 from tilepick.devices.description import Device
+from tilepick.errors import TilepickWarning
 from tilepick.kernel import Kernel
 from tilepick.kernels.ops.gemm.torch import is_vendors
 from tilepick.kernels.runner import Measurement
+from tilepick.kernels.workers.child import ChildLostError
 from tilepick.models.dataset import Dataset, Row
 from tilepick.models.predictor import Predictor
 from tilepick.models.training.fit import Settings, fit
@@ -102,7 +105,12 @@ class ModelGuide:
 
     def _current_predictor(self, variant: Variant) -> Predictor | None:
         if self._fitting and self._fitting.done():
-            self._predictor, self._fitting = self._fitting.result(), None
+            fitting, self._fitting = self._fitting, None
+            try:
+                self._predictor = fitting.result()
+            except ChildLostError as error:
+                message = f"the process that fits the guide's model {error}; measuring goes on"
+                warnings.warn(message, TilepickWarning, stacklevel=1)
         # In the background a fit costs no measuring time, so a variant that is built late need not wait.
         due = len(self._rows) > self._refit_at or (self._background and variant not in self._fitted)
         if due and not self._fitting:

@@ -1,15 +1,18 @@
 """What a sweep does on the host while a GPU measures."""
 
+import signal
 import threading
 from contextlib import closing
 
+import pytest
 from rich.progress import Progress
 
 from support import timings
 from support.processes import eventually
 from support.scripted import ScriptedRunner
 from support.store import GEMM, H100
-from tilepick import Gemm
+from tilepick import Gemm, TilepickWarning
+from tilepick.datagen.sweep.background import BackgroundCall
 from tilepick.datagen.sweep.guide import ModelGuide
 from tilepick.datagen.sweep.run import SweepOptions, sweep
 from tilepick.kernels.workers.fleet import Fleet, Member
@@ -53,3 +56,16 @@ def test_the_next_problem_is_chosen_while_one_is_measured(tmp_path):
     with closing(Fleet({"gpu": lambda: Member("gpu", Waiting())})) as fleet:
         problems, options = [Gemm(m, 8, 8) for m in (1, 2, 3)], SweepOptions(guide=Chooser())
         assert sweep(fleet, tmp_path, problems, options, Progress(disable=True)).statuses == {"ok": 6}
+
+
+def test_a_guide_goes_on_when_its_fit_is_killed(monkeypatch):
+    monkeypatch.setattr(
+        "tilepick.datagen.sweep.guide.BackgroundCall",
+        lambda *_: BackgroundCall(signal.raise_signal, signal.SIGKILL),
+    )
+    problem = Gemm(3, 64, 512)
+    pool = GEMM.pool(H100, problem.variant)[:40]
+    known = [Row(other, kernel, 5.0) for other in timings.problems(2) for kernel in pool]
+    guide = ModelGuide(GEMM, H100, 0, known, background=True)
+    with pytest.warns(TilepickWarning, match="killed by SIGKILL") as seen:
+        eventually(lambda: guide.choose(problem, pool) == pool and len(seen))
