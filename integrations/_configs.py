@@ -16,6 +16,7 @@ from tilepick.ops.lookup import get_op
 from tilepick.ops.problem import Problem
 from tilepick.selection.locate import ModelLike, default_model, named_model
 from tilepick.selection.model_folder import ModelFolder
+from tilepick.selection.twins import twins_of
 
 if TYPE_CHECKING:
     from tilepick.models import Ranker
@@ -66,7 +67,7 @@ def model_for(problem: Problem, model: ModelLike | None, device: Device) -> Mode
 
 def best_first(configs: Sequence[Mapping[str, Any]], problem: Problem, folder: ModelFolder) -> list[int]:
     """Every configuration's index. Raises NoKernelError if the model has nothing to go by."""
-    ranker = _ranker(folder.path, folder.manifest["checksum"])
+    ranker, problem = _ranker(folder.path, folder.manifest["checksum"]), _as_learned(problem, folder)
     kernels = [kernel_of(config) for config in configs]
     pool = [entry.kernel for entry in ranker.rank(problem)]
     places = {kernel.name: place for place, kernel in enumerate(pool)}
@@ -82,6 +83,15 @@ def best_first(configs: Sequence[Mapping[str, Any]], problem: Problem, folder: M
         ranked.sort(key=lambda kernel: kernel.traits.get("shared_bytes", 0) > folder.device.shared_bytes)
         places |= {kernel.name: len(pool) + place for place, kernel in enumerate(ranked)}
     return sorted(range(len(kernels)), key=lambda index: places[kernels[index].name])
+
+
+def _as_learned(problem: Problem, folder: ModelFolder) -> Problem:
+    """With the nearest epilogue that the model has."""
+    for twin in twins_of(folder.op, problem.variant):
+        fields = zip(problem.variant_fields, problem.variant, twin, strict=True)
+        if twin in folder.variants and all(a == b or x in problem.optional_fields for x, a, b in fields):
+            return folder.op.make(problem.sizes, twin)
+    return problem
 
 
 def _varied_first(ranked: Sequence[Kernel], pool: Sequence[Kernel], problem: Problem) -> list[Kernel]:

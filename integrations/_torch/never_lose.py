@@ -15,6 +15,7 @@ from tilepick.ops.op import Op
 from tilepick.ops.problem import Sizes
 from tilepick.selection.locate import SHIPPED
 from tilepick.selection.model_folder import ModelFolder
+from tilepick.selection.select import selector_for
 from tilepick.selection.selector import Selector, TreeSelector
 from tilepick.selection.vendor import VENDOR_FILE, VendorComparison, vendor_comparison
 
@@ -53,7 +54,13 @@ class SpeedCheck:
         self._folder = folder = selector.folder if isinstance(selector, TreeSelector) else None
         self._comparison: VendorComparison | None = None
         self._refusal: str | None = None
-        self._takes_all = fallback is Fallback.SLOW or always() or bool(folder and _may_pick_vendor(folder))
+        self._plain: Selector | None = None
+        self._takes_all = fallback is Fallback.SLOW or always()
+        if not self._takes_all and folder and _may_pick_vendor(folder):
+            self._takes_all, variant = True, selector.op.overridden_by(selector.variant)
+            # A variant borrows only tilepick's own kernels, so its picks cannot show where the vendor wins.
+            if selector.variant not in folder.variants and variant in folder.variants:
+                self._plain = selector_for(selector.op, variant, device, folder.path)
         if self._takes_all:
             return
         own_chip = bool(folder and folder.device.same_chip(device))
@@ -75,6 +82,8 @@ class SpeedCheck:
             self._refusal = _OTHER_GPU
 
     def why_pytorch(self, sizes: Sizes, pick: Pick) -> str | None:
+        if self._plain and (first := next(self._plain.candidates(sizes), None)) is not None:
+            return _SLOWER if is_vendors(self._plain.kernel(first)) else None
         if (comparison := self._comparison) is None:
             return self._refusal or (_FAR if pick.extrapolated and not self._takes_all else None)
         is_winner = pick.source == "measured" and comparison.folder is self._folder

@@ -20,7 +20,7 @@ from tilepick.selection.costs import Costs, on_device
 from tilepick.selection.model_folder import ModelFolder
 from tilepick.selection.overrides import Overrides
 from tilepick.selection.tree import Tree
-from tilepick.selection.twins import borrowed, with_sizes
+from tilepick.selection.twins import borrowed, lendable, with_sizes
 
 _MOST_PICKS = 1 << 13
 # From sizes to one kernel as a pick, or to None where it is denied or cannot run.
@@ -198,13 +198,14 @@ class TreeSelector(Selector):
             stored = json.loads(folder.read(name))
             catalog, missing = Catalog(**stored["kernels"]), set[int]()
             if twin:
-                catalog, missing = borrowed(op, catalog, twin, variant, op.pool(folder.device, variant))
+                catalog, missing = borrowed(op, catalog, twin, variant, lendable(folder, twin, variant))
             super().__init__(op, variant, catalog, overrides)
             self.denied |= missing
             served = (
                 device if device and device.arch == self.device.arch and "costs" in stored else self.device
             )
-            if served.same_chip(self.device) and not twin:
+            # A layer with a bias is measured as a plain product, unless its epilogue is stated.
+            if served.same_chip(self.device) and twin in (None, op.overridden_by(variant)):
                 self.measured = {fields.sizes(row): row[count:] for row in stored["measured"]}
             self.by_mean_efficiency: list[int] = stored["by_mean_efficiency"]
             changed = op.as_twin(p, twin) if twin else {}

@@ -9,6 +9,7 @@ from tilepick.kernel import Kernel
 from tilepick.ops.op import Op
 from tilepick.ops.problem import Variant
 from tilepick.selection.catalog import Catalog, catalog_of
+from tilepick.selection.model_folder import ModelFolder
 
 
 def twins_of(op: Op, variant: Variant) -> list[Variant]:
@@ -29,6 +30,13 @@ def _chain(twins: Mapping[str, str], value: str) -> list[str]:
     while (following := twins.get(chain[-1], value)) not in chain:
         chain.append(following)
     return chain
+
+
+def lendable(folder: ModelFolder, twin: Variant, variant: Variant) -> list[Kernel]:
+    """The variant's pool, less the kernels whose counterparts training left out as faulty."""
+    faulty = folder.manifest.get("provenance", {}).get("left_out_as_faulty", ())
+    barred = {folder.op.twin_name(name, twin, variant) for name in faulty}
+    return [kernel for kernel in folder.op.pool(folder.device, variant) if kernel.name not in barred]
 
 
 class Borrowed(NamedTuple):

@@ -129,6 +129,19 @@ def test_a_model_that_may_pick_the_vendor_decides_by_its_picks(tmp_path):
     assert [why(Gemm(m, 100_000, 2000), made.model) for m in (5, 2000)] == [None, None]
 
 
+def test_where_such_a_model_picks_the_vendor_a_bias_goes_there_too(tmp_path):
+    ours = OP.pool(PRESETS["a100"], ODD.variant)[0].name
+    rows = [
+        {"kernel": name, **p.as_dict(), "time_us": time_us}
+        for p in PROBLEMS[:30]
+        for name, time_us in ((ours, 10), ("torch_gemm_fp16_rcr", 13 if p.m < 32 else 8))
+    ]
+    frame = pd.DataFrame(rows)
+    other = OP.pool(PRESETS["a100"], ODD.variant)[1].name
+    model = train(pd.concat([frame, frame[::2].assign(kernel=other, time_us=20)]), tmp_path, "a100").model
+    assert [why(Gemm(m, 512, 2048, epilogue="bias"), model) for m in (5, 2000)] == [None, SLOWER]
+
+
 def test_a_guided_run_measures_the_vendor_where_it_is_hopeless():
     *own, vendor = pool = [*OP.pool(PRESETS["a100"], ODD.variant)[:30], Kernel("torch_gemm_fp16_rcr")]
     known = [Row(p, kernel, 1000 if kernel is vendor else 10) for p in PROBLEMS[:12] for kernel in pool]

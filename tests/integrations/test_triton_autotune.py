@@ -63,6 +63,11 @@ def test_the_shipped_model_prunes_a_kernel_that_it_has_not_seen():
     assert min(heights(tuner)) >= 64 and all(c.kwargs["BLOCK_SIZE_N"] == 128 for c in tuner.configs_timings)
 
 
+def test_an_epilogue_that_the_model_lacks_goes_by_the_nearest():
+    prune = early_config_prune(lambda _: Gemm(8, 4096, 4096, layout="ccr", epilogue="gelu"), H100, top=2)
+    assert len(prune(CONFIGS, {})) == 2
+
+
 def test_tiles_that_overflow_shared_memory_come_last():
     def config(stages):
         return triton.Config({"BLOCK_M": 128, "BLOCK_N": 256, "BLOCK_K": 64}, num_warps=8, num_stages=stages)
