@@ -37,9 +37,10 @@ def _ranker_times(selector: TreeSelector, problem: Problem, kernels: Sequence[Ke
 
     learned = selector.op.make(problem.sizes, selector.learned)
     variant = dict(zip(learned.variant_fields, learned.variant, strict=True))
-    kernels = [
-        replace(k, traits={n: variant.get(n, value) for n, value in k.traits.items()}) for k in kernels
-    ]
+    if selector.learned != selector.variant:
+        kernels = [
+            replace(k, traits={n: variant.get(n, value) for n, value in k.traits.items()}) for k in kernels
+        ]
     return {
         entry.kernel.name: entry.time_us for entry in load_ranker(selector.folder.path).rank(learned, kernels)
     }

@@ -24,6 +24,7 @@ def python_file(selectors: Sequence[TreeSelector]) -> str:
         "sizes": problem.size_fields,
         "variants": problem.variant_fields,
         "defaults": dict(problem.defaults),
+        "optional": problem.optional_fields,
         "fallbacks": dict(problem.size_fallbacks),
         "largest": LARGEST_SIZE,
         "spellings": {

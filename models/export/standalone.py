@@ -41,9 +41,10 @@ class Picker:
         return operator.index(value)
 
     def _variant(self, fields: Mapping[str, Any]) -> tuple[str, ...]:
-        """A field that is left out takes the only value that there is, or else its default."""
+        """A field that is left out takes its default if it is optional, or has several values."""
         names = self._op["variants"]
-        given = {x: self._spelled(x, fields[x]) for x in names if fields.get(x) is not None}
+        given = {x: self._op["defaults"][x] for x in self._op["optional"]}
+        given |= {x: self._spelled(x, fields[x]) for x in names if fields.get(x) is not None}
         fitting = [
             v for v in self._variants if all(given.get(x, y) == y for x, y in zip(names, v, strict=True))
         ]

@@ -102,12 +102,13 @@ def score(results: Sequence[Outcome]) -> Score:
 
 
 def sliced(op: Op, results: Sequence[Outcome]) -> dict[str, Score]:
-    """Scores by ranges of the op's main sizes, and by each variant field that varies."""
+    """Scores by ranges of the op's main sizes, and by each variant field that some problem states."""
     slices: dict[str, list[Outcome]] = {}
     for name in op.slice_fields:
         for result in sorted(results, key=lambda result: getattr(result.problem, name)):
             slices.setdefault(_range_label(name, getattr(result.problem, name)), []).append(result)
-    for name in op.problem.variant_fields:
+    stated = {name for result in results for name in op.problem.stated(result.problem.variant)}
+    for name in filter(stated.__contains__, op.problem.variant_fields):
         for result in sorted(results, key=lambda result: getattr(result.problem, name)):
             slices.setdefault(f"{name} {getattr(result.problem, name)}", []).append(result)
     return {label: score(members) for label, members in slices.items()}

@@ -70,9 +70,15 @@ class ShapeOptions:
         return _drawn(shapes, runner.op, variants, runner.device, seed, self.settings(fields, has_kernels))
 
     def for_model(self, shapes: str | None, fields: VariantFields, model: ModelFolder) -> list[Problem]:
-        """A trained model answers for the requested variants and no others."""
-        variants = fields.variants_among(model)
-        return list(_drawn(shapes, model.op, variants, model.device, 0, self.settings(fields)))
+        """A trained model answers for the requested variants and no others.
+
+        A problem has an optional field, such as an epilogue, only if the user or the file states it.
+        """
+        variants, kind = fields.variants_among(model), model.op.problem
+        unasked = {name for name in kind.optional_fields if not fields.given.get(name)}
+        plain = [variant for variant in variants if unasked.isdisjoint(kind.stated(variant))]
+        settings = self.settings(fields, lambda variant: variant in variants and variant not in plain)
+        return list(_drawn(shapes, model.op, plain or variants, model.device, 0, settings))
 
     def settings(
         self, fields: VariantFields, has_kernels: Callable[[Variant], bool] = lambda variant: False

@@ -78,6 +78,7 @@ def export(
         if model or deny:
             say(f"warning: --format {format_} writes all of --data, whatever --model and --deny say")
         fields.check(get_op("gemm"))
+        options.refuse(f"to --format {format_}", epilogue=fields.given.get("epilogue"))
         rows = stored_rows(data, device, fields.given.get("dtype"), fields.given.get("layout"))
         convert = benchmark_results if format_ == "ck-results" else build_results
         _write(out, json.dumps(convert(rows), indent=2) + "\n")

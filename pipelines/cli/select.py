@@ -52,8 +52,10 @@ def select(
     for name in deny or []:
         tilepick.deny(name)
     selector = selector_for(operation, fields.texts(operation), device, model)
-    for name in sorted(set(deny or []) - set(selector.names)):
-        say(f"warning: {printable(name)} is denied but is not in the pool; check its spelling")
+    plain = operation.overridden_by(selector.variant)
+    for name in sorted(set(deny or [])):
+        if {name, operation.twin_name(name, plain, selector.variant)}.isdisjoint(selector.names):
+            say(f"warning: {printable(name)} is denied but is not in the pool; check its spelling")
     problem = operation.make(checked, selector.variant)
     pick = selector.pick(problem.sizes)
     if isinstance(selector, TreeSelector):

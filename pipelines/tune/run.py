@@ -157,7 +157,8 @@ class Tuning:
         current = last_trained(self._runner.op.name, self._runner.device)
         served = ModelFolder(current).variants if current and (current / MANIFEST).is_file() else []
         if lost := sorted(set(served) - variants):
+            labels = ", ".join(map(self._runner.op.problem.label, lost))
             raise InputError(
-                f"this device's model, {current}, also serves {', '.join(map(' '.join, lost))}; "
+                f"this device's model, {current}, also serves {labels}; "
                 f"tune those too, or copy its timings into {self._data}"
             )
