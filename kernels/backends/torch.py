@@ -37,11 +37,12 @@ def open_runner(op: Op) -> DriverRunner:
             "the torch backend is for GEMM; for attention, run `tilepick bench --suite attention`"
         )
     torch_version()
+    # Here, since a slow import during the first measurement would pass for a kernel that hangs.
+    import torch
+
     if host_gpu() is None:
         launcher = LauncherWithTorch(launcher_for(op, "cpu"))
         return _Runner(op, launcher, _HostDriver(), CpuTools, c_compiler_version())
-    import torch
-
     if not (torch.cuda.is_available() and torch.version.cuda):
         raise DeviceError("on a GPU, the torch backend needs NVIDIA's and a CUDA build of PyTorch")
     launcher, driver = LauncherWithTorch(launcher_for(op, "triton")), _CudaDriver()

@@ -1,5 +1,7 @@
 """PyTorch's product as one more candidate."""
 
+import subprocess
+import sys
 from contextlib import closing
 
 import numpy as np
@@ -128,6 +130,14 @@ def test_it_joins_a_folder_and_is_served_by_pytorch(runner, tmp_path, own_home, 
         with launches() as seen:
             assert_right(linear(a, b), "linear", [a, b])
         assert len(seen) == (kernel != name)
+
+
+def test_importing_pytorch_does_not_count_against_a_kernels_time_limit():
+    program = (
+        "import sys; from tilepick.kernels.backends import open_runner; from tilepick.ops.gemm import OP;"
+        "open_runner(OP, 'torch').close(); assert 'torch' in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", program], check=True)
 
 
 def test_bench_runs_it_by_name():
