@@ -16,6 +16,7 @@ from tilepick.integrations._torch.plans import Plan, Planner
 from tilepick.integrations._torch.stats import Outcome
 from tilepick.kernels.drivers import Call, Driver
 from tilepick.kernels.drivers.cuda import CudaDriver
+from tilepick.kernels.drivers.cuda_calls import callers_context_kept
 from tilepick.kernels.drivers.hip import HipDriver
 from tilepick.kernels.drivers.host import HostDriver
 from tilepick.kernels.harness.auxiliary import Auxiliary
@@ -25,6 +26,8 @@ from tilepick.kernels.toolchains.c import c_compiler_version
 from tilepick.locks import ForkSafeLock
 
 _MOST_CALLS = 1 << 14
+# The kernels are loaded in the device's primary context, and picked for all of its units.
+_OWN_CONTEXT = "a CUDA context of the caller's own"
 # From a problem, and the numbers that a caller read off its tensors, to the strides that a launcher takes.
 MakeStrides = Callable[[Any, Any], Any]
 
@@ -62,6 +65,8 @@ class Target:
         if (stream := self._stream()) is None:
             with torch.cuda.device(self._gpu):
                 return self.run(request, names, inputs, output, option, steps, make_strides, fallback)
+        if not self._driver.make_current():
+            return _OWN_CONTEXT
         scratch = counters = 0
         if isinstance(plan := self._planner.plan(request, fallback), str):
             return plan
@@ -93,6 +98,8 @@ class Target:
         if self._stream() is None:
             with torch.cuda.device(self._gpu):
                 return self.refusal(request)
+        if not self._driver.make_current():
+            return _OWN_CONTEXT
         return plan if isinstance(plan := self._planner.plan(request), str) else None
 
     def run_auxiliary(self, launch: Auxiliary) -> bool:
@@ -100,6 +107,8 @@ class Target:
         if (stream := self._stream()) is None:
             with torch.cuda.device(self._gpu):
                 return self.run_auxiliary(launch)
+        if not self._driver.make_current():
+            return False
         if (call := self._calls.get(launch)) is None:
             if (program := self._planner.auxiliary(launch)) is None:
                 return False
@@ -114,8 +123,6 @@ class Target:
         # Triton and Inductor ask in these ways too; the public ones take several microseconds.
         if torch._C._cuda_getDevice() != self._gpu:
             return None
-        # A new thread has no context until PyTorch launches something from it.
-        self._driver.make_current()
         return torch._C._cuda_getCurrentRawStream(self._gpu)
 
     def _keep(self, key: Hashable, call: Call) -> None:
@@ -125,8 +132,8 @@ class Target:
 
     def prepare(self, requests: Iterable[Request], jobs: int) -> None:
         with nullcontext() if self._gpu is None else torch.cuda.device(self._gpu):
-            self._driver.make_current()
-            self._planner.prepare(requests, jobs)
+            if self._driver.make_current():
+                self._planner.prepare(requests, jobs)
 
 
 def _bind(plan: Plan, buffers: Buffers, option: object, steps: Hashable, make: MakeStrides) -> Call | None:
@@ -167,7 +174,7 @@ def _open(device: torch.device) -> Target:
 
 def open_gpu(index: int) -> Target:
     # Opening a driver makes its device the current one, and this puts the caller's back.
-    with torch.cuda.device(index):
+    with torch.cuda.device(index), callers_context_kept():
         return Target(_hip_driver(index) if torch.version.hip else CudaDriver(index), index)
 
 

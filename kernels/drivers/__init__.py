@@ -64,8 +64,11 @@ class Driver(Protocol):
     def launch_on(self, call: Call, stream: int) -> None:
         """Launches on another library's stream, given by its address."""
 
-    def make_current(self) -> None:
-        """Lets the calling thread use a driver that another thread opened."""
+    def make_current(self) -> bool:
+        """Lets the calling thread use a driver that another thread opened.
+
+        False, with nothing changed, if the thread is in a context of its own on the device.
+        """
 
     def capture(self, calls: Sequence[Call]) -> Handle:
         """A graph of launches. Nothing runs until it is replayed."""

@@ -113,9 +113,13 @@ class CudaDriver:
         if status := self._direct.launch(call, stream):
             raise self._failure("cuLaunchKernelEx", status)
 
-    def make_current(self) -> None:
-        if status := self._direct.set_context(self._context):
-            raise self._failure("cuCtxSetCurrent", status)
+    def make_current(self) -> bool:
+        if (current := self._direct.current_context()) == self._context:
+            return True
+        if current and self._get(c_int, "cuCtxGetDevice") == self._handle:
+            return False
+        self._call("cuCtxSetCurrent", self._context)
+        return True
 
     def capture(self, calls: Sequence[Call]) -> Handle:
         self._call("cuStreamBeginCapture_v2", self.stream, _THREAD_LOCAL_CAPTURE)

@@ -2,8 +2,8 @@
 
 import ctypes
 import struct
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from ctypes import CFUNCTYPE, c_char_p, c_int, c_void_p
 from functools import cache
 
@@ -34,15 +34,32 @@ def cuda_version() -> tuple[int, int] | None:
     return (version.value // 1000, version.value % 1000 // 10) if version.value else None
 
 
+@contextmanager
+def callers_context_kept() -> Iterator[None]:
+    """Opening a driver makes its own context the thread's."""
+    context = c_void_p()
+    with suppress(OSError):
+        libcuda().cuCtxGetCurrent(ctypes.byref(context))
+    try:
+        yield
+    finally:
+        if context:
+            libcuda().cuCtxSetCurrent(context)
+
+
 class DirectCalls:
-    """Each returns a CUresult."""
+    """A launch and a descriptor come with a CUresult."""
 
     def __init__(self) -> None:
         library = libcuda()
-        self.set_context = CFUNCTYPE(c_int, c_void_p)(("cuCtxSetCurrent", library))
+        self._get_context = CFUNCTYPE(c_int, ctypes.POINTER(c_void_p))(("cuCtxGetCurrent", library))
         self._launch = CFUNCTYPE(c_int, c_char_p, *[c_void_p] * 3)(("cuLaunchKernelEx", library))
         arguments = (c_void_p, c_int, c_int, c_void_p, *[c_char_p] * 4, *[c_int] * 4)
         self._encode = CFUNCTYPE(c_int, *arguments)(("cuTensorMapEncodeTiled", library))
+
+    def current_context(self) -> int | None:
+        self._get_context(context := c_void_p())
+        return context.value
 
     def launch(self, call: Call, stream: int) -> int:
         (function, overlaps), blocks, threads, shared, arguments, _ = call

@@ -87,8 +87,9 @@ class HipDriver:
         shape = (call.blocks, 1, 1, call.threads, 1, 1, call.shared_bytes)
         self._call("hipModuleLaunchKernel", call.function, *shape, stream, call.arguments, None)
 
-    def make_current(self) -> None:
+    def make_current(self) -> bool:
         self._call("hipSetDevice", self._ordinal)
+        return True
 
     def capture(self, calls: Sequence[Call]) -> Handle:
         mode = self._hip.hipStreamCaptureMode.hipStreamCaptureModeThreadLocal

@@ -66,8 +66,9 @@ class HostDriver:
     def launch_on(self, call: Call, stream: int) -> None:
         self.launch(call)
 
-    def make_current(self) -> None:
+    def make_current(self) -> bool:
         """Any thread may call a function."""
+        return True
 
     def capture(self, calls: Sequence[Call]) -> Handle:
         return list(calls)

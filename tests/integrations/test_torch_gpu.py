@@ -196,3 +196,18 @@ def test_a_second_gpu():
     x, weight = random(64, 256, device="cuda:1"), random(256, 256, device="cuda:1")
     assert_right(ours.linear(x, weight), "linear", [x, weight])
     assert torch.cuda.current_device() == 0
+
+
+@on_hopper
+def test_a_call_in_a_green_context_stays_there():
+    x, weight = random(16, 512), random(256, 512)
+    with launches() as seen:
+        ours.linear(x, weight)
+        torch.cuda.synchronize()
+        green = pytest.importorskip("torch.cuda.green_contexts").GreenContext.create(num_sms=16, device_id=0)
+        green.set_context()
+        result = ours.linear(x, weight)
+        green.pop_context()
+    torch.cuda.synchronize()
+    assert_right(result, "linear", [x, weight])
+    assert len(seen) == 1

@@ -14,7 +14,7 @@
 
 void (*double_on_launch)(const char *image, unsigned blocks, void **arguments, uintptr_t stream, int device);
 int double_capturing, double_overlapped;
-static __thread uintptr_t context; /* the device's number plus one */
+static __thread uintptr_t context; /* the device's number plus one; 16 more for a caller's own */
 
 /* Every handle starts with its kind. */
 enum Kind { STREAM = 0x5EED, MODULE, EVENT, GRAPH, EXECUTABLE, GREEN };
@@ -54,6 +54,8 @@ CUresult cuInit(unsigned flags) { NEEDS(!flags, INVALID_VALUE); return CUDA_SUCC
 CUresult cuDriverGetVersion(int *version) { *version = 13000; return CUDA_SUCCESS; }
 CUresult cuDeviceGet(CUdevice *device, int ordinal) { *device = ordinal; return ordinal < 2 ? 0 : CUDA_ERROR_INVALID_DEVICE; }
 CUresult cuCtxSetCurrent(CUcontext c) { context = (uintptr_t)c; return CUDA_SUCCESS; }
+CUresult cuCtxGetCurrent(CUcontext *c) { *c = (CUcontext)context; return CUDA_SUCCESS; }
+CUresult cuCtxGetDevice(CUdevice *device) { NEEDS_CONTEXT; *device = context % 16 - 1; return CUDA_SUCCESS; }
 CUresult cuDevicePrimaryCtxRelease(CUdevice device) { double_live_objects--; return CUDA_SUCCESS; }
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext *c, CUdevice device) {

@@ -18,6 +18,7 @@ from tilepick.features.names import parse_name
 from tilepick.integrations import torch as ours
 from tilepick.integrations._torch import counters, never_lose
 from tilepick.kernels.drivers.cuda import CudaDriver
+from tilepick.kernels.drivers.cuda_calls import libcuda
 from tilepick.selection.vendor import Speedup
 
 SPLIT = tilepick.Gemm(20, 72, 512)
@@ -112,6 +113,19 @@ def the_tensors_device_is_used_and_the_callers_kept():
     cuda.open_gpu(1)
     launch = split_launch()
     assert (launch.device, launch.current, cuda.torch_state.device) == (1, 1, 0)
+
+
+def a_context_of_the_callers_own_is_kept_and_its_calls_left_to_pytorch():
+    x, weight = torch.randn(2, 64, 64, dtype=torch.half)
+    own, current = ctypes.c_void_p(17), ctypes.c_void_p()
+    libcuda().cuCtxSetCurrent(own)
+    try:
+        cuda.open_gpu(0)
+        torch_cases.assert_right(ours.linear(x, weight), "linear", [x, weight])
+        libcuda().cuCtxGetCurrent(ctypes.byref(current))
+    finally:
+        libcuda().cuCtxSetCurrent(None)
+    assert current.value == own.value and not cuda.launched
 
 
 def a_new_thread_may_call():
@@ -221,6 +235,7 @@ SCENARIOS = [
     the_device_may_have_no_room_for_counters,
     the_first_call_may_be_captured,
     the_tensors_device_is_used_and_the_callers_kept,
+    a_context_of_the_callers_own_is_kept_and_its_calls_left_to_pytorch,
     a_new_thread_may_call,
     a_negated_scale_is_left_to_pytorch,
     attention_that_pytorch_runs_faster_is_left_to_it_unless_pinned,
