@@ -54,3 +54,8 @@ def test_the_rules_keep_copies_within_the_scratch_memory(layout):
     ]
     fits = [LAUNCHER.workspace(kernel, p).scratch_bytes <= SCRATCH_BYTES for p in problems]
     assert [kernel.supports(p) for p in problems] == fits and set(fits) == {True, False}
+
+
+def test_a_grid_of_whole_clusters_stays_within_31_bits():
+    kernel = named("sk1_al1x8x8_c2x4")
+    assert kernel.supports(Gemm(1, 8, 8, 2**28 - 1)) and not kernel.supports(Gemm(1, 8, 8, 2**28))

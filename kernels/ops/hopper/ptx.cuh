@@ -19,7 +19,7 @@ constexpr int cdiv(int a, int b) { return (a + b - 1) / b; }
 inline void griddep_wait() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
 inline void griddep_launch_dependents() { asm volatile("griddepcontrol.launch_dependents;"); }
 
-// True in one lane of a whole warp. The compiler then issues TMA at once, and not in a loop over the lanes.
+// True in one lane of a whole warp, the same each time. The compiler then issues TMA with no loop over the lanes.
 inline bool elect_one() {
     u32 elected;
     asm volatile("{ .reg .pred one; elect.sync _|one, 0xffffffff; selp.u32 %0, 1, 0, one; }" : "=r"(elected));
@@ -36,13 +36,8 @@ inline void named_barrier_arrive(int barrier, int threads) {
     asm volatile("bar.arrive %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
 }
 
-// With PUBLISH, what was written before it can be read by the whole cluster after it.
-template <bool PUBLISH>
-inline void cluster_sync() {
-    if (PUBLISH) asm volatile("barrier.cluster.arrive;" ::: "memory");
-    else asm volatile("barrier.cluster.arrive.relaxed;" ::: "memory");
-    asm volatile("barrier.cluster.wait;" ::: "memory");
-}
+// It orders no reads or writes.
+inline void cluster_sync() { asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory"); }
 
 // The same offset in the shared memory of another block of the cluster.
 inline u32 map_shared_rank(u32 address, u32 rank) {

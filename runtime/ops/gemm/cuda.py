@@ -125,6 +125,12 @@ class CudaGemm(GpuGemm):
         rules = super()._rules()
         if self.tile_m < 64:
             rules.append(Rule(f"m <= {_SHORT_M}", "short tiles are for a short m"))
+        if self.cluster_m * self.cluster_n > 2 and self.split_k == 1 and not self.persistent:
+            down, across = self.tile_m * self.cluster_m, self.tile_n * self.cluster_n
+            clusters = f"((m + {down - 1}) // {down}) * ((n + {across - 1}) // {across}) * batch"
+            rules.append(
+                Rule(f"{clusters} < {2**31 // self.cluster_blocks}", "blocks are counted in 31 bits")
+            )
         if self.stream_k:
             rules.append(
                 Rule(f"k >= {_FEWEST_STREAMED_STEPS * self.tile_k}", "stream-K needs steps to share")

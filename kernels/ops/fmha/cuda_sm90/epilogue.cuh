@@ -44,7 +44,7 @@ inline void store_slab(const Accum &accum, const Normaliser &normaliser, const O
     fence_proxy_async();
     __syncwarp();
     slab.row += top;
-    if (slab.row < out.rows && is_elected())
+    if (slab.row < out.rows && elect_one())
 #pragma unroll
         for (int box = 0; box < V_BOXES; box++)
             tma_store_4d(staged + box * SLAB_BOX_BYTES + top * LINE_BYTES, out.map, slab, box * BOX_COLUMNS);

@@ -8,13 +8,6 @@ constexpr u32 WHOLE_WARP = ~0u;
 // The shuffle shows the compiler that a whole warp has one value, which may then stay in a uniform register.
 inline int warp_uniform(int value) { return __shfl_sync(WHOLE_WARP, value, 0); }
 
-// True in one lane, the same each time.
-inline bool is_elected() {
-    u32 elected;
-    asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }" : "=r"(elected));
-    return elected;
-}
-
 // Where a box starts in Q, K, V or O.
 struct Corner {
     int sequence, head, row;

@@ -20,7 +20,7 @@ struct Producer {
         const Barriers &barriers = SHARED.k_barriers[k_stage.index];
         mbarrier_wait(empty(barriers), k_stage.parity ^ 1);
         const Corner at{tile.sequence, tile.kv_head, step * TILE_N};
-        if (is_elected()) load<D_BOXES, KEY_BOX_BYTES>(SHARED.k[k_stage.index], barriers, k, at);
+        if (elect_one()) load<D_BOXES, KEY_BOX_BYTES>(SHARED.k[k_stage.index], barriers, k, at);
         k_stage.advance();
     }
 
@@ -28,7 +28,7 @@ struct Producer {
         const Barriers &barriers = SHARED.v_barriers[v_stage.index];
         mbarrier_wait(empty(barriers), v_stage.parity ^ 1);
         const Corner at{tile.sequence, tile.kv_head, step * TILE_N};
-        if (is_elected()) load<V_BOXES, KEY_BOX_BYTES>(SHARED.v[v_stage.index], barriers, v, at);
+        if (elect_one()) load<V_BOXES, KEY_BOX_BYTES>(SHARED.v[v_stage.index], barriers, v, at);
         v_stage.advance();
     }
 
@@ -38,7 +38,7 @@ struct Producer {
         for (int consumer = 0; consumer < CONSUMERS; consumer++) {
             const Corner slab = scheduler.slab(tile, consumer);
             mbarrier_wait(empty(SHARED.q_barriers[consumer]), ~tiles_begun & 1);
-            if (is_elected()) {
+            if (elect_one()) {
                 SHARED.assignments[tiles_begun % ASSIGNMENTS][consumer] = {slab, tile.first_step, tile.end_step};
                 load<D_BOXES, SLAB_BOX_BYTES>(SHARED.q[consumer], SHARED.q_barriers[consumer], q, slab);
             }
@@ -50,7 +50,7 @@ struct Producer {
 #pragma unroll 1
         for (int consumer = 0; consumer < CONSUMERS; consumer++) {
             const Corner slab = scheduler.slab(tile, consumer);
-            if (is_elected())
+            if (elect_one())
 #pragma unroll
                 for (int box = 0; box < D_BOXES; box++) tma_prefetch_4d(q, slab, box * BOX_COLUMNS);
         }
@@ -60,7 +60,7 @@ struct Producer {
 #pragma unroll 1
         for (int consumer = 0; consumer < CONSUMERS; consumer++) {
             mbarrier_wait(empty(SHARED.q_barriers[consumer]), ~tiles_begun & 1);
-            if (is_elected()) {
+            if (elect_one()) {
                 SHARED.assignments[tiles_begun % ASSIGNMENTS][consumer].end_step = 0;
                 mbarrier_arrive(full(SHARED.q_barriers[consumer]));
             }

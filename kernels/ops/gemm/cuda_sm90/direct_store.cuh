@@ -17,7 +17,7 @@ inline void store_fragment(float4 sums, FragmentOrigin origin, const Output &out
 #pragma unroll
     for (int i = 0; i < 4; i++) {
         const AccumCoord p(origin, i);
-        values[i] = activate(out.alpha * values[i] + (out.has_bias() ? out.bias_term(at, p.row, p.column) : 0));
+        values[i] = activate(out.has_bias() ? out.with_bias(values[i], at, p.row, p.column) : out.alpha * values[i]);
     }
     if (SWIGLU) values[0] = swiglu(values[0], values[2]), values[1] = swiglu(values[1], values[3]);
     const int lane = threadIdx.x % 32, width = out.n / N_PER_OUTPUT;
@@ -48,7 +48,7 @@ inline void init_reduction(u32 shared) {
 inline void reduce_and_store(const Accum &accum, const float4 *memory, const Output &out, TileOrigin at) {
     const ClusterPlace place;
     const u32 shared = __cvta_generic_to_shared(memory), warp = threadIdx.x / 32, lane = threadIdx.x % 32;
-    cluster_sync<false>();  // until every split is done with its stages
+    cluster_sync();  // until every split is done with its stages
 #pragma unroll
     for (int fragment = 0; fragment < FRAGMENTS; fragment++) {
         const u32 number = warp * FRAGMENTS + fragment, owner = place.rank_of_split(number % SPLIT_K);

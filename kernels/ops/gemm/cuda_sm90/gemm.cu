@@ -151,7 +151,7 @@ extern "C" __global__ void CLUSTER __launch_bounds__(THREADS, 1)
     asm volatile("" : "+r"(at.matrix), "+r"(at.row), "+r"(at.column));
     prefetch_weights(b_address, b_line_bytes, m, n, k, at, work);
     PipelineState stage{shared};
-    CLUSTER_TILES > 1 ? cluster_sync<false>() : __syncthreads();
+    CLUSTER_TILES > 1 ? cluster_sync() : __syncthreads();
 
     if (warpgroup == CONSUMERS) {
         if (PRODUCER_REGISTERS) setmaxnreg_dec<PRODUCER_REGISTERS>();
@@ -172,7 +172,7 @@ extern "C" __global__ void CLUSTER __launch_bounds__(THREADS, 1)
             cp_async_wait_all();
         }
         __syncwarp();
-        if (SPLIT_K > 1) cluster_sync<false>();
+        if (SPLIT_K > 1) cluster_sync();  // the one in reduce_and_store counts every thread
     } else {
         if (CONSUMER_REGISTERS) setmaxnreg_inc<CONSUMER_REGISTERS>();
         griddep_wait();
@@ -186,7 +186,8 @@ extern "C" __global__ void CLUSTER __launch_bounds__(THREADS, 1)
             at = schedule.origin(work.tile);
             out.fetch_bias(at);
             if (ROW_SCALES) prefetch_row_scales(scales, at);
-            if (PING_PONG && work.tile != schedule.worker)
+            const bool first_of_block = work.tile == schedule.worker;
+            if (PING_PONG && !first_of_block)
                 stage.skip(work.steps()), named_barrier_sync(PING_PONG_BARRIER + warpgroup, 256);
             mainloop(accum, stage, m_offset, work.steps(), [&] {
                 if (PING_PONG && schedule.holds(schedule.after(work)))

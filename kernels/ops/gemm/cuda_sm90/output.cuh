@@ -41,5 +41,8 @@ struct Output {
     }
 
     // The previous kernel may have written the bias, so it is not read through the read-only cache.
-    float bias_term(TileOrigin at, int row, int column) const { return beta * widen(*bias_at(at, row, column)); }
+    // The FMA is spelled out so that two tiles that store one output round it alike.
+    float with_bias(float sum, TileOrigin at, int row, int column) const {
+        return fmaf(alpha, sum, beta * widen(*bias_at(at, row, column)));
+    }
 };

@@ -9,12 +9,12 @@
 // A larger B cannot stay in the L2 from one launch to the next, and would only push the activations out of it.
 constexpr i64 LARGEST_CACHED_B = 24 << 20;
 // With more rows than this, the time is not that of reading B.
-constexpr int SHORT_M = 128, PREFETCHED_LINES = 2;
+constexpr int MOST_PREFETCHING_M = 128, PREFETCHED_LINES = 2;
 
 // Starts the tile's first weights on their way to the L2. Unlike a load, that is safe while the previous kernel may
 // still be writing them.
 inline void prefetch_weights(const char *b, i64 line_bytes, int m, int n, int k, TileOrigin at, Work work) {
-    if (!B_K_MAJOR || REPACK || m > SHORT_M || at.row || at.matrix) return;
+    if (!B_K_MAJOR || REPACK || m > MOST_PREFETCHING_M || at.row || at.matrix) return;
     // The first warp is busy with the barriers.
     for (int i = threadIdx.x - 32; i >= 0 && i < PREFETCHED_LINES * TILE_N; i += THREADS - 32) {
         const int column = at.column + i / PREFETCHED_LINES;

@@ -7,7 +7,8 @@
 // Tiles are visited in groups of rows, so that neighbouring blocks share operands in the cache.
 constexpr int GROUP_ROWS = 2048, GROUP_M = cdiv(GROUP_ROWS, TILE_M * CLUSTER_M);
 // TMA is slow at lines beyond the edge, so a last tile is moved back to end there, and stores some of its neighbour's
-// outputs again. Stream-K would round those differently, and B's block scales need the tile where it is.
+// outputs again. So C must overlap no input. A load may start at any line but not at any place within one, stream-K
+// would round those outputs differently, and B's block scales need the tile where it is.
 constexpr bool MOVES_LAST_ROWS = A_K_MAJOR && !STREAM_K, MOVES_LAST_COLUMNS = B_K_MAJOR && !STREAM_K && !BLOCK_SCALES;
 
 struct TileOrigin {
@@ -23,7 +24,7 @@ struct Work {
 
 // Which worker a cluster is.
 inline u32 worker_of(u32 cluster, u32 clusters) {
-    // Stream-K waits for later workers. These are earlier blocks, which are sure to have started.
+    // Stream-K waits for later workers. These are earlier blocks, and GPUs start blocks in order.
     if (STREAM_K) return clusters - 1 - cluster;
     if (CLUSTER_TILES != 2 || SPLIT_K > 1) return cluster;
     // Pairs are faster if every eighth is a neighbour, as if they were dealt out to the GPCs. Other sizes are slower.

@@ -20,12 +20,12 @@ def grid_blocks(g: CudaGemm, p: Gemm, program: Program) -> int:
     device = program.driver.device
     resident = 1 if g.stream_k else program.resident_blocks // device.compute_units
     clusters = int(block_slots(device, resident, g.cluster_blocks)) // g.cluster_blocks
-    return min(max(clusters, 1), _streams(g, p) if g.stream_k else _tiles(g, p)) * g.cluster_blocks
+    return min(max(clusters, 1), _stream_k_workers(g, p) if g.stream_k else _tiles(g, p)) * g.cluster_blocks
 
 
 def stream_k_workspace(g: CudaGemm, p: Gemm) -> Workspace:
     """A tile of fp32 sums, and a flag, for each block."""
-    most = _streams(g, p) * g.cluster_blocks
+    most = _stream_k_workers(g, p) * g.cluster_blocks
     return Workspace(4 * g.tile_m * g.tile_n * most, 4 * most)
 
 
@@ -34,7 +34,7 @@ def _tiles(g: CudaGemm, p: Gemm) -> int:
     return cdiv(p.m, g.tile_m * g.cluster_m) * cdiv(p.n, g.tile_n * g.cluster_n) * p.batch
 
 
-def _streams(g: CudaGemm, p: Gemm) -> int:
+def _stream_k_workers(g: CudaGemm, p: Gemm) -> int:
     """The most clusters worth having: more of them load less each, but leave a tile's owner more to add."""
     loaded, added = (g.tile_m + g.tile_n) * p.k * ITEM_BYTES[g.dtype], 4 * g.tile_m * g.tile_n
     sharers = min(max(isqrt(loaded // added), 1), cdiv(p.k, g.tile_k))

@@ -14,7 +14,7 @@ constexpr int M_ITERS = MMA_M / 64 / WARPGROUPS_PER_TILE, NUM_ACCUM = MMA_N / 2;
 constexpr int CONSUMER_THREADS = 128 * CONSUMERS;
 // Operands are loaded in slices of k that are 128 bytes deep, the width of the swizzle.
 constexpr int SLICE_K = 128 / ITEM_BYTES, SLICES = TILE_K / SLICE_K;
-// Named barriers. The first two have one for each warpgroup.
+// Named barriers. A warpgroup adds its number to the first two.
 constexpr int WARPGROUP_BARRIER = 1, PING_PONG_BARRIER = 5, EPILOGUE_BARRIER = 9;
 
 static_assert(MMA_M == 64 * WARPGROUPS_PER_TILE * M_ITERS && MMA_N % 8 == 0, "the tile does not suit WGMMA");

@@ -16,7 +16,7 @@ inline void scale_and_add_bias(Accum &accum, const Output &out, TileOrigin at, i
 #pragma unroll
         for (int m_iter = 0; m_iter < M_ITERS; m_iter++) {
             const AccumCoord p(m_offset, m_iter, sum);
-            accum[m_iter][sum] = out.alpha * accum[m_iter][sum] + out.bias_term(at, ONE_ROW ? 0 : p.row, p.column);
+            accum[m_iter][sum] = out.with_bias(accum[m_iter][sum], at, ONE_ROW ? 0 : p.row, p.column);
         }
 }
 
