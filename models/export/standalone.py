@@ -43,14 +43,15 @@ class Picker:
     def _variant(self, fields: Mapping[str, Any]) -> tuple[str, ...]:
         """A field that is left out takes its default if it is optional, or has several values."""
         names = self._op["variants"]
-        given = {x: self._op["defaults"][x] for x in self._op["optional"]}
-        given |= {x: self._spelled(x, fields[x]) for x in names if fields.get(x) is not None}
+        given = {x: self._spelled(x, fields[x]) for x in names if fields.get(x) is not None}
+        optional = {x: given.pop(x, self._op["defaults"][x]) for x in self._op["optional"]}
         fitting = [
             v for v in self._variants if all(given.get(x, y) == y for x, y in zip(names, v, strict=True))
         ]
         for place, name in enumerate(names):
             if len(choices := {variant[place] for variant in fitting}) == 1:
                 given[name] = choices.pop()
+        given |= optional
         variant = tuple(given.get(name, self._op["defaults"].get(name, "?")) for name in names)
         if variant not in self._variants:
             known = ", ".join(map(" ".join, self._variants))

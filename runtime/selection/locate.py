@@ -119,10 +119,15 @@ def _pointer(op: str, device: Device) -> Path:
 
 
 def complete_variant(op: Op, wanted: PartialVariant, available: Sequence[Variant]) -> Variant:
-    """Fills each open field with the only value available, else with the op's default."""
-    fields = zip_longest(op.problem.variant_fields, wanted, op.default_variant)
-    wanted = [x or (default if name in op.problem.optional_fields else None) for name, x, default in fields]
-    matching = [v for v in available if all(w in (None, value) for w, value in zip(wanted, v, strict=True))]
+    """Fills each open field with the only value available, else with the op's default.
+
+    An optional field has no say in the others: asking for an epilogue must not change the dtype.
+    """
+    optional = [name in op.problem.optional_fields for name in op.problem.variant_fields]
+    fields = zip_longest(wanted, optional, op.default_variant)
+    wanted = [x or (default if is_optional else None) for x, is_optional, default in fields]
+    stated = {index: x for index, x in enumerate(wanted) if x is not None and not optional[index]}
+    matching = [v for v in available if all(v[index] == x for index, x in stated.items())]
     completed = []
     for index, (value, default) in enumerate(zip(wanted, op.default_variant, strict=True)):
         choices = {variant[index] for variant in matching or available}

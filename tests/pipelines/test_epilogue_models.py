@@ -85,6 +85,16 @@ def test_an_exported_file_never_assumes_an_epilogue(model, tmp_path):
         pick_name(m=8, n=256, k=512, dtype="bf16")
 
 
+def test_an_epilogue_does_not_change_the_default_dtype(tmp_path):
+    fused = f"{USUAL}_gelu"
+    in_bf16 = fused.replace("fp16", "bf16")
+    model = model_of([*timed(USUAL, 10), *timed(in_bf16, 12, dtype="bf16", epilogue="gelu")], tmp_path)
+    assert tilepick.select_kernel(8, 256, 512, epilogue="gelu", model=model).name == fused
+    assert cli.run("export", "--format", "python", "--model", model, "--out", tmp_path / "pick.py").code == 0
+    with pytest.raises(LookupError, match="no fp16 rcr gelu"):
+        runpy.run_path(str(tmp_path / "pick.py"))["pick_name"](m=8, n=256, k=512, epilogue="gelu")
+
+
 def test_cks_files_refuse_an_epilogue(model, tmp_path):
     given = "--data", model.parent / "data", "--out", tmp_path / "out.json", "--epilogue", "gelu"
     assert "--epilogue" in cli.refusal("export", "--format", "ck-results", *given)
