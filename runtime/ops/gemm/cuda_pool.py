@@ -183,7 +183,8 @@ def _configs(dtype: str, layout: str) -> Iterator[CudaGemm]:
         tables += [(_REPACKED, {"align_n": 8}), (_REPACKED_RAGGED_OUTPUT, {})]
     for table, alignment in tables:
         for t in table:
-            common = alignment | {"swap": t.swap, "cluster_m": t.cluster[0], "cluster_n": t.cluster[1]}
+            common: dict[str, Any] = {"swap": t.swap, "cluster_m": t.cluster[0], "cluster_n": t.cluster[1]}
+            common |= alignment
             loop = t.k_bytes // item, t.warps, t.stages
             if isinstance(t, OneTile):
                 for split in t.splits:
