@@ -2,6 +2,7 @@
 
 import operator
 from functools import cache
+from types import MethodType
 from typing import Any
 
 import torch
@@ -97,7 +98,8 @@ def _has_gating_kernel(target: Target) -> bool:
 
 def _is_bare(layer: nn.Module) -> bool:
     """Whether calling it does nothing but tilepick's product."""
-    ours = isinstance(getattr(layer.forward, "__self__", None), layers.Forward)
+    # Under torch.compile, PyTorch 2.11 gives `getattr` its default in place of `__self__`.
+    ours = isinstance(layer.forward, MethodType) and isinstance(layer.forward.__self__, layers.Forward)
     return ours and type(layer) is nn.Linear and layer.bias is None and not _is_hooked(layer)
 
 

@@ -28,7 +28,8 @@ def test_scales_of_another_shape_are_refused():
 @pytest.mark.gpu
 @pytest.mark.filterwarnings("ignore::tilepick.TilepickWarning")
 @pytest.mark.parametrize("scaling", SCALINGS)
-def test_our_kernels_take_every_scaling(scaling):
+def test_our_kernels_take_every_scaling(scaling, monkeypatch):
+    monkeypatch.setenv("TILEPICK_ALWAYS", "1")
     if torch.version.hip:
         pytest.skip("the fp8 of some AMD cards is another type")
     for sizes, with_bias in (((1, 4112, 1040), True), ((70, 400, 4112), False), ((3000, 2064, 528), True)):

@@ -12,9 +12,10 @@ PLACES = [("cpu", torch.float32), pytest.param("cuda", torch.float16, marks=pyte
 
 
 @pytest.fixture(autouse=True)
-def nothing_compiled(tmp_path, monkeypatch):
+def nothing_compiled_or_left_for_speed(tmp_path, monkeypatch):
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
     torch.compiler.reset()
+    monkeypatch.setenv("TILEPICK_ALWAYS", "1")
 
 
 @pytest.mark.parametrize(("device", "dtype"), PLACES)
@@ -83,8 +84,7 @@ def test_inductor_compiles_once_for_every_length(device, dtype):
 
 
 @pytest.mark.parametrize(("device", "dtype"), PLACES)
-def test_inductor_keeps_a_gated_mlp_fused(device, dtype, monkeypatch):
-    monkeypatch.setenv("TILEPICK_ALWAYS", "1")
+def test_inductor_keeps_a_gated_mlp_fused(device, dtype):
     mlp, x = MLP().to(device, dtype), torch.randn(5, 32, device=device, dtype=dtype)
     ours.patch(mlp)
     with torch.no_grad():
