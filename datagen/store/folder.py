@@ -90,7 +90,8 @@ def read_parts(parts: Sequence[Part], columns: Sequence[str] | None = None) -> p
     """Rows of one device. Text columns come back as categories."""
     tables = read_each(parts, columns, lambda table: table)
     if not tables:
-        empty = parts[0]._replace(content=encode(parts[0].stored_schema.empty_table()))
+        # The damage may be in a part's own schema.
+        empty = parts[0]._replace(content=encode(schema(parts[0].op).empty_table()))
         tables = [read_part(empty, columns)]
     return pa.concat_tables(tables).to_pandas()
 

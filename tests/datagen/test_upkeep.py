@@ -197,6 +197,14 @@ def test_no_changed_byte_changes_a_row_in_silence(tmp_path):
         assert "is damaged" in str(said[0].message) if said else frame.astype(object).equals(whole)
 
 
+def test_the_only_part_may_be_damaged_in_a_columns_type(tmp_path):
+    part = run(tmp_path, 1, 2)
+    table = pq.read_table(part)
+    pq.write_table(table.set_column(table.column_names.index("reason"), "reason", table["m"]), part)
+    with pytest.warns(TilepickWarning, match="is damaged"):
+        assert read_parts(list_parts(tmp_path)).empty
+
+
 def test_a_folder_that_cannot_be_changed_is_still_read(tmp_path, monkeypatch):
     run(tmp_path, 1)
     run(tmp_path, 2).write_bytes(b"PAR1")
