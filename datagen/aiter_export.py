@@ -63,7 +63,7 @@ def aiter_table(
         )
     table, by_kernel, written = AiterTable([]), defaultdict(list), defaultdict(list)
     for original in originals:
-        by_kernel[original.kernel, original.problem.full_variant].append(original)
+        by_kernel[original.kernel, original.problem.variant].append(original)
         if original.won:
             table.measured.append(original.row)
             written[original.problem].append(original.row)
@@ -71,7 +71,7 @@ def aiter_table(
         if any(_meets(row, stated) for row in written[problem]):
             continue
         examples = (
-            [o for o in by_kernel[name, problem.full_variant] if _meets(o.row, stated)]
+            [o for o in by_kernel[name, problem.variant] if _meets(o.row, stated)]
             for name in ranking(problem)
         )
         if (like := next(filter(None, examples), None)) and (row := _predicted(problem, like)):
@@ -113,7 +113,7 @@ def with_conditions(
                 stated[sizes].append((dtype, row))
     wanted: list[tuple[Problem, Conditions]] = []
     for problem in problems:
-        own = (None, problem.all_fields().get("dtype"))
+        own = (None, problem.as_dict().get("dtype"))
         rows = [row for dtype, row in stated[problem.sizes] if dtype in own]
         wanted += [(problem, dict(row)) for row in dict.fromkeys(tuple(row.items()) for row in rows or [{}])]
     return wanted

@@ -58,10 +58,10 @@ def kernel_of(config: Mapping[str, Any]) -> Kernel:
 def model_for(problem: Problem, model: ModelLike | None, device: Device) -> ModelFolder:
     """The model that `select_kernel` would use."""
     op = get_op(problem.op)
-    if folder := named_model(op, model) or default_model(op, device, problem.full_variant):
+    if folder := named_model(op, model) or default_model(op, device, problem.variant):
         return folder
     raise NoKernelError(
-        f"there is no {problem.label(problem.full_variant)} {op.name} model for {device}; train one"
+        f"there is no {problem.label(problem.variant)} {op.name} model for {device}; train one"
     )
 
 
@@ -87,8 +87,8 @@ def best_first(configs: Sequence[Mapping[str, Any]], problem: Problem, folder: M
 
 def _as_learned(problem: Problem, folder: ModelFolder) -> Problem:
     """With the nearest epilogue that the model has."""
-    for twin in twins_of(folder.op, problem.full_variant):
-        fields = zip(problem.variant_fields, problem.full_variant, twin, strict=True)
+    for twin in twins_of(folder.op, problem.variant):
+        fields = zip(problem.variant_fields, problem.variant, twin, strict=True)
         if twin in folder.variants and all(a == b or x in problem.optional_fields for x, a, b in fields):
             return folder.op.make(problem.sizes, twin)
     return problem

@@ -74,7 +74,7 @@ class Dataset:
 
     @cached_property
     def variants(self) -> list[Variant]:
-        return sorted({problem.full_variant for problem in self.problems})
+        return sorted({problem.variant for problem in self.problems})
 
     @cached_property
     def winner_only(self) -> Array:
@@ -119,4 +119,4 @@ class Dataset:
 
     def by_variant(self) -> Iterator[tuple[Variant, Dataset]]:
         for variant in self.variants:
-            yield variant, self.with_problems(np.array([p.full_variant == variant for p in self.problems]))
+            yield variant, self.with_problems(np.array([p.variant == variant for p in self.problems]))

@@ -21,15 +21,15 @@ def originals_to_keep(data: Dataset) -> list[Any]:
     if not data.originals:
         return []
     rows = [row for row in data.rows() if (row.problem, row.kernel.name) in data.originals]
-    rows.sort(key=lambda row: (row.problem.full_variant, row.problem.sizes[::-1], row.time_us))
+    rows.sort(key=lambda row: (row.problem.variant, row.problem.sizes[::-1], row.time_us))
     kept, problems, kernels = [], set(), set()
     for problem, kernel, _, _ in rows:
         won = problem not in problems
-        if won or (kernel.name, problem.full_variant) not in kernels:
+        if won or (kernel.name, problem.variant) not in kernels:
             row = json.loads(data.originals[problem, kernel.name])
-            kept.append([problem.all_fields(), kernel.name, won, row])
+            kept.append([problem.as_dict(), kernel.name, won, row])
         problems.add(problem)
-        kernels.add((kernel.name, problem.full_variant))
+        kernels.add((kernel.name, problem.variant))
     return kept
 
 

@@ -51,22 +51,20 @@ class Ranker:
         op = self._predictor.encoder.op
         if not isinstance(problem, op.problem):
             raise InputError(f"this model ranks kernels for a {op.problem.__name__} problem, not {problem!r}")
-        if problem.full_variant not in self._pools:
+        if problem.variant not in self._pools:
             known = ", ".join(map(problem.label, self._pools))
-            raise NoKernelError(
-                f"the model has no {problem.label(problem.full_variant)} kernels; it has {known}"
-            )
+            raise NoKernelError(f"the model has no {problem.label(problem.variant)} kernels; it has {known}")
         if isinstance(candidates, str):
             raise InputError("candidates must be a list of names, not one name")
-        offered = self._pools[problem.full_variant] if candidates is None else candidates
+        offered = self._pools[problem.variant] if candidates is None else candidates
         kernels = list(
-            {k.name: k for k in (self._kernel(item, problem.full_variant) for item in offered)}.values()
+            {k.name: k for k in (self._kernel(item, problem.variant) for item in offered)}.values()
         )
         able = [kernel for kernel in kernels if kernel.supports(problem)]
         if not able:
             why = f"; {kernels[0].name}, for one: {kernels[0].refusal(problem)}" if kernels else ""
             raise NoKernelError(f"none of {len(kernels)} candidates can run {problem}{why}")
-        (times,) = self._predictor.times_us(problem.full_variant, np.array([problem.sizes]), able)
+        (times,) = self._predictor.times_us(problem.variant, np.array([problem.sizes]), able)
         megaflops = op.flops(problem) / 1e6
         ranked = [
             Ranked(kernel, time, megaflops / time) for kernel, time in zip(able, times.tolist(), strict=True)

@@ -127,7 +127,7 @@ def _report(problem: Problem, rows: list[dict[str, Any]], pick: Pick | None) -> 
         efficiency = best["time_us"] / timed[pick.name]["time_us"] if best and pick.name in timed else None
         picked = {"kernel": pick.name, "source": pick.source, "efficiency": efficiency}
     return {
-        "problem": problem.all_fields(),
+        "problem": problem.as_dict(),
         "kernels": rows,
         "best": best and {name: best[name] for name in ("kernel", "time_us", "tflops")},
         "pick": picked,

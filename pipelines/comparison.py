@@ -82,7 +82,7 @@ class Comparison:
             "time_error": {"all": _summary(self.time_errors), "winners": _summary(self.winner_time_errors)},
             "worst": [
                 {
-                    **o.problem.all_fields(),
+                    **o.problem.as_dict(),
                     "pick": o.pick,
                     "state": o.state,
                     "best": o.best,

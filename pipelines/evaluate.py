@@ -45,7 +45,7 @@ def unseen_mask(model: ModelFolder, data: Dataset) -> Array:
     for variant in model.variants if data.winner_only.any() else ():
         measured = TreeSelector(model, variant, "model", Overrides()).measured
         unseen |= data.winner_only & np.array(
-            [p.full_variant == variant and p.sizes not in measured for p in data.problems]
+            [p.variant == variant and p.sizes not in measured for p in data.problems]
         )
     return unseen
 
@@ -131,7 +131,7 @@ def evaluate_live(
     progress: Progress,
 ) -> Comparison:
     """Every candidate, the pick among them, is verified and timed on each problem into `folder`."""
-    variants = sorted({problem.full_variant for problem in problems})
+    variants = sorted({problem.variant for problem in problems})
     for variant in variants:
         offered = {kernel.name for kernel in runner.pool(variant)}
         if not any(kernel.name in offered for kernel in load_pool(model, variant)):

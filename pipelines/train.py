@@ -85,7 +85,7 @@ def score_held_out(
     masks = [mask & fresh for mask in held_out_masks(data, training.settings.seed)]
     # A problem that takes all of its variant's timings with it leaves no kernel to pick.
     timed = ~np.isnan(data.best_us)
-    variants = np.array([data.variants.index(problem.full_variant) for problem in data.problems])
+    variants = np.array([data.variants.index(problem.variant) for problem in data.problems])
     answerable = [mask & np.isin(variants, variants[timed & ~mask]) for mask in masks]
     unscored = sum(map(np.sum, masks)) - sum(map(np.sum, answerable))
     rounds = [(mask, scored) for mask, scored in zip(masks, answerable, strict=True) if scored.any()]

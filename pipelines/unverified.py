@@ -10,7 +10,7 @@ from tilepick.selection.selector import TreeSelector
 
 def best_unverified(op: Op, selector: TreeSelector, problem: Problem, count: int) -> list[dict[str, Any]]:
     """Each with its predicted time, fastest first."""
-    known, pool = set(selector.names), op.pool(selector.device, problem.full_variant)
+    known, pool = set(selector.names), op.pool(selector.device, problem.variant)
     others = [kernel for kernel in pool if kernel.name not in known and kernel.supports(problem)]
     ranked = load_ranker(selector.folder.path).rank(problem, others) if others else []
     return [{"kernel": entry.kernel.name, "time_us": entry.time_us} for entry in ranked[:count]]

@@ -100,9 +100,9 @@ def test_a_model_with_a_field_that_the_op_lacks_is_not_called_damaged():
     assert "damaged" not in str(refusal.value)
 
 
-def test_a_plain_gemm_unpacks_as_it_did_before_it_had_an_epilogue():
+def test_a_problem_gives_every_field_but_prints_an_optional_one_only_if_it_is_set():
     plain, gated = Gemm(1, 2, 3, dtype="bf16"), Gemm(1, 2, 3, dtype="bf16", epilogue="swiglu")
-    assert plain.variant == ("bf16", "rcr")
-    assert plain.as_dict() == {"m": 1, "n": 2, "k": 3, "batch": 1, "dtype": "bf16", "layout": "rcr"}
-    assert gated.variant == ("bf16", "rcr", "swiglu")
+    assert (plain.variant, gated.variant) == (("bf16", "rcr", "none"), ("bf16", "rcr", "swiglu"))
     assert Gemm(**gated.as_dict()) == Gemm(*gated.sizes, *gated.variant) == gated
+    assert plain.as_dict()["epilogue"] == "none"
+    assert str(plain).endswith("bf16 rcr") and str(gated).endswith("bf16 rcr swiglu")

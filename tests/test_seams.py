@@ -64,8 +64,8 @@ def test_op(name):
     fields, problems = op.problem.size_fields, default_problems(op, device)[::40]
     assert op.name == op.problem.op == name
     assert {*op.group_fields, *op.slice_fields, *op.export_fields, *op.free_fields} <= set(fields)
-    problems = [problem for problem in problems if problem.full_variant == problems[0].full_variant]
-    variant = problems[0].full_variant
+    problems = [problem for problem in problems if problem.variant == problems[0].variant]
+    variant = problems[0].variant
     pool = op.pool(device, variant)
     assert [parse_name(kernel.name) for kernel in pool] == pool
     traits = working_traits(op, pool[0])
@@ -92,7 +92,7 @@ def test_op(name):
 @pytest.mark.parametrize("device", [PRESETS["h100"], PRESETS["mi300x"], host_cpu()], ids=lambda d: d.name)
 def test_op_makes_a_kernel_from_its_traits(name, device):
     op = get_op(name)
-    pool = op.pool(device, default_problems(op, device)[0].full_variant)
+    pool = op.pool(device, default_problems(op, device)[0].variant)
     assert pool and [configured(op, kernel.traits) for kernel in pool] == pool
 
 
@@ -128,7 +128,7 @@ def test_a_fleet_of_watched_and_supervised_runners():
 
 def check_runner(runner, problem):
     assert runner.toolchain and runner.driver_version
-    kernels = [kernel for kernel in runner.pool(problem.full_variant) if kernel.supports(problem)][:2]
+    kernels = [kernel for kernel in runner.pool(problem.variant) if kernel.supports(problem)][:2]
     steps = []
     builds = runner.build(kernels, 1, lambda: steps.append(1))
     assert [(build.kernel, build.status) for build in builds] == [(kernel, "ok") for kernel in kernels]
@@ -147,7 +147,7 @@ def test_reader(reader, tmp_path):
     assert reader_for(path) is reader
     results = reader.read(path, gemm, gemm.default_variant)
     (row,) = results.rows.to_dict("records")
-    assert PROBLEMS[results.op.name].all_fields().items() <= row.items()
+    assert PROBLEMS[results.op.name].as_dict().items() <= row.items()
     assert row["kernel"] and row["status"] in ("ok", *FAILURES) and "reason" in row
     assert row["time_us"] == pytest.approx(2.5, rel=0.01)
     for damaged in (b"", b"\xff\x00\x01" * 9, content[:12]):

@@ -126,7 +126,7 @@ class _Log:
 
     def results(self) -> Results:
         fields = [*Gemm.size_fields, *Gemm.variant_fields]
-        problems = pd.DataFrame([problem.all_fields() for problem in self._problems], columns=fields)
+        problems = pd.DataFrame([problem.as_dict() for problem in self._problems], columns=fields)
         problems = problems.astype(dict.fromkeys(Gemm.variant_fields, "category"))
         times = np.asarray(self._times)
         wrong = np.isnan(times).astype(np.int8)

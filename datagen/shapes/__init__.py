@@ -82,9 +82,7 @@ def calls_in(
         calls.update(completed(workload, variants, settings))
     problems += calls
     if len(variants) > 1:
-        problems.sort(
-            key=lambda p: variants.index(p.full_variant) if p.full_variant in variants else len(variants)
-        )
+        problems.sort(key=lambda p: variants.index(p.variant) if p.variant in variants else len(variants))
     return {problem: calls[problem] for problem in problems}
 
 

@@ -32,7 +32,7 @@ def completed(
     problems: Counter[Problem] = Counter()
     for problem, key in made:
         problems[problem] += workload.calls[key]
-    counts = Counter(problem.full_variant for problem in problems)
+    counts = Counter(problem.variant for problem in problems)
     # One fp32 call in a trace must not stop the rest from being measured.
     lacking = [variant for variant in counts if variant not in variants and not settings.has_kernels(variant)]
     if len(lacking) == len(counts):
@@ -41,7 +41,7 @@ def completed(
             "are in use here; to take just its sizes, cut the other columns from `tilepick shapes FILE`"
         )
     if lacking:
-        problems = Counter({p: calls for p, calls in problems.items() if p.full_variant not in lacking})
+        problems = Counter({p: calls for p, calls in problems.items() if p.variant not in lacking})
     notes += [
         f"left out the {kind.label(v)} problems ({counts[v]}): no such kernels are in use" for v in lacking
     ]

@@ -100,7 +100,7 @@ def _sample(
             problem = _problem(request, batch, heads, seqlen_q, seqlen_k, head_dim, kv_heads, v_dim)
             # A top-left mask hides the keys beyond the last query, but they take memory all the same.
             hides_keys = mask == "top_left" and seqlen_k > seqlen_q
-            judged = request.problem(**problem.all_fields() | {"mask": "none"}) if hides_keys else problem
+            judged = request.problem(**problem.as_dict() | {"mask": "none"}) if hides_keys else problem
             quick = request.device.vendor != "cpu" or request.op.flops(judged) <= _MOST_CPU_FLOPS
             if quick and request.affordable(judged, rng):
                 yield problem

@@ -36,7 +36,7 @@ class Agenda:
     def __init__(self, order: Sequence[Problem], deadline: float | None) -> None:
         self._queues: dict[Variant, deque[tuple[int, Problem]]] = {}
         for place, problem in enumerate(order):
-            self._queues.setdefault(problem.full_variant, deque()).append((place, problem))
+            self._queues.setdefault(problem.variant, deque()).append((place, problem))
         self.variants = list(self._queues)
         self.error: BaseException | None = None  # the first that stopped the run
         self.stopped = False

@@ -73,13 +73,13 @@ class ModelGuide:
         return cls(op, device, seed, known, background=device.vendor != "cpu")
 
     def choose(self, problem: Problem, kernels: Sequence[Kernel]) -> list[Kernel]:
-        counts = self._timings.get(problem.full_variant, {})
+        counts = self._timings.get(problem.variant, {})
         timings = np.array([counts.get(kernel.name, 0) for kernel in kernels])
         if len(kernels) <= _AT_LEAST or timings.mean() < _SEED_TIMINGS:
             return list(kernels)
-        if (predictor := self._current_predictor(problem.full_variant)) is None:
+        if (predictor := self._current_predictor(problem.variant)) is None:
             return list(kernels)
-        (scores,) = predictor.scores(problem.full_variant, np.array([problem.sizes]), kernels)
+        (scores,) = predictor.scores(problem.variant, np.array([problem.sizes]), kernels)
         order = np.argsort(-scores, kind="stable")
         favoured = max(_AT_LEAST - 2, round(_FAVOURED * len(kernels)))
         rest = order[favoured:]
@@ -100,7 +100,7 @@ class ModelGuide:
 
     def _count(self, rows: Sequence[Row]) -> None:
         for row in rows:
-            counts = self._timings.setdefault(row.problem.full_variant, {})
+            counts = self._timings.setdefault(row.problem.variant, {})
             counts[row.kernel.name] = counts.get(row.kernel.name, 0) + 1
 
     def _current_predictor(self, variant: Variant) -> Predictor | None:

@@ -55,7 +55,7 @@ def make_plan(
     again, plan = set(again), SweepPlan()
     members: dict[Variant, list[Problem]] = defaultdict(list)
     for problem in dict.fromkeys(problems):
-        members[problem.full_variant].append(problem)
+        members[problem.variant].append(problem)
     pools = {variant: pool_for(runner, variant, max_kernels) for variant in members}
     parts = parts_for(folder, runner.op, runner.device)
     for variant, states in pair_states(runner, parts, members, pools, cache).items():
@@ -79,7 +79,7 @@ def make_plan(
 def _able(pool: Sequence[Kernel], problems: Sequence[Problem]) -> Array:
     """`Kernel.supports` for every pair of one variant. Kernels share rules, and each is tested once."""
     kind = type(problems[0])
-    variant = dict(zip(kind.variant_fields, problems[0].full_variant, strict=True))
+    variant = dict(zip(kind.variant_fields, problems[0].variant, strict=True))
     tests = {rule.test for kernel in pool for rule in kernel.rules}
     # As Python's integers, since products of sizes overflow numpy's.
     sizes = [problem.sizes for problem in problems] if tests else []

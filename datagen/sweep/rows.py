@@ -16,7 +16,7 @@ def row(
     traits = build.resources if _spells_its_traits(result.kernel) else build.described_kernel.traits
     return {
         "kernel": result.kernel,
-        **problem.all_fields(),
+        **problem.as_dict(),
         "status": result.status,
         "reason": result.reason,
         "time_us": _digits(time_us, 5),

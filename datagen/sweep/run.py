@@ -156,7 +156,7 @@ class _Sweep:
             if self._agenda.stopped:
                 return
             try:
-                planned = (kernels for p, kernels in self._plan.kernels.items() if p.full_variant in batch)
+                planned = (kernels for p, kernels in self._plan.kernels.items() if p.variant in batch)
                 self._build(list({kernel.name: kernel for kernels in planned for kernel in kernels}.values()))
             except OutOfTimeError:
                 return

@@ -46,12 +46,12 @@ class SpaceGuide:
         self._searches: dict[Variant, _Search] = {}
 
     def choose(self, problem: Problem, kernels: Sequence[Kernel]) -> list[Kernel]:
-        search = self._search(problem.full_variant)
+        search = self._search(problem.variant)
         valid = np.array([search.places[kernel.name] for kernel in kernels], int)
         return [search.pool[place] for place in search.choose(problem, valid).tolist()]
 
     def observe(self, problem: Problem, kernels: Sequence[Kernel], results: Sequence[Measurement]) -> None:
-        search = self._search(problem.full_variant)
+        search = self._search(problem.variant)
         search.learn(
             [Row(problem, search.pool[search.places[r.kernel]], r.time_us or np.nan) for r in results]
         )
@@ -60,11 +60,7 @@ class SpaceGuide:
         if variant not in self._searches:
             self._searches[variant] = search = _Search(self._runner, variant, self._rng)
             search.learn(
-                [
-                    r
-                    for r in self._known
-                    if r.problem.full_variant == variant and r.kernel.name in search.places
-                ]
+                [r for r in self._known if r.problem.variant == variant and r.kernel.name in search.places]
             )
             search.built_at = len(search.problems)
         return self._searches[variant]

@@ -58,7 +58,7 @@ def _linear_requests(layers: set[tuple[int, int, str, str, str]], counts: set[in
 def _product_request(p: Gemm) -> Request:
     if not isinstance(p, Gemm):
         raise InputError(f"products takes problems such as tilepick.Gemm(16, 4096, 4096), not {p!r}")
-    return "gemm", p.sizes, p.full_variant, ()
+    return "gemm", p.sizes, p.variant, ()
 
 
 def _attention_requests(p: Attention) -> list[Request]:

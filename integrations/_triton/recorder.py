@@ -39,7 +39,7 @@ class Recorder:
         self._writers: dict[int, Writer] = {}
 
     def add(self, op: Op, problem: Problem, outcomes: Sequence[tuple[Kernel, Outcome]]) -> None:
-        shared = {**problem.all_fields(), "toolchain": triton_version(), "source": self._source}
+        shared = {**problem.as_dict(), "toolchain": triton_version(), "source": self._source}
         rows = [{"kernel": k.name, "traits": json.dumps(k.traits), **shared, **said} for k, said in outcomes]
         for row in rows:
             if op.counts_flops and "time_us" in row:

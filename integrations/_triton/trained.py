@@ -40,10 +40,8 @@ class TunedOp:
         """Whether there is a model, and it has seen the variant."""
         if self._model is None or self._generation != generation():
             self._generation, self._model = generation(), self._find_model()
-        if self._model and problem.full_variant not in self._model.variants:
-            self.warn(
-                f"its model has not seen {' '.join(problem.full_variant)}, so that is tuned; train again"
-            )
+        if self._model and problem.variant not in self._model.variants:
+            self.warn(f"its model has not seen {' '.join(problem.variant)}, so that is tuned; train again")
             return False
         return self._model is not None
 
@@ -54,7 +52,7 @@ class TunedOp:
         """
         model = self._model
         assert model
-        selector, tried = selector_for(model.op, problem.full_variant, None, model.path), set()
+        selector, tried = selector_for(model.op, problem.variant, None, model.path), set()
         if not selector.picks:
             _warm_up(selector)
         with suppress(NoKernelError):

@@ -62,10 +62,10 @@ class Search:
 
     def run(self, problems: Sequence[Any], deadline: float) -> list[Entry]:
         """`problems` are in order of tokens. The finals are run even if the deadline has passed."""
-        runner, variant = self.runner, problems[0].full_variant
+        runner, variant = self.runner, problems[0].variant
         pool = [*runner.pool(variant), *(kernel for p in problems for kernel in self._engines_own(p))]
         self._pool = {kernel.name: kernel for kernel in pool}
-        known = [r for r in self.known if r.problem.full_variant == variant and r.kernel.name in self._pool]
+        known = [r for r in self.known if r.problem.variant == variant and r.kernel.name in self._pool]
         self._others = [r for r in known if r.problem not in problems]
         self._times = {
             p: {r.kernel.name: r.time_us if r.time_us > 0 else math.inf for r in known if r.problem == p}

@@ -60,7 +60,7 @@ class Tuning:
         """With the engine imported in its worker and in its compilers."""
         op, first = self.engine.op(), self.problems[0]
         with ThreadPoolExecutor() as threads, closing(open_supervised(op, self.backend, Limits())) as runner:
-            compilers = threads.submit(runner.build, runner.pool(first.full_variant)[: self.jobs], self.jobs)
+            compilers = threads.submit(runner.build, runner.pool(first.variant)[: self.jobs], self.jobs)
             # The search says what does not fit.
             with suppress(MemoryError):
                 runner.measure(first, [], Timing())

@@ -117,7 +117,7 @@ class ProgramRunner:
     def _run(self, problem: Problem, kernel: Kernel, timing: Timing) -> Measurement:
         if why := kernel.refusal(problem):
             return Measurement(kernel.name, "unsupported", why)
-        fields = problem.all_fields() | self._op.variant_values(problem.full_variant)
+        fields = problem.as_dict() | self._op.variant_values(problem.variant)
         values = {**kernel.traits, **fields, "binary": self._binary(kernel), "cache": timing.cache}
         self._child = self._child or Child(self._environment)
         try:

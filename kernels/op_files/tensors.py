@@ -27,7 +27,7 @@ class Inputs:
     """A launch may write to its inputs. Those that one is seen to change are restored from then on."""
 
     def __init__(self, op: TorchOp, problem: Problem, device: Any, arch: str, seed: int) -> None:
-        fields = problem.all_fields() | op.variant_values(problem.full_variant)
+        fields = problem.as_dict() | op.variant_values(problem.variant)
         dtypes = _DTYPES | {name: both[arch == "gfx942"] for name, both in _EIGHT_BIT.items()}
         for name, value in fields.items():
             dtype = getattr(torch, dtypes.get(value, str(value).removeprefix("torch.")), None)

@@ -16,7 +16,7 @@ _PLAIN_GEMMS = ("gemm", "gemm_universal")
 
 def ck_pairs(ranker: Ranker, problems: Sequence[Problem], top: int, denied: Collection[str] = ()) -> str:
     """`{"MxNxK": [names]}`, fastest first. The benchmark refuses a name that its dispatcher lacks."""
-    if len({problem.full_variant for problem in problems}) > 1:
+    if len({problem.variant for problem in problems}) > 1:
         raise InputError("CK's benchmark runs one dtype and layout; choose them with --dtype and --layout")
     pairs, left_out = {}, []
     for problem in problems:

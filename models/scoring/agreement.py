@@ -34,17 +34,17 @@ class MeasuredLines:
         return {
             p
             for p in problems
-            if p.full_variant in keys
-            and line_keys(np.array([p.sizes]), self._near[p.full_variant].running)[0] in keys[p.full_variant]
+            if p.variant in keys
+            and line_keys(np.array([p.sizes]), self._near[p.variant].running)[0] in keys[p.variant]
         }
 
     def nearest(self) -> Method:
         """For GEMM, the winner of the nearest m at the same (n, k); failing that, of the nearest shape."""
 
         def ranking(problem: Problem) -> Iterable[str]:
-            if (near := self._near.get(problem.full_variant)) is None:
+            if (near := self._near.get(problem.variant)) is None:
                 return ()
-            selector = self._selectors[problem.full_variant]
+            selector = self._selectors[problem.variant]
             (order,) = near.nearest_first(np.array([problem.sizes]), _NEIGHBOURS, line_first=True)
             winners = [selector.measured[tuple(near.sizes[index])][0] for index in order]
             indices = dict.fromkeys([*winners, *selector.by_mean_efficiency])

@@ -44,7 +44,7 @@ def methods_of(path: Path) -> dict[str, Method]:
     def served(problem: Problem) -> Iterator[str]:
         with suppress(NoKernelError):
             pick = select_for(op, problem, device, path).name
-            selector = selector_for(op, problem.full_variant, device, path)
+            selector = selector_for(op, problem.variant, device, path)
             yield pick
             yield from (
                 name
@@ -69,7 +69,7 @@ def from_scores(scorer: Scorer, pools: Mapping[Variant, Sequence[Kernel]]) -> Me
     def method(problems: Sequence[Problem]) -> Iterable[Iterable[str]]:
         rankings: list[Iterable[str]] = [() for _ in problems]
         for variant, kernels in pools.items():
-            if places := [place for place, problem in enumerate(problems) if problem.full_variant == variant]:
+            if places := [place for place, problem in enumerate(problems) if problem.variant == variant]:
                 sizes = np.array([problems[place].sizes for place in places])
                 names = np.array([kernel.name for kernel in kernels], object)
                 valid = valid_pairs(Op(problems[0].op, type(problems[0])), kernels, sizes)
@@ -84,7 +84,7 @@ def _from_selectors(
     order: Callable[[TreeSelector, Problem], Iterable[int]], selectors: Mapping[Variant, TreeSelector]
 ) -> Method:
     def ranking(problem: Problem) -> Iterable[str]:
-        if (selector := selectors.get(problem.full_variant)) is None:
+        if (selector := selectors.get(problem.variant)) is None:
             return ()
         indices = dict.fromkeys(order(selector, problem))
         return (selector.names[index] for index in indices if selector.allows(index, problem.sizes))

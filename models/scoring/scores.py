@@ -107,7 +107,7 @@ def sliced(op: Op, results: Sequence[Outcome]) -> dict[str, Score]:
     for name in op.slice_fields:
         for result in sorted(results, key=lambda result: getattr(result.problem, name)):
             slices.setdefault(_range_label(name, getattr(result.problem, name)), []).append(result)
-    stated = {name for result in results for name in op.problem.stated(result.problem.full_variant)}
+    stated = {name for result in results for name in op.problem.stated(result.problem.variant)}
     for name in filter(stated.__contains__, op.problem.variant_fields):
         for result in sorted(results, key=lambda result: getattr(result.problem, name)):
             slices.setdefault(f"{name} {getattr(result.problem, name)}", []).append(result)
@@ -127,7 +127,7 @@ def time_errors(predictor: Predictor, data: Dataset) -> Array:
     """|predicted time / measured time − 1| for each row; NaN where either is missing."""
     errors = np.full(len(data), np.nan)
     for variant in data.variants:
-        member = np.array([problem.full_variant == variant for problem in data.problems])
+        member = np.array([problem.variant == variant for problem in data.problems])
         rows, part = member[data.problem_index], data.with_problems(member)
         predicted = predictor.times_us(variant, part.sizes, part.kernels)[
             part.problem_index, part.kernel_index

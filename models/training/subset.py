@@ -55,7 +55,7 @@ def best_subset(data: Dataset, count: int) -> tuple[Dataset, dict[str, list[dict
     ]
     places = {key: place for place, key in enumerate(order)}
     table = np.array([[places.get((variant, k.name), -1) for k in data.kernels] for variant in data.variants])
-    variant_index = np.array([data.variants.index(problem.full_variant) for problem in data.problems])
+    variant_index = np.array([data.variants.index(problem.variant) for problem in data.problems])
     index = table[variant_index[data.problem_index], data.kernel_index]
     return replace(data, kernels=[kept[key] for key in order], kernel_index=index).with_rows(
         index >= 0

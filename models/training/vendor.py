@@ -112,7 +112,7 @@ def compare_with_vendor(
         }
         for variant, part in parts.items()
     ]
-    rows = {variant: np.array([p.full_variant == variant for p in problems]) for variant in parts}
+    rows = {variant: np.array([p.variant == variant for p in problems]) for variant in parts}
     return (
         {"mean": mean_trees, "error": error_trees, "margin": margin, "variants": variants},
         {data.op.problem.label(variant): _scores(speedups[own], run[own]) for variant, own in rows.items()},

@@ -52,7 +52,7 @@ class Model:
     def space(self, device: Device) -> tuple[list[Kernel], dict[str, int]]:
         """The configurations that fit the device, the likeliest first, and how many do not, by reason."""
         op, problems = self.engine.op(), self.drawn_problems()
-        pool = op.pool(device, problems[0].full_variant)
+        pool = op.pool(device, problems[0].variant)
         reasons = [misfit(op, device, problems[0], kernel) for kernel in pool]
         fitting = [kernel for kernel, reason in zip(pool, reasons, strict=True) if not reason]
         self.random().shuffle(fitting)

@@ -21,7 +21,7 @@ def unseen_gemms(
     """
     rng, problems = request.generator(), []
     rng.seed(rng.random())  # `wide` starts from the same state
-    pairs = ((p.all_fields()["n"], p.all_fields()["k"]) for p in wide(request))
+    pairs = ((p.as_dict()["n"], p.as_dict()["k"]) for p in wide(request))
     for _ in range(count):
         m = log_uniform(rng, 1, _LARGEST_M)
         for n, k in pairs:

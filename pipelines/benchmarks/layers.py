@@ -56,9 +56,7 @@ def run(inputs: Inputs, sections: Mapping[str, Section] = SECTIONS) -> dict[str,
 
     start, rows, results = time.monotonic(), {}, {}
     with serving_from(inputs.model), torch.no_grad():
-        folder = named_model(OP, inputs.model) or default_model(
-            OP, local_device(), Gemm(1, 1, 1).full_variant
-        )
+        folder = named_model(OP, inputs.model) or default_model(OP, local_device(), Gemm(1, 1, 1).variant)
         seen = LAYERS & trained_groups(folder) if folder else set()
         work = {section: unseen_problems(section, seen, inputs) for section in sections.values()}
         _compile_all(work, inputs.jobs)

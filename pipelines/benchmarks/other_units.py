@@ -93,7 +93,7 @@ def scores(model: ModelFolder, data: Dataset) -> dict[str, Any]:
 
     def ranking(card: Device, problem: Problem) -> Iterator[str]:
         with suppress(NoKernelError):
-            selector = selector_for(op, problem.full_variant, card, model.path)
+            selector = selector_for(op, problem.variant, card, model.path)
             names = (selector.names[index] for index in selector.candidates(problem.sizes))
             yield from filter(known.__contains__, names)
 

@@ -57,9 +57,7 @@ def _enlarged(data: Dataset, rows: int) -> Dataset:
     repeated = replace(
         data,
         problems=[
-            data.op.make(p.sizes + copy * shift, p.full_variant)
-            for copy in range(copies)
-            for p in data.problems
+            data.op.make(p.sizes + copy * shift, p.variant) for copy in range(copies) for p in data.problems
         ],
         problem_index=np.concatenate(
             [data.problem_index + copy * len(data.problems) for copy in range(copies)]

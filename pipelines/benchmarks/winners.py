@@ -50,10 +50,10 @@ def _nearest_without_rules(seen: Dataset, unseen: Dataset) -> list[bool]:
     """For each gap in a line, whether the nearest m's winner won it. No rule holds it back."""
     running, lines = running_size(seen.op, seen.sizes), dict[Any, dict[int, str]]()
     for row, key in zip(seen.rows(), line_keys(seen.sizes, running), strict=True):
-        lines.setdefault((row.problem.full_variant, key), {})[row.problem.sizes[running]] = row.kernel.name
+        lines.setdefault((row.problem.variant, key), {})[row.problem.sizes[running]] = row.kernel.name
     agreed = []
     for problem, kernel, time_us, _ in unseen.rows():
-        line = lines.get((problem.full_variant, *line_keys(np.array([problem.sizes]), running)))
+        line = lines.get((problem.variant, *line_keys(np.array([problem.sizes]), running)))
         if line and not np.isnan(time_us):
             distances = {size: abs(np.log(size / problem.sizes[running])) for size in line}
             agreed.append(line[min(distances, key=distances.__getitem__)] == kernel.name)

@@ -20,7 +20,7 @@ def aiter_text(model: ModelFolder, problems: Sequence[Problem], shapes: str, den
             yield select_for(model.op, problem, model.device, model.path).name
         except NoKernelError:
             return
-        selector = selector_for(model.op, problem.full_variant, model.device, model.path)
+        selector = selector_for(model.op, problem.variant, model.device, model.path)
         yield from (selector.names[index] for index in selector.candidates(problem.sizes))
 
     table = aiter_table(model, with_conditions(problems, shapes, model), ranking, denied)

@@ -64,7 +64,7 @@ def select(
         "kernel": pick.name,
         "source": pick.source,
         "extrapolated": pick.extrapolated,
-        "problem": problem.all_fields(),
+        "problem": problem.as_dict(),
         "traits": pick.traits,
         "config": pick.config,
     }

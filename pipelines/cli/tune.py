@@ -43,7 +43,7 @@ def tune(
         calls = {}
         if shapes or "wide" not in operation.shape_sets:
             calls = {p: max(n, 1) for p, n in reading.calls_to_measure(shapes, fields, runner, seed).items()}
-            variants = sorted({problem.full_variant for problem in calls})
+            variants = sorted({problem.variant for problem in calls})
         else:
             options.refuse("without --shapes", **asdict(reading))
         folder = out or home() / "tuned" / f"{slug(runner.device.name)}-{operation.name}"

@@ -36,7 +36,7 @@ def without_retired(data: Dataset) -> Dataset:
     keep = np.ones(len(data), bool)
     for variant in data.variants:
         retired = set(retired_among(data.kernels, data.op, data.device, variant))
-        problems = np.array([problem.full_variant == variant for problem in data.problems])
+        problems = np.array([problem.variant == variant for problem in data.problems])
         kernels = np.array([kernel.name in retired for kernel in data.kernels])
         keep &= ~(problems[data.problem_index] & kernels[data.kernel_index])
     if not keep.any():

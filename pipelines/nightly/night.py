@@ -110,7 +110,7 @@ class Night:
         say: Say,
     ) -> SweepSummary:
         """Tonight's problems, after the stored ones of their variants that are stale or to be timed again."""
-        variants, cache = {problem.full_variant for problem in problems}, options.timing.cache
+        variants, cache = {problem.variant for problem in problems}, options.timing.cache
         outdated, again = to_revisit(runner, folder, variants, cache, options.max_kernels, retime)
         problems = list(dict.fromkeys([*problems, *outdated, *again]))
         say(f"{len(problems)} problems on {runner.device.card}, as {runner.device}")

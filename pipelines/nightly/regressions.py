@@ -58,7 +58,7 @@ def to_revisit(
 
     def problems(rows: pd.DataFrame) -> list[Problem]:
         made = (kind(**row) for row in rows[fields].drop_duplicates().to_dict("records"))
-        return [problem for problem in made if problem.full_variant in variants]
+        return [problem for problem in made if problem.variant in variants]
 
     parts = parts_for(folder, runner.op, runner.device)
     found = read_each(parts, [*fields, "cache", "timing_method", "suspect", *VERSIONS], distinct)

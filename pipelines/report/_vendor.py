@@ -66,7 +66,7 @@ def _speedups(model: ModelFolder, data: Dataset) -> Iterator[_Speedups]:
             [selector.names[i] for i in selector.candidates(problem.sizes)] if selector and unseen else []
         )
         yield _Speedups(
-            m=problem.all_fields()["m"],
+            m=problem.as_dict()["m"],
             best=max(speedups[name] for name in times.keys() - vendors),
             unseen=bool(unseen),
             own_pick=speedups.get(next((name for name in ranked if name not in vendors), "")),

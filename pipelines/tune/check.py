@@ -102,7 +102,7 @@ def _workload(
 
 
 def _lacks(runner: Runner, problem: Problem, name: str | None) -> bool:
-    return all(kernel.name != name for kernel in runner.pool(problem.full_variant))
+    return all(kernel.name != name for kernel in runner.pool(problem.variant))
 
 
 def _pick(runner: Runner, problem: Problem, model: Path | None) -> str | None:

@@ -70,7 +70,7 @@ class Tuning:
         self._pools = {variant: pool_for(runner, variant) for variant in variants}
         self._data = folder / "data"
         known = stored_rows(self._data, runner.op, runner.device, options.timing.cache)
-        self._refuse_to_lose({*variants, *(row.problem.full_variant for row in known)})
+        self._refuse_to_lose({*variants, *(row.problem.variant for row in known)})
         # Another run draws other problems.
         self._seed, self._draws = seed, count((seed + len(known)) << 20)
         self._start = nearest_shipped(runner.op, runner.device, self._pools)

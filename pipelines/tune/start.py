@@ -43,7 +43,7 @@ def least_sure_first(
     predictor: Predictor, problems: Sequence[Problem], pool: Sequence[Kernel]
 ) -> list[Problem]:
     """Problems of one variant, by what the trees' pick and the network's each lose in the other's eyes."""
-    variant, sizes = problems[0].full_variant, np.array([problem.sizes for problem in problems])
+    variant, sizes = problems[0].variant, np.array([problem.sizes for problem in problems])
     trees, network = (
         replace(predictor, network_share=share).scores(variant, sizes, pool, leaders_only=True)
         for share in (0, 1)

@@ -156,7 +156,7 @@ class _Declared(Problem):
 
     def __reduce__(self) -> tuple[Any, ...]:
         kind = (self.op, self.size_fields, self.variant_fields, tuple(sorted(self.defaults.items())))
-        return _unpickled, (kind, self.all_fields())
+        return _unpickled, (kind, self.as_dict())
 
 
 @cache

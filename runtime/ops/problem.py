@@ -74,31 +74,22 @@ class Problem:
         return tuple(getattr(self, name) for name in self.size_fields)
 
     @property
-    def full_variant(self) -> Variant:
-        """A value for each of `variant_fields`. Pools, models and stored rows go by this."""
+    def variant(self) -> Variant:
+        """Return a value for each of `variant_fields`. Pools, models and stored rows go by this."""
         return tuple(getattr(self, name) for name in self.variant_fields)
 
-    def all_fields(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self.size_fields + self.variant_fields}
-
-    # Users unpack these two, so they do not grow when an op gains an optional field.
-
-    @property
-    def variant(self) -> Variant:
-        return tuple(self.stated(self.full_variant).values())
-
     def as_dict(self) -> dict[str, Any]:
-        return dict(zip(self.size_fields, self.sizes, strict=True)) | self.stated(self.full_variant)
+        return {name: getattr(self, name) for name in self.size_fields + self.variant_fields}
 
     def __str__(self) -> str:
         sizes = (f"{name}={getattr(self, name)}" for name in self.size_fields)
-        return " ".join([*sizes, *self.variant])
+        return " ".join([*sizes, *self.stated(self.variant).values()])
 
 
 def table_of(problems: Collection[Problem]) -> list[dict[str, Any]]:
     """A row for each of one op's problems, with no column for a field that all of them leave unsaid."""
-    stated = {name for p in problems for name in p.stated(p.full_variant)}
-    return [{x: v for x, v in p.all_fields().items() if x in stated or x in p.size_fields} for p in problems]
+    stated = {name for p in problems for name in p.stated(p.variant)}
+    return [{x: v for x, v in p.as_dict().items() if x in stated or x in p.size_fields} for p in problems]
 
 
 def unchecked(kind: type[Problem], fields: Iterable[tuple[str, object]]) -> Problem:

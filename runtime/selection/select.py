@@ -167,7 +167,7 @@ def select(
 
 def select_for(op: Op, problem: Problem, device: DeviceLike | None, model: ModelLike | None) -> Pick:
     """Asks the public function, so that what is scored is what users get."""
-    return select(op, **problem.all_fields(), device=device, model=model)
+    return select(op, **problem.as_dict(), device=device, model=model)
 
 
 def _op_for(op: Op | str, device: DeviceLike | None, model: ModelLike | None) -> Op:

@@ -47,7 +47,7 @@ class Selector:
             problem.sizes: op.twin_name(name, pinned_in, variant)
             for pinned_in in (plain, variant)
             for problem, name in overrides.pinned.items()
-            if problem.op == op.name and problem.full_variant == pinned_in
+            if problem.op == op.name and problem.variant == pinned_in
         }
         self.measured: dict[Sizes, Sequence[int]] = {}
         self.picks: dict[Sizes, Pick] = {}  # recent answers

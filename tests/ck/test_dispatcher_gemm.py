@@ -132,7 +132,7 @@ def test_drift_marks_rows_as_suspect(tmp_path, monkeypatch):
     ck, problem = checkout(tmp_path / "ck"), Gemm(8, 16, 16)
     fleet = open_fleet(get_op("gemm"), CkOptions(ck_dir=ck, device=PRESETS["mi300x"]))
     try:
-        kernels = fleet.pool(problem.full_variant)[:1]
+        kernels = fleet.pool(problem.variant)[:1]
         fleet.build(kernels, 1)
         assert fleet.measure(problem, kernels, Timing("warm"))[0].suspect is None
         (ck / "slow").touch()

@@ -21,7 +21,7 @@ from tilepick.models.dataset import Row
 
 def test_a_guide_takes_whole_problems_until_its_model_is_fitted():
     problem = Gemm(3, 64, 512)
-    pool = [kernel for kernel in GEMM.pool(H100, problem.full_variant) if kernel.supports(problem)][:40]
+    pool = [kernel for kernel in GEMM.pool(H100, problem.variant) if kernel.supports(problem)][:40]
     known = [
         Row(other, kernel, 5.0 if kernel is pool[17] else 10.0 + place % 3)
         for other in timings.problems(2)
@@ -64,7 +64,7 @@ def test_a_guide_goes_on_when_its_fit_is_killed(monkeypatch):
         lambda *_: BackgroundCall(signal.raise_signal, signal.SIGKILL),
     )
     problem = Gemm(3, 64, 512)
-    pool = GEMM.pool(H100, problem.full_variant)[:40]
+    pool = GEMM.pool(H100, problem.variant)[:40]
     known = [Row(other, kernel, 5.0) for other in timings.problems(2) for kernel in pool]
     guide = ModelGuide(GEMM, H100, 0, known, background=True)
     with pytest.warns(TilepickWarning, match="killed by SIGKILL") as seen:

@@ -46,10 +46,7 @@ def test_chains_alone_load_whole_and_in_silence(tmp_path):
 def test_chains_are_measured_again_once(tmp_path):
     for kernel in ("fp16_a", "fp16_b"):
         old_run(tmp_path, 1, 2, 3, kernel=kernel)
-    assert (
-        to_revisit(ScriptedRunner(), tmp_path, [PROBLEMS[0].full_variant], "cold", None, 0).outdated
-        == PROBLEMS
-    )
+    assert to_revisit(ScriptedRunner(), tmp_path, [PROBLEMS[0].variant], "cold", None, 0).outdated == PROBLEMS
     assert measure(tmp_path, PROBLEMS).due_again == 3
     assert measure(tmp_path, PROBLEMS).already_stored == 3
 
@@ -78,7 +75,7 @@ def test_a_change_of_method_is_no_slowdown(tmp_path, method, ratio):
 
 
 def test_another_runs_chain_does_not_stand_in_for_this_runs_row(tmp_path):
-    writer, row = Writer(tmp_path, GEMM, H100), {"kernel": "a", **PROBLEMS[0].all_fields(), **VERSIONS}
+    writer, row = Writer(tmp_path, GEMM, H100), {"kernel": "a", **PROBLEMS[0].as_dict(), **VERSIONS}
     run(tmp_path, 1, timing_method="chain", **VERSIONS)
     writer.write([row | {"status": "ok", "time_us": 2.0, "timing_method": "network"}])
     assert sorted(pd.read_parquet(tmp_path)["timing_method"]) == ["chain", "network"]

@@ -39,10 +39,10 @@ def store(runner, tmp_path):
         current = {"toolchain": runner.toolchain, "driver": runner.driver_version, "cache": "cold"}
         Writer(tmp_path, GEMM, runner.device).write(
             [
-                {"kernel": kernel.name, **problem.all_fields(), "status": "ok", "time_us": 1.0, **current}
+                {"kernel": kernel.name, **problem.as_dict(), "status": "ok", "time_us": 1.0, **current}
                 | {"source": runner.source_version(kernel), **changes}
                 for problem in problems
-                for kernel in runner.pool(problem.full_variant)
+                for kernel in runner.pool(problem.variant)
             ]
         )
 

@@ -186,9 +186,7 @@ def test_the_assert_is_in_the_code_that_the_gpu_test_runs():
 def test_a_device_side_assert_costs_its_own_pair():
     problem = Gemm(128, 128, 128)
     with closing(SupervisedRunner(open_asserting)) as runner:
-        first, second, *_ = (
-            kernel for kernel in runner.pool(problem.full_variant) if kernel.supports(problem)
-        )
+        first, second, *_ = (kernel for kernel in runner.pool(problem.variant) if kernel.supports(problem))
         assert {build.status for build in runner.build([first, ASSERTS, second], jobs=3)} == {"ok"}
         results = {r.kernel: r for r in runner.measure(problem, [first, ASSERTS, second], Timing())}
         assert [results[k.name].status for k in (first, ASSERTS, second)] == ["ok", "crashed", "ok"]

@@ -67,7 +67,7 @@ def test_a_split_that_a_kernel_accepts_fits_the_workspace():
 @pytest.mark.parametrize("mask", MASKS)
 def test_numbers_arrays_and_formulas_agree(mask):
     chosen = problems("wide:10", mask)
-    variant, rows = chosen[0].full_variant, np.array([problem.sizes for problem in chosen], float)
+    variant, rows = chosen[0].variant, np.array([problem.sizes for problem in chosen], float)
     pool = FMHA.pool(H100, variant)
     for kernel in [*pool[::17], of_family("cuda", pool)[0]]:
         traits = working_traits(FMHA, kernel)

@@ -28,7 +28,7 @@ def runner():
 
 
 def failures(runner, problem, choose=list):
-    pool = of_family("triton", runner.pool(problem.full_variant))
+    pool = of_family("triton", runner.pool(problem.variant))
     kernels = choose(kernel for kernel in pool if kernel.supports(problem))
     builds = runner.build(kernels, JOBS)
     assert builds

@@ -57,7 +57,7 @@ def test_a_code_object_has_matrix_instructions_and_takes_our_arguments(arch, tra
 def test_attention_has_matrix_instructions_and_takes_our_arguments(arch):
     device, launcher = preset_for_arch(arch), launcher_for(FMHA, "triton")
     problem = Attention(2, 4, 3, 500, 32, kv_heads=2)
-    pool = FMHA.pool(device, problem.full_variant)
+    pool = FMHA.pool(device, problem.variant)
     kernel = next(k for k in pool if k.traits["split_blocks"] and k.supports(problem))
     recipe = launcher.recipe(kernel, device)
     binary = build_one(recipe, device)

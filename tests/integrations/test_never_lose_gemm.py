@@ -38,7 +38,7 @@ def speedup(p):
 
 def table(problems):
     rows = [
-        {"kernel": "torch_gemm_fp16_rcr", **p.all_fields(), "status": "ok"}
+        {"kernel": "torch_gemm_fp16_rcr", **p.as_dict(), "status": "ok"}
         | {"time_us": speedup(p) * min(timings.time_us(name, p) for name in OURS)}
         for p in problems
     ]
@@ -64,7 +64,7 @@ def by_default(monkeypatch):
 
 
 def why(problem, model, device="a100"):
-    selector = selector_for("gemm", problem.full_variant, device, model)
+    selector = selector_for("gemm", problem.variant, device, model)
     check = never_lose.SpeedCheck(selector, PRESETS[device])
     return check.why_pytorch(problem.sizes, selector.pick(problem.sizes))
 
@@ -89,7 +89,7 @@ def test_by_default_and_when_told_otherwise(compared, problem, expected, monkeyp
 
 def test_a_variant_that_was_not_compared_goes_by_a_like_one(compared):
     def comparison(**fields):
-        return vendor_comparison(ModelFolder(compared.model), Gemm(1, 2, 1, **fields).full_variant)
+        return vendor_comparison(ModelFolder(compared.model), Gemm(1, 2, 1, **fields).variant)
 
     for like in (comparison(dtype="bf16"), comparison(dtype="bf16", epilogue="bias")):
         assert like.of_pick((2000, 1000, 2000, 1)).expected < 0.9
@@ -130,20 +130,20 @@ def test_a_model_that_may_pick_the_vendor_decides_by_its_picks(tmp_path):
 
 
 def test_where_such_a_model_picks_the_vendor_a_bias_goes_there_too(tmp_path):
-    ours = OP.pool(PRESETS["a100"], ODD.full_variant)[0].name
+    ours = OP.pool(PRESETS["a100"], ODD.variant)[0].name
     rows = [
-        {"kernel": name, **p.all_fields(), "time_us": time_us}
+        {"kernel": name, **p.as_dict(), "time_us": time_us}
         for p in PROBLEMS[:30]
         for name, time_us in ((ours, 10), ("torch_gemm_fp16_rcr", 13 if p.m < 32 else 8))
     ]
     frame = pd.DataFrame(rows)
-    other = OP.pool(PRESETS["a100"], ODD.full_variant)[1].name
+    other = OP.pool(PRESETS["a100"], ODD.variant)[1].name
     model = train(pd.concat([frame, frame[::2].assign(kernel=other, time_us=20)]), tmp_path, "a100").model
     assert [why(Gemm(m, 512, 2048, epilogue="bias"), model) for m in (5, 2000)] == [None, SLOWER]
 
 
 def test_a_guided_run_measures_the_vendor_where_it_is_hopeless():
-    *own, vendor = pool = [*OP.pool(PRESETS["a100"], ODD.full_variant)[:30], Kernel("torch_gemm_fp16_rcr")]
+    *own, vendor = pool = [*OP.pool(PRESETS["a100"], ODD.variant)[:30], Kernel("torch_gemm_fp16_rcr")]
     known = [Row(p, kernel, 1000 if kernel is vendor else 10) for p in PROBLEMS[:12] for kernel in pool]
     chosen = ModelGuide(OP, PRESETS["a100"], 0, known).choose(ODD, pool)
     assert vendor in chosen and len(chosen) < len(own) / 2

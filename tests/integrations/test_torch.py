@@ -48,7 +48,7 @@ def test_case(case):
 def test_a_pinned_kernel_takes_over_and_stays_within_its_scratch_memory(pipeline, launched):
     problem = Gemm(150, 530, 400, dtype="fp32", layout="rcr" if pipeline == "dot" else "rrr")
     a, b = torch.randn(150, 400), torch.randn(530, 400).T if pipeline == "dot" else torch.randn(400, 530)
-    pool = get_op("gemm").pool(host_cpu(), problem.full_variant)
+    pool = get_op("gemm").pool(host_cpu(), problem.variant)
     for kernel in [kernel for kernel in pool if kernel.traits["pipeline"] == pipeline][:2]:
         tilepick.pin(problem, kernel)
         with torch_cases.guarded_allocations():

@@ -30,7 +30,7 @@ def runner():
 
 
 def measured(runner, problem):
-    (kernel,) = filter(vendor.is_vendors, runner.pool(problem.full_variant))
+    (kernel,) = filter(vendor.is_vendors, runner.pool(problem.variant))
     runner.build([kernel], jobs=1)
     return runner.measure(problem, [kernel], Timing())[0]
 
@@ -52,7 +52,7 @@ def measured(runner, problem):
     ids=str,
 )
 def test_it_is_verified_and_timed(runner, problem):
-    if not runner.pool(problem.full_variant):
+    if not runner.pool(problem.variant):
         pytest.skip(f"the device has no {problem.dtype}")
     result = measured(runner, problem)
     assert (result.status, result.reason) == ("ok", None) and len(result.samples_us) >= 5

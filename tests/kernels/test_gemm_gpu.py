@@ -80,7 +80,7 @@ def test_every_code_path_with_an_epilogue_passes_verification(runner, variant):
 def test_gelu_takes_any_bias_or_none(runner):
     problem = Gemm(144, 272, 2064, 2, "bf16", "rcr", "gelu_tanh")
     kernels = [
-        kernel for kernel in one_of_each_kind(runner.pool(problem.full_variant)) if kernel.supports(problem)
+        kernel for kernel in one_of_each_kind(runner.pool(problem.variant)) if kernel.supports(problem)
     ]
     runner.build(kernels, JOBS)
     for kernel, bias in zip(kernels, cycle([None, "column", None, "full"])):

@@ -18,7 +18,7 @@ PROBLEM = Gemm(12, 20, 33, dtype="fp32")
 
 def measure(runner, *timings):
     with closing(runner):
-        kernels = runner.pool(PROBLEM.full_variant)
+        kernels = runner.pool(PROBLEM.variant)
         assert all(build.status == "ok" for build in runner.build(kernels, jobs=1))
         return [runner.measure(PROBLEM, kernels, timing) for timing in timings]
 

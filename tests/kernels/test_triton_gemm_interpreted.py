@@ -58,7 +58,7 @@ def test_every_code_path_applies_the_activation(interpreted, epilogue):
 @pytest.mark.parametrize("epilogue", ["bias", "gelu", "gelu_tanh", "swiglu"])
 def test_the_harness_verifies_each_epilogue(interpreted, epilogue):
     problem = Gemm(5, 22, 40, 2, epilogue=epilogue)
-    kernel = next(kernel for kernel in kinds(*problem.full_variant) if kernel.supports(problem))
+    kernel = next(kernel for kernel in kinds(*problem.variant) if kernel.supports(problem))
     assert [m.status for m in interpreted(interpreter.measure, problem, [kernel])] == ["ok"]
 
 

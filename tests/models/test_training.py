@@ -71,7 +71,7 @@ def test_evaluate_scores_only_groups_that_the_model_has_not_seen(trained, tmp_pa
 def test_evaluate_on_the_training_data_does_not_score_memorised_winners(tmp_path):
     rng = random.Random(0)
     rows = [
-        {"kernel": name, **p.all_fields(), "time_us": rng.uniform(1, 9)}
+        {"kernel": name, **p.as_dict(), "time_us": rng.uniform(1, 9)}
         for p in timings.problems(10)
         for name in "abcd"
     ]
@@ -96,9 +96,9 @@ def test_a_sparse_table_of_unknown_kernels_with_some_traits_missing(tmp_path):
 @pytest.mark.parametrize("status", ["unsupported", "wrong", None])
 def test_an_unknown_kernel_is_kept_from_sizes_that_it_failed_on_or_always_lacks(tmp_path, status):
     shapes = [Gemm(m, 64, k) for m in range(1, 9) for k in (64, 128, 136, 65, 130, 132)]
-    rows = [{"kernel": "general", **p.all_fields(), "time_us": 9} for p in shapes]
-    rows += [{"kernel": "aligned", **p.all_fields(), "time_us": 1} for p in shapes if p.k % 8 == 0]
-    rows += [{"kernel": "aligned", **p.all_fields(), "status": status} for p in shapes if p.k % 8 and status]
+    rows = [{"kernel": "general", **p.as_dict(), "time_us": 9} for p in shapes]
+    rows += [{"kernel": "aligned", **p.as_dict(), "time_us": 1} for p in shapes if p.k % 8 == 0]
+    rows += [{"kernel": "aligned", **p.as_dict(), "status": status} for p in shapes if p.k % 8 and status]
     made = timings.train(pd.DataFrame(rows), tmp_path, "--no-score")
     assert [pick(made, Gemm(5, 64, k)).name for k in (120, 124, 121)] == ["aligned", "general", "general"]
 

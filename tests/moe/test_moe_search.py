@@ -98,7 +98,7 @@ def test_a_model_of_several_layers_writes_the_file_of_another(made_up_gpu, monke
     entries, op = json.loads(file.read_text()), ENGINES["sglang"].op()
     assert list(entries) == list(map(str, TOKEN_COUNTS))
     problems = tuning.layer_problems(op, ExpertLayer(96, 2, 128, 768, 2, "bf16"), TOKEN_COUNTS)
-    best = [min(made_up_us(p, k.traits) for k in op.pool(None, p.full_variant)) for p in problems]
+    best = [min(made_up_us(p, k.traits) for k in op.pool(None, p.variant)) for p in problems]
     assert (
         fmean(us / made_up_us(p, entries[str(p.tokens)]) for us, p in zip(best, problems, strict=True)) > 0.95
     )

@@ -77,7 +77,7 @@ def test_only_a_clear_and_trusted_slowdown_is_listed(tmp_path):
             same = {"status": "ok", "cache": "cold", "driver": "1", **fields}
             Writer(tmp_path, GEMM, runner.device).write(
                 [
-                    {"kernel": kernel, **Gemm(m, 8, 8).all_fields(), "time_us": time_us, **same}
+                    {"kernel": kernel, **Gemm(m, 8, 8).as_dict(), "time_us": time_us, **same}
                     for kernel, each in times.items()
                     for m, time_us in enumerate(each, 1)
                 ]
@@ -105,7 +105,7 @@ def test_a_slow_or_noisy_machine_is_told_from_a_slow_kernel(tmp_path, machine, n
         def store(slowness):
             Writer(tmp_path, GEMM, runner.device).write(
                 [
-                    {"kernel": f"k{k}", **Gemm(m, 8, 8).all_fields(), **same}
+                    {"kernel": f"k{k}", **Gemm(m, 8, 8).as_dict(), **same}
                     | {"time_us": slowness(k) * rng.lognormvariate(0, noise)}
                     for k in range(19)
                     for m in range(1, 11)

@@ -27,13 +27,13 @@ def test_inputs_and_config_get_typed_values():
         launch=lambda config, x: x,
     )
     problem = op.problem(n=4, causal="false", stride="2")
-    assert [kernel.name for kernel in op.pool(None, problem.full_variant)] == ["BLOCK=32"]
+    assert [kernel.name for kernel in op.pool(None, problem.variant)] == ["BLOCK=32"]
     Inputs(op, problem, torch.device("cpu"), "", 0)
     assert {name: getattr(seen[0], name) for name in defaults} == defaults | {"causal": False, "stride": 2}
     assert seen[0].index is torch.int32
     assert problem == op.problem(n=4, causal=False, stride=2)
     with pytest.raises(tilepick.InputError, match="causal: it is 'no'; give true or false"):
-        op.pool(None, op.problem(n=4, causal="no").full_variant)
+        op.pool(None, op.problem(n=4, causal="no").variant)
 
 
 def test_a_command_gets_a_variant_as_it_gets_a_setting(tmp_path):

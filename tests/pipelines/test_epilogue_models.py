@@ -27,9 +27,7 @@ def model_of(rows, folder):
 
 
 def timed(kernel, time_us, **fields):
-    return [
-        {"kernel": kernel, **p.all_fields(), "time_us": time_us, "status": "ok"} | fields for p in PROBLEMS
-    ]
+    return [{"kernel": kernel, **p.as_dict(), "time_us": time_us, "status": "ok"} | fields for p in PROBLEMS]
 
 
 @pytest.fixture(scope="module")

@@ -126,7 +126,7 @@ def test_a_cell_goes_to_the_best_mean_and_a_missing_time_scores_nothing(dataset)
     ],
 )
 def test_a_bad_pick_is_explained(trained, dataset, fresh, tmp_path, pick, state, why):
-    entry = Gemm(16, 512, 512).all_fields() | {"pick": pick, "state": state, "best": timings.SHORT}
+    entry = Gemm(16, 512, 512).as_dict() | {"pick": pick, "state": state, "best": timings.SHORT}
     scores = fresh[0] | {"worst": [entry | {"efficiency": 0.5 * (state == "ok")}]}
     write_report(tmp_path / "r.html", ModelFolder(trained.model), dataset, scores)
     assert why in text_of(parsed(tmp_path / "r.html"), "worst-picks")
@@ -134,7 +134,7 @@ def test_a_bad_pick_is_explained(trained, dataset, fresh, tmp_path, pick, state,
 
 def test_a_cpu_cache_block_is_not_blamed_for_padding(trained, dataset, fresh, tmp_path):
     pick, best = (f"cpu_gemm_fp32_rcr_packed_8x16x{depth}_b128x128_v16" for depth in (384, 128))
-    entry = Gemm(16, 512, 128).all_fields() | {"pick": pick, "state": "ok", "best": best, "efficiency": 0.5}
+    entry = Gemm(16, 512, 128).as_dict() | {"pick": pick, "state": "ok", "best": best, "efficiency": 0.5}
     write_report(tmp_path / "r.html", ModelFolder(trained.model), dataset, fresh[0] | {"worst": [entry]})
     assert "do not explain the loss" in text_of(parsed(tmp_path / "r.html"), "worst-picks")
 
@@ -206,7 +206,7 @@ def test_attention_gets_a_map_for_each_variant(dataset, tmp_path):
         Row(problem, kernel, 10.0 + place)
         for problem in problems
         for place, kernel in enumerate(
-            [k for k in op.pool(dataset.device, problem.full_variant) if k.supports(problem)][:3]
+            [k for k in op.pool(dataset.device, problem.variant) if k.supports(problem)][:3]
         )
     ]
     data, comparison = Dataset.from_rows(op, dataset.device, rows), Comparison(op, "in sample")
@@ -214,7 +214,7 @@ def test_attention_gets_a_map_for_each_variant(dataset, tmp_path):
     comparison.add(tmp_path / "model", data)
     scores = comparison.to_json()
     scores["worst"] = [
-        problems[0].all_fields()
+        problems[0].as_dict()
         | {"pick": rows[2].kernel.name, "best": rows[0].kernel.name, "state": "ok", "efficiency": 0.8}
     ]
     write_report(tmp_path / "r.html", ModelFolder(tmp_path / "model"), data, scores)

@@ -204,9 +204,7 @@ def test_what_was_measured_before_a_card_had_a_preset_is_still_its_own(
     tmp_path, own_home, name, before, card
 ):
     old, problem = replace(PRESETS[name], name=before, card=card), tilepick.Gemm(1, 2, 3)
-    Writer(tmp_path, GEMM, old).write(
-        [{"kernel": "a", **problem.all_fields(), "status": "ok", "time_us": 1.0}]
-    )
+    Writer(tmp_path, GEMM, old).write([{"kernel": "a", **problem.as_dict(), "status": "ok", "time_us": 1.0}])
     (tmp_path / "model.json").touch()
     remember_trained(GEMM, old, tmp_path)
     assert [part.device.name for part in list_parts(tmp_path)] == [name]

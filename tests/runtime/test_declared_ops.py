@@ -102,7 +102,7 @@ def model(tmp_path_factory):
     """The smaller block is the faster, where its rule lets it run."""
     folder = tmp_path_factory.mktemp("norm")
     rows = [
-        {"kernel": kernel.name, **problem.all_fields(), "status": "ok", "traits": json.dumps(kernel.traits)}
+        {"kernel": kernel.name, **problem.as_dict(), "status": "ok", "traits": json.dumps(kernel.traits)}
         | {"time_us": 2 + problem.rows * kernel.traits["BLOCK"] / 1e4}
         for sizes in product((1, 30, 900), (64, 200, 256, 700))
         for problem in (NORM.make(sizes, ("RMS",)), NORM.make(sizes, ("layer / 2",)))

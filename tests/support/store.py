@@ -19,7 +19,7 @@ GEMM, H100 = get_op("gemm"), PRESETS["h100"]
 
 def rows(*sizes, **fields):
     return [
-        {"kernel": "a", **Gemm(m, 8, 8).all_fields(), "status": "ok", "time_us": 1.0, **fields} for m in sizes
+        {"kernel": "a", **Gemm(m, 8, 8).as_dict(), "status": "ok", "time_us": 1.0, **fields} for m in sizes
     ]
 
 

@@ -57,7 +57,7 @@ def time_us(name, problem):
 
 def table(shapes, kernels=KERNELS):
     rows = [
-        {"kernel": name, **problem.all_fields(), "time_us": time_us(name, problem), "status": "ok"}
+        {"kernel": name, **problem.as_dict(), "time_us": time_us(name, problem), "status": "ok"}
         for problem in shapes
         for name in kernels
         if describe(name).supports(problem)

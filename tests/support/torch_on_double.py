@@ -32,7 +32,7 @@ def pin_one(problem, **traits):
     """Pins a kernel of the H100's model with these traits, of which `split` says whether it is split."""
     from tilepick.selection.select import selector_for
 
-    selector, split = selector_for(problem.op, problem.full_variant, "h100", None), traits.pop("split", False)
+    selector, split = selector_for(problem.op, problem.variant, "h100", None), traits.pop("split", False)
     kernels = map(selector.kernel, selector.candidates(problem.sizes))
     splits = (
         k for k in kernels if (k.traits.get("split_k", 1) > 1 or k.traits.get("split_blocks", 0) > 0) == split
