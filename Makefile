@@ -44,11 +44,11 @@ lint: dev
 
 check-ck: dev
 	$(if $(CK),,$(error give the path of a Composable Kernel tree, as in `make check-ck CK=../composable_kernel`))
-	CK="$(CK)" HIPCXX="$(HIPCXX)" CK_BUILD="$(CK_BUILD)" $(BIN)/pytest -v -s tests/ck/real $(ARGS)
+	CK="$(CK)" HIPCXX="$(HIPCXX)" CK_BUILD="$(CK_BUILD)" $(BIN)/pytest -v -s tests/kernels/ck/real $(ARGS)
 
 check-engines: dev
 	$(if $(ENGINES),,$(error give the folder that holds vllm/ and sglang/, as in `make check-engines ENGINES=../engines`))
-	ENGINES="$(abspath $(ENGINES))" $(BIN)/pytest -v tests/moe/real $(ARGS)
+	ENGINES="$(abspath $(ENGINES))" $(BIN)/pytest -v tests/integrations/moe/real $(ARGS)
 
 datagen: env
 	$(TILEPICK) datagen --data $(DATA) $(ARGS)

@@ -105,7 +105,7 @@ def test_op_selects_a_kernel_that_can_run(name):
 
 
 def backends_and_ops():
-    """CK's backend needs a build tree, so tests/ck covers it. PyTorch's has only GEMM."""
+    """CK's backend needs a build tree, so tests/kernels/ck covers it. PyTorch's has only GEMM."""
     for backend in sorted({*module_names("tilepick.kernels.backends")} - {"ck"}):
         for name in ["gemm"] if backend == "torch" else op_names():
             yield pytest.param(backend, name, marks=() if backend == "cpu" else pytest.mark.gpu)

@@ -30,7 +30,7 @@ LATENT = LLAMA | {
 }
 MIXTURE = LLAMA | {"model_type": "mixtral", "num_local_experts": 8, "num_experts_per_tok": 2}
 GPT2 = {"model_type": "gpt2", "n_embd": 768, "n_head": 12, "n_inner": None, "vocab_size": 50257}
-FAILING = Path(__file__).parents[1] / "fixtures" / "configs"
+FAILING = Path(__file__).parents[2] / "fixtures" / "configs"
 
 
 @pytest.fixture(autouse=True, params=["built in", "transformers"])

@@ -10,7 +10,7 @@ from tilepick import Gemm
 from tilepick.datagen.store.folder import list_parts, read_parts
 from tilepick.datagen.store.load import load_dataset
 
-FIXTURE = Path(__file__).parents[1] / "fixtures" / "data-format-1"
+FIXTURE = Path(__file__).parents[2] / "fixtures" / "data-format-1"
 SIZES = [(1, 64, 64), (7, 33, 129), (64, 64, 64), (96, 128, 256)]
 
 

@@ -8,7 +8,7 @@ from support import cli
 
 pytest.importorskip("torch")
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLES = Path(__file__).parents[3] / "examples"
 SIZES = {"rmsnorm.py": (5, 384), "conv2d.py": (2, 5, 32, 96, 3), "depthwise.py": (2, 3, 48)}
 
 

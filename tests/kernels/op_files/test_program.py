@@ -15,7 +15,7 @@ from tilepick.kernels.runner import Timing
 from tilepick.kernels.workers.supervised import Limits
 from tilepick.ops.lookup import open_op
 
-EXAMPLES = Path(__file__).parents[2] / "examples"
+EXAMPLES = Path(__file__).parents[3] / "examples"
 SCRIPT = """#!/bin/sh
 case $1 in
   exits) echo out of luck; exit 3;;
