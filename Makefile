@@ -39,7 +39,7 @@ test: dev
 lint: dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy -p tilepick
+	$(BIN)/mypy -p tilepick -p benchmarks
 	$(BIN)/lint-imports
 
 check-ck: dev

@@ -1,6 +1,7 @@
 import multiprocessing
 import os
 import shutil
+import sys
 from concurrent.futures import ProcessPoolExecutor
 
 import pytest
@@ -9,7 +10,9 @@ import tilepick
 from tilepick.devices.discovery import host_gpu
 
 
-def pytest_configure():
+def pytest_configure(config):
+    # For `benchmarks`. It comes last, so that folders such as `kernels` hide no installed package.
+    sys.path.append(str(config.rootpath))
     # Tests run side by side, where OpenMP's spinning threads make training several times slower.
     os.environ.setdefault("OMP_NUM_THREADS", "1")
     os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")

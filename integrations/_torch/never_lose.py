@@ -1,4 +1,4 @@
-"""Which calls are left to PyTorch for speed. Attention's limits come from `tilepick bench --suite sdpa`."""
+"""Which calls are left to PyTorch for speed. Attention's limits come from `python -m benchmarks sdpa`."""
 
 import json
 import os

@@ -33,9 +33,7 @@ _LENIENCY = 8
 
 def open_runner(op: Op) -> DriverRunner:
     if op.name != "gemm":
-        raise InputError(
-            "the torch backend is for GEMM; for attention, run `tilepick bench --suite attention`"
-        )
+        raise InputError("the torch backend is for GEMM; leave out --backend")
     torch_version()
     # Here, since a slow import during the first measurement would pass for a kernel that hangs.
     import torch

@@ -4,7 +4,7 @@ import io
 import os
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Annotated
 
 import typer
@@ -41,22 +41,27 @@ def _build_app(arguments: Sequence[str]) -> typer.Typer:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    given = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
+    return run_app(lambda: _build_app(given), given, "tilepick")
+
+
+def run_app(build: Callable[[], typer.Typer], given: list[str], program: str) -> int:
+    """Runs a command line and returns its exit code. Bad input becomes one line on stderr."""
     # LightGBM's threads spin while they wait, which makes training ten times slower on a busy machine.
     os.environ.setdefault("GOMP_SPINCOUNT", "2000")
     # Kernel names and units need not be ASCII, and a scheduler's locale may be.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    given = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
     termination = Termination()
-    code = _run(given, termination)
+    code = _run(lambda: build()(given, prog_name=program, standalone_mode=False), termination)
     return _TERMINATED if termination.received else code
 
 
-def _run(given: list[str], termination: Termination) -> int:
+def _run(command: Callable[[], int | None], termination: Termination) -> int:
     try:
         with termination, warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
-            return _build_app(given)(given, prog_name="tilepick", standalone_mode=False) or 0
+            return command() or 0
     except (KeyboardInterrupt, typer.Abort):
         return _INTERRUPTED
     except BrokenPipeError:

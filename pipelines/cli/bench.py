@@ -1,4 +1,4 @@
-"""The benchmark command."""
+"""The command that verifies and times kernels on problems that the user names."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -8,12 +8,11 @@ import typer
 
 from tilepick.errors import InputError
 from tilepick.ops.lookup import open_op
-from tilepick.pipelines.benchmarks import Inputs, run_suite
 from tilepick.pipelines.cli import _options as options
 from tilepick.pipelines.cli._bench_table import print_bench
 from tilepick.pipelines.cli._fields import ProblemFields, Sizes
 from tilepick.pipelines.cli._groups import given
-from tilepick.pipelines.cli._output import print_json, print_nested, progress_bar
+from tilepick.pipelines.cli._output import print_json, progress_bar
 from tilepick.pipelines.cli._problems import ShapeOptions, Shapes
 from tilepick.pipelines.cli._runners import Cache, DeviceOptions, Repeat, Warmup
 
@@ -37,35 +36,15 @@ def bench(
     warmup: Warmup = None,
     repeat: Repeat = None,
     cache: Cache = None,
-    suite: Annotated[
-        str | None, typer.Option(help="Run one of tilepick's own benchmarks instead; see docs/benchmarks.md.")
-    ] = None,
-    data: Annotated[Path | None, typer.Option(help="Measurements, for a suite that trains.")] = None,
     model: Annotated[Path | None, typer.Option(help="A model folder. Default: the device's.")] = None,
-    device: options.DeviceName = None,
-    problems: Annotated[int | None, typer.Option(min=1, help="How many problems a suite uses.")] = None,
-    budget: Annotated[
-        str | None, typer.Option(help="For the own_kernel suite: its guided run, as in 60s.")
-    ] = None,
-    details: Annotated[
-        bool, typer.Option("--details", help="For the layers suite: every problem's times and pick too.")
-    ] = False,
+    device: Annotated[str | None, typer.Option(help="For CK: the GPU that runs it, such as mi300x.")] = None,
     seed: options.Seed = 0,
     json: options.Json = False,
 ) -> None:
     """Verify and time kernels on a problem or a shape set, a row a kernel. Exit 1 if one fails."""
-    if sum(map(bool, (sizes or (fields.given and not shapes and not suite), shapes, suite))) != 1:
-        raise InputError("give one of: a problem's sizes, --shapes or --suite")
-    if suite:
-        options.refuse("without --shapes", **given(reading))
-        options.refuse("to a suite", kernel=kernel, trait=trait, **given(fields, replace(where, jobs=None)))
-        seconds = options.seconds_in(budget)
-        inputs = Inputs(data, model, device, problems, where.job_count, seed, op, seconds, details)
-        result = run_suite(suite, inputs)
-        print_json(result) if json else print_nested(result)
-        return
-    options.refuse("without --suite", data=data, device=None if where.with_ck else device, problems=problems)
-    options.refuse("without --suite", budget=budget, details=details)
+    if bool(sizes or (fields.given and not shapes)) == bool(shapes):
+        raise InputError("give one of: a problem's sizes, or --shapes")
+    options.refuse("without the ck backend", device=None if where.with_ck else device)
     operation = open_op(op)
     fields = where.with_defaults(operation, fields)
     if shapes:

@@ -23,7 +23,6 @@ from tilepick.errors import DeviceError
 from tilepick.kernels.drivers import Call, Placement, Tiling
 from tilepick.kernels.drivers.cuda import CudaDriver
 from tilepick.kernels.drivers.cuda_calls import libcuda
-from tilepick.kernels.drivers.cuda_partition import CudaPartition
 from tilepick.kernels.toolchains.nvrtc import NvrtcRecipe
 from tilepick.kernels.toolchains.triton import TritonRecipe
 
@@ -79,6 +78,8 @@ def leaked_by(clause):
 
 def partition(units):
     """A partition's device or its error, and how many objects it did not give back."""
+    from benchmarks._cuda_partition import CudaPartition
+
     live = ctypes.c_int.in_dll(libcuda(), "double_live_objects")
     before = live.value
     try:

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import torch
 
+from benchmarks._moe_without_gpu import compile_launches, only_compile_for
 from tilepick.integrations.moe.declaration import SPACE
 from tilepick.integrations.moe.engines import ENGINES
-from tilepick.integrations.moe.without_gpu import compile_launches, only_compile_for
 from tilepick.kernels.op_files.tensors import Inputs
 from tilepick.kernels.op_files.trial import Trial
 from tilepick.kernels.op_files.triton_jit import Interceptor, NotCompiled, compile_elsewhere

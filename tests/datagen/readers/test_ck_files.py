@@ -131,8 +131,3 @@ def test_heuristics_parquet(tmp_path):
     assert rows["kernel"].tolist() == [A, f"{A}_splitk2", A]
     assert rows["status"].tolist() == ["ok", "ok", "unsupported"]
     assert rows["time_us"][:2].tolist() == pytest.approx([3.21, 12.34], rel=1e-3)
-
-
-def test_the_import_suite_reads_its_whole_log():
-    figures = result("bench", "--suite", "ck_import", "--problems", 1)
-    assert (figures["first"]["rows_added"], figures["again"]["rows_added"]) == (4608, 0)

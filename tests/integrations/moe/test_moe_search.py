@@ -2,11 +2,11 @@
 
 import json
 import math
-from dataclasses import replace
 from statistics import fmean
 
 import pytest
 
+from benchmarks import moe, moe_exhaustive
 from support import cli
 from support.moe import DEFAULT, DOUBLES, MadeUp, made_up_us, write_config
 from tilepick.datagen.workloads.experts import ExpertLayer
@@ -15,7 +15,6 @@ from tilepick.integrations.moe import baselines, tuning
 from tilepick.integrations.moe.baselines import Baselines
 from tilepick.integrations.moe.engines import ENGINES, TOKEN_COUNTS
 from tilepick.integrations.moe.search import Search
-from tilepick.pipelines.benchmarks import Inputs, run_suite
 
 LAYER = ExpertLayer(128, 8, 2048, 384, 2, "bf16")
 BASELINES = Baselines("file.json", dict.fromkeys(TOKEN_COUNTS, DEFAULT), {}, [])
@@ -38,19 +37,19 @@ def searched(times, tokens):
 
 
 def test_a_fraction_of_the_space_gives_nearly_its_best(made_up_gpu, tmp_path):
-    inputs = Inputs(tmp_path, problems=1, op="vllm", budget=1e6)
-    with pytest.raises(InputError, match="--suite moe"):
-        run_suite("moe_exhaustive", inputs)
-    (result,) = run_suite("moe", inputs).values()
+    options = {"data": tmp_path, "model": ["qwen3-30b-a3b"], "engine": "vllm", "budget": 1e6, "jobs": 1}
+    with pytest.raises(InputError, match="run the `moe` suite"):
+        moe_exhaustive.run(**options)
+    (result,) = moe.run(**options).values()
     assert result["configurations"] < 1920 / 4 and result["ended_by_itself"]
     assert result["over_default"]["worst"] > 1.1 and "over_shipped_file" not in result
     with pytest.raises(InputError, match="would learn from"):
-        run_suite("moe", inputs)
+        moe.run(**options)
 
-    (whole,) = run_suite("moe_exhaustive", inputs).values()
+    (whole,) = moe_exhaustive.run(**options).values()
     assert whole["efficiency"]["mean"] > 0.985
     assert whole["tried"] + sum(whole["left_out"].values()) == 1920 and not whole["left_out"]["time"]
-    (cut_short,) = run_suite("moe_exhaustive", replace(inputs, budget=1e-9)).values()
+    (cut_short,) = moe_exhaustive.run(**options | {"budget": 1e-9}).values()
     assert cut_short["left_out"]["time"] == whole["tried"] and "efficiency" not in cut_short
 
 

@@ -9,7 +9,6 @@ from support.cli import refusal, result, run
 from support.faulty import open_without_the_mask
 from tilepick import select_attention_kernel
 from tilepick.kernels.workers import local
-from tilepick.pipelines.benchmarks.attention import summary
 from tilepick.pipelines.cli._bench_table import print_bench
 
 ATTENTION = ("bench", 1, 4, 9, 40, 16, "--op", "fmha", "--backend", "cpu", "--jobs", 1)
@@ -94,22 +93,11 @@ def test_a_kernel_that_did_not_run_is_not_shown_as_passed():
         (("--trait", "tile_m=0"), "no kernel has tile_m=0"),
         (("--trait", "tile_m=1", "--trait", "tile_m=2"), "swept twice"),
         (("--kernel", "cpu_gemm_fp32_rcr_dot_1x4x4096_b8x4_v8"), "of this backend"),
-        (("--device", "h100"), "without --suite"),
+        (("--device", "h100"), "without the ck backend"),
     ],
 )
 def test_bench_refuses_bad_input(arguments, message):
     assert message in refusal(*ATTENTION, *arguments)
-
-
-def test_the_suite_compares_only_what_a_peer_ran_and_counts_failures():
-    rows = [
-        {"status": "ok", "tflops": 1, "time_us": 10, "flash_us": 40, "cudnn_us": None},
-        {"status": "ok", "tflops": 2, "time_us": 10, "flash_us": 10, "cudnn_us": None},
-        {"status": "wrong"},
-    ]
-    found = summary(rows)
-    assert (found["failed"], found["over_cudnn"]) == (1, {"compared": 0})
-    assert found["over_flash"] == pytest.approx({"compared": 2, "geomean": 2, "worst": 1, "best": 4})
 
 
 def test_measure_train_select_and_evaluate(tmp_path, monkeypatch):

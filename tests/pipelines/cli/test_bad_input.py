@@ -52,7 +52,6 @@ CASES = {
     "build --arch sm_90 --dtype fp32": "there are some in fp16, bf16, fp8, bf8",
     "bench 8 8 8 --backend ck": "needs --ck-dir",
     "doctor --selftest --backend ck": "does not run CK's kernels",
-    "bench --suite nonsense": "unknown",
     "frobnicate": "No such command",
 }
 

@@ -40,7 +40,6 @@ def test_help_lists_the_fields_of_our_own_ops(command, flags, monkeypatch):
         ("datagen --data d --batch 2", "--batch does not apply to gemm here"),
         ("nightly --data d --out o --bugdet 1m", "--bugdet does not apply"),
         ("bench --shapes llm --batch 2", "--batch does not apply to --shapes"),
-        ("bench --suite latency --dtype bf16", "--dtype does not apply to a suite"),
         ("train --data d --out m --dtype bf16", "No such option"),
     ],
 )

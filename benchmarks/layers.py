@@ -1,0 +1,237 @@
+"""Real models' projections through `tp.linear` and `tp.scaled_mm`, beside peers, as a network runs them."""
+
+import multiprocessing
+import random
+import sys
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
+from contextlib import contextmanager
+from importlib import import_module
+from importlib.util import find_spec
+from itertools import product
+from typing import Annotated, Any, NamedTuple
+
+import typer
+
+from benchmarks._environment import variable_set
+from benchmarks._layer_speedups import OURS, Row, against, label, summary
+from benchmarks._options import CORES, Jobs, Model, Seed, count_of
+from benchmarks._pytorch import place, serving_from
+from benchmarks._real_layers import GATE_UP, LAYERS, TOKENS
+from tilepick.devices.discovery import local_device
+from tilepick.dtypes import SCALE_BLOCK
+from tilepick.errors import DeviceError, unknown
+from tilepick.formula import cdiv
+from tilepick.models.ranker import trained_groups
+from tilepick.ops.estimate import roofline_us
+from tilepick.ops.gemm import OP
+from tilepick.ops.gemm.problem import Gemm
+from tilepick.selection.locate import default_model, named_model
+from tilepick.selection.select import forget_models, select_for
+
+_GRAPH_US, _MOST_LAUNCHES, _COMPILING_S = 600, 48, 120
+
+
+class Section(NamedTuple):
+    dtype: str
+    peers: tuple[str, ...]  # the first is what a call that is left to PyTorch runs
+    every: int = 1  # each layer takes one in this many of the token counts
+    epilogue: str = "none"
+    per_tensor: bool = False
+
+
+# The least tried peer is last, since a fault on the GPU ends everything after it.
+SECTIONS = {
+    "bf16": Section("bf16", ("F.linear", "cuBLASLt")),
+    "gate-up with SwiGLU": Section("bf16", ("eager", "torch.compile"), epilogue="swiglu"),
+    "fp8 by tensor": Section("fp8_row", ("torch._scaled_mm",), every=2, per_tensor=True),
+    "fp8 by row": Section("fp8_row", ("torch._scaled_mm",), every=2),
+    "fp8 by block": Section("fp8_block", ("torch._scaled_mm", "DeepGEMM"), every=2),
+}
+
+
+def run(
+    *,
+    problems: Annotated[
+        int | None, count_of("problems of each section, drawn at random. Default: all")
+    ] = None,
+    section: Annotated[
+        list[str] | None, typer.Option(help=f"Run only this; repeatable. One of: {', '.join(SECTIONS)}.")
+    ] = None,
+    details: Annotated[
+        bool, typer.Option("--details", help="Also print every problem's times and pick.")
+    ] = False,
+    model: Model = None,
+    jobs: Jobs = CORES,
+    seed: Seed = 0,
+) -> dict[str, Any]:
+    """Speed-ups are the peer's time over ours."""
+    if strangers := set(section or ()) - set(SECTIONS):
+        raise unknown("section", min(strangers), SECTIONS)
+    sections = {name: SECTIONS[name] for name in section or SECTIONS}
+    if not (where := place()).on_gpu:
+        raise DeviceError("this suite needs a GPU")
+    import torch
+
+    start, rows, results = time.monotonic(), {}, {}
+    with serving_from(model), torch.no_grad():
+        folder = named_model(OP, model) or default_model(OP, local_device(), Gemm(1, 1, 1).variant)
+        seen = LAYERS & trained_groups(folder) if folder else set()
+        work = {each: unseen_problems(each, seen, problems, seed) for each in sections.values()}
+        _compile_all(work, jobs)
+        seconds = {"compiling": time.monotonic() - start}
+        for name, each in sections.items():
+            start, rows[name] = time.monotonic(), _race(each, work[each])
+            results[name], seconds[name] = summary(rows[name], each.peers), time.monotonic() - start
+            print(f"{name}: {len(rows[name])} problems in {seconds[name]:.0f} s", file=sys.stderr)
+    scaled = [row for name, own in rows.items() if sections[name].dtype != "bf16" for row in own]
+    return {
+        "device": local_device().card,
+        "versions": where.facts()["versions"],
+        "layers left out as seen in training": len(seen),
+        **results,
+        "fp8, all scalings": {"against torch._scaled_mm": against(scaled, "torch._scaled_mm")},
+        "seconds": seconds,
+        **(
+            {"details": {name: {label(row): row for row in own} for name, own in rows.items()}}
+            if details
+            else {}
+        ),
+    }
+
+
+def unseen_problems(
+    section: Section, seen: Set[tuple[int, int]], most: int | None = None, seed: int = 0
+) -> list[Gemm]:
+    """Most tokens first, so that memory is reused and Inductor compiles with a full batch in mind."""
+    # cuBLAS takes only whole blocks, and lines of scales that are multiples of 16 bytes.
+    step, rows = (SCALE_BLOCK, 4) if section.dtype == "fp8_block" else (1, 1)
+    layers = sorted((GATE_UP if section.epilogue == "swiglu" else LAYERS) - seen)
+    whole = [(n, k) for n, k in layers if n % step == k % step == 0]
+    problems = [
+        Gemm(cdiv(m, rows) * rows, n, k, dtype=section.dtype, epilogue=section.epilogue)
+        for (i, (n, k)), (j, m) in product(enumerate(whole), enumerate(TOKENS))
+        if (i + j) % section.every == 0
+    ]
+    count = min(most or len(problems), len(problems))
+    return sorted(random.Random(seed).sample(problems, count), key=lambda p: p.sizes, reverse=True)
+
+
+@contextmanager
+def _always(on: bool) -> Iterator[None]:
+    """Verdicts are kept until the picks change, so this makes them seem to."""
+    try:
+        with variable_set("TILEPICK_ALWAYS", str(int(on))):
+            forget_models()
+            yield
+    finally:
+        forget_models()
+
+
+def _compile_all(work: Mapping[Section, list[Gemm]], jobs: int) -> None:
+    """Ours here, and meanwhile the peers' in other processes, which must end before anything is timed."""
+    import torch
+
+    from benchmarks._layer_peers import fill_cache
+    from tilepick.integrations import torch as tp
+
+    shares = []
+    for section, problems in work.items():
+        if "torch.compile" in section.peers:
+            # One graph serves a layer's token counts, but for m = 1.
+            distinct = {(p.n, p.k, p.m > 1): p for p in reversed(problems)}
+            shares += [
+                ("torch.compile", some) for some in _cut([*map(distinct.get, sorted(distinct))], jobs // 3)
+            ]
+        if "DeepGEMM" in section.peers and find_spec("deep_gemm"):
+            # Problems with the same m share kernels.
+            shares += [("DeepGEMM", some) for some in _cut(problems, jobs * 2 // 3)]
+    context, deadline = multiprocessing.get_context("spawn"), time.monotonic() + _COMPILING_S
+    children = [context.Process(target=fill_cache, args=share) for share in shares]
+    for child in children:
+        child.start()
+    try:
+        with _always(True):
+            everything = [p for problems in work.values() for p in problems]
+            tp.warm_up(torch.nn.Linear(1, 1, device="cuda", dtype=torch.bfloat16), [], products=everything)
+        if any(peer == "torch.compile" for peer, _ in shares):
+            import_module("torch._inductor.compile_fx")  # takes seconds, which would go on waiting
+        for child in children:
+            child.join(max(deadline - time.monotonic(), 0))
+    finally:
+        for child in children:
+            child.kill()
+            child.join()
+
+
+def _cut(items: list[Any], parts: int) -> list[list[Any]]:
+    step = max(cdiv(len(items), max(parts, 1)), 1)
+    return [items[first : first + step] for first in range(0, len(items), step)]
+
+
+def _race(section: Section, problems: Sequence[Gemm]) -> list[Row]:
+    from benchmarks._layer_peers import Layer, random_values
+
+    rows: list[Row] = [{"m": p.m, "n": p.n, "k": p.k, "left": None, "us": {}, "failed": {}} for p in problems]
+
+    def layer_of(p: Gemm) -> Any:
+        launches = min(max(round(_GRAPH_US / roofline_us(OP, local_device(), p)), 2), _MOST_LAUNCHES)
+        return Layer(p, values, launches, section.per_tensor)
+
+    try:
+        values = random_values(section.dtype)
+        with _always(False):
+            for p, row in zip(problems, rows, strict=True):
+                layer = Layer(p, values, 1, section.per_tensor)
+                with _noting_failure(row, OURS):
+                    row["left"] = _why_left(layer.ours, layer.weights[0])
+        with _always(True):
+            for p, row in zip(problems, rows, strict=True):
+                _race_on(layer_of(p), section.peers, row)
+    except RuntimeError as error:  # a fault on the GPU lasts, so what has been timed is all there will be
+        for row in rows:
+            row["failed"] |= {} if row["us"] else {"the run": _first_line(error)}
+    return rows
+
+
+def _race_on(layer: Any, peers: Sequence[str], row: Row) -> None:
+    from benchmarks._layer_peers import PEERS
+    from benchmarks._network_race import network_us, replay_of, verify
+
+    expected, first = layer.expected(), layer.weights[0]
+    replays: dict[str, list[Any]] = {}
+    for name in (OURS, *peers):
+        ways: list[Any] = []
+        with _noting_failure(row, name):
+            if name == OURS:
+                row["pick"] = select_for(OP, layer.p, None, None).name
+                if why := _why_left(layer.ours, first):
+                    raise DeviceError(f"it was left to PyTorch: {why}")
+            ways = [layer.ours] if name == OURS else PEERS[name](layer)
+        for way in ways:
+            with _noting_failure(row, name):
+                verify(way, first, expected)
+                replay = replay_of(way, layer.weights)
+                # A graph holds addresses only, so the way is kept with it.
+                replays.setdefault(name, []).append(lambda replay=replay, way=way: replay())
+    row["us"] = network_us(replays, len(layer.weights))
+
+
+def _why_left(launch: Callable[[Any], Any], weight: Any) -> str | None:
+    from tilepick.integrations import torch as tp
+
+    tp.stats(reset=True)
+    launch(weight)
+    return next((why for whys in tp.stats()["left_to_pytorch"].values() for why in whys), None)
+
+
+@contextmanager
+def _noting_failure(row: Row, name: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # another library may raise anything
+        row["failed"][name] = _first_line(error)
+
+
+def _first_line(error: Exception) -> str:
+    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:200]}"

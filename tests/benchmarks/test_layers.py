@@ -1,0 +1,64 @@
+"""The suite that races real models' layers."""
+
+import pytest
+
+from benchmarks import layers
+
+
+def row(m, ours, theirs, left=None, failed=None):
+    us = {"tilepick": ours, "F.linear": theirs} if ours else {"F.linear": theirs}
+    return {"m": m, "n": 8, "k": 16, "us": us, "left": left, "failed": failed or {}}
+
+
+def test_a_summary_has_bands_calls_as_served_and_failures():
+    missing = {"peer": "it is not installed"}
+    rows = [
+        row(1, 1, 4),
+        row(64, 1, 1),
+        row(160, 2, 1, left="slower", failed=missing),
+        row(8192, 10, 9, failed=missing),
+        row(8, None, 1, failed={"tilepick": "wrong"}),
+    ]
+    result = layers.summary(rows, ["F.linear", "peer"])
+    own, served = result["against F.linear"], result["as served, against F.linear"]
+    names = "compared", "m <= 64", "m 65 to 1,024", "m above 1,024", "share that loses over 3%", "worst"
+    assert [own[name] for name in names] == pytest.approx([4, 2, 0.5, 0.9, 0.5, 0.5])
+    assert [served[name] for name in names] == pytest.approx([4, 2, 1, 0.9, 0.25, 0.9])
+    assert served["left to PyTorch"] == {"slower": 1} and served["worst at"] == "8192x8x16"
+    assert result["against peer"] == {"compared": 0}
+    assert result["failed"] == {
+        "peer": {"problems": 2, "first": "160x8x16: it is not installed"},
+        "tilepick": {"problems": 1, "first": "8x8x16: wrong"},
+    }
+
+
+@pytest.mark.parametrize("section", layers.SECTIONS.values(), ids=layers.SECTIONS)
+def test_every_band_is_raced_on_layers_that_training_never_saw(section):
+    seen = {(28672, 5120), (5120, 14336)}
+    assert seen < layers.LAYERS
+    problems = layers.unseen_problems(section, seen)
+    assert not seen & {(p.n, p.k) for p in problems}
+    assert len({p.m for p in problems}) == 9 and len(set(problems)) == len(problems) > 60
+
+
+def test_one_wrong_element_fails_and_no_answer_is_left_for_the_next():
+    torch = pytest.importorskip("torch")
+    from benchmarks._network_race import verify
+    from tilepick.errors import DeviceError
+
+    expected = torch.randn(512, 512)
+    output = expected.bfloat16()
+    verify(lambda _: output, None, expected)
+    wrong = expected.bfloat16()
+    wrong[3, 5] += 1
+    for result in (output, wrong):
+        with pytest.raises(DeviceError, match="is wrong"):
+            verify(lambda _, result=result: result, None, expected)
+
+
+@pytest.mark.gpu
+def test_a_layer_is_raced():
+    result = layers.run(problems=1, details=True, section=["bf16"])
+    (only,) = result["details"]["bf16"].values()
+    assert not only["failed"] and "_gemm_bf16_rcr_" in only["pick"]
+    assert set(only["us"]) == {"tilepick", "F.linear", "cuBLASLt"} and min(only["us"].values()) > 0
