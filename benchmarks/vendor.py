@@ -16,7 +16,7 @@ from tilepick.errors import DeviceError, NoKernelError
 from tilepick.formula import cdiv
 from tilepick.kernel import Kernel
 from tilepick.kernels.backends.torch import open_runner
-from tilepick.kernels.ops.gemm.torch import is_vendors, size_steps, torch_version
+from tilepick.kernels.ops.gemm.torch import size_steps, torch_version
 from tilepick.kernels.runner import Runner, Timing
 from tilepick.models.ranker import trained_groups
 from tilepick.ops.gemm.problem import Gemm
@@ -93,14 +93,14 @@ class _Contest:
     ) -> None:
         self._runner, self._pool = runner, {kernel.name: kernel for kernel in runner.pool(variant)}
         self.selector: Selector = selector_for("gemm", variant, runner.device, model)
-        self._vendor = next(filter(is_vendors, self._pool.values()))
+        self._vendor = next(filter(self.selector.op.is_vendors, self._pool.values()))
         self._own = {problem: self._best_own(problem) for problem in problems}
 
     def _best_own(self, problem: Gemm) -> Kernel:
         """The pick, or what would be the pick without the vendor's library."""
         others = map(self.selector.kernel, self.selector.candidates(problem.sizes))
         for kernel in chain([self.selector.pick(problem.sizes)], others):
-            if kernel.name in self._pool and not is_vendors(kernel):
+            if kernel.name in self._pool and not self.selector.op.is_vendors(kernel):
                 return self._pool[kernel.name]
         raise NoKernelError(
             f"none of the model's kernels for {problem} is in this device's pool; pass another"
@@ -114,7 +114,7 @@ class _Contest:
 
     def _row(self, p: Gemm, kernel: Kernel) -> dict[str, Any]:
         row = {"m": p.m, "aligned": p.n % 8 == p.k % 8 == 0, "kernel": kernel.name}
-        row["vendor_picked"] = is_vendors(self.selector.pick(p.sizes))
+        row["vendor_picked"] = self.selector.op.is_vendors(self.selector.pick(p.sizes))
         timing = Timing(seed=hash(p.sizes) % 2**32)
         results = {r.kernel: r for r in self._runner.measure(p, [kernel, self._vendor], timing)}
         if failures := [f"{r.kernel}: {r.reason}" for r in results.values() if not r.time_us]:

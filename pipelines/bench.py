@@ -12,11 +12,11 @@ from rich.progress import Progress
 from tilepick.datagen.sweep.pools import build_pool
 from tilepick.errors import ModelError, NoKernelError, TilepickWarning
 from tilepick.kernel import Kernel, Pick
+from tilepick.kernels.harness.launcher_lookup import kernel_launcher
 from tilepick.kernels.runner import Build, Measurement, Runner, Timing
 from tilepick.kernels.toolchains.cache import build_one
 from tilepick.kernels.toolchains.inspect import instruction_mix
 from tilepick.kernels.toolchains.opcodes import stored_mix
-from tilepick.kernels.workers.supervised import SupervisedRunner
 from tilepick.ops.problem import Problem
 from tilepick.pipelines.candidates import Choice, candidates
 from tilepick.selection.select import select_for
@@ -74,14 +74,15 @@ def _pick(runner: Runner, problem: Problem, model: Path | None) -> Pick | None:
 
 
 def _mixes(runner: Runner, kernels: Sequence[Kernel], jobs: int) -> dict[str, dict[str, int]]:
-    if not isinstance(runner, SupervisedRunner) or runner.device.vendor == "cpu":
+    if runner.device.vendor == "cpu":
         return {}
-    # The vendor's library has no binary of ours to read.
+    # Only the op's own sources have binaries of ours to read.
     kernels = [kernel for kernel in kernels if runner.op.source_of(kernel.traits.get("family"))]
     # Threads suffice, since the work is done by a disassembler's process.
     with ThreadPoolExecutor(jobs) as threads:
         binaries = [
-            build_one(runner.launcher.recipe(kernel, runner.device), runner.device) for kernel in kernels
+            build_one(kernel_launcher(runner.op, kernel).recipe(kernel, runner.device), runner.device)
+            for kernel in kernels
         ]
         mixes = threads.map(lambda binary: instruction_mix(binary, runner.device), binaries)
         return {kernel.name: mix for kernel, mix in zip(kernels, mixes, strict=True)}

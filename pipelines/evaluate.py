@@ -20,7 +20,7 @@ from tilepick.models.scoring import ck_recipe
 from tilepick.models.scoring.splits import groups
 from tilepick.models.training.fit import Settings
 from tilepick.models.training.vendor import vendor_rows
-from tilepick.ops.lookup import op_names, open_op
+from tilepick.ops.lookup import open_op
 from tilepick.ops.op import Op
 from tilepick.ops.problem import Problem, Variant
 from tilepick.pipelines.comparison import Comparison
@@ -83,7 +83,7 @@ def evaluate_stored(model: ModelFolder, data: Dataset, with_ck_recipe: bool, say
 
 def op_to_measure(model: ModelFolder, text: str | None) -> Op:
     """A model never holds the code of a declared op, so that must be named again."""
-    if text is None and model.op.name not in op_names():
+    if text is None and not model.op.sources:
         raise InputError(f"to measure {model.op.name}, give --op the file that declares it")
     op = open_op(text or model.op.name)
     if op != model.op:

@@ -25,7 +25,9 @@ _IMPOSSIBLE_SPEEDUP = 20
 
 def selftest(backend: str | None, jobs: int) -> Iterator[Finding]:
     """A finding for each op in each dtype that the device has kernels for."""
-    for op in map(get_op, ["gemm"] if backend == "torch" else op_names()):
+    for op in map(get_op, op_names()):
+        if backend == "torch" and not op.vendor_prefix:
+            continue
         try:
             with closing(open_runner(op, backend)) as runner:
                 for index, variant in enumerate(_variants(runner)):

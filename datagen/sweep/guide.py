@@ -12,7 +12,6 @@ from tilepick.datagen.sweep.background import BackgroundCall
 from tilepick.devices.description import Device
 from tilepick.errors import TilepickWarning
 from tilepick.kernel import Kernel
-from tilepick.kernels.ops.gemm.torch import is_vendors
 from tilepick.kernels.runner import Measurement
 from tilepick.kernels.workers.child import ChildLostError
 from tilepick.models.dataset import Dataset, Row
@@ -90,7 +89,7 @@ class ModelGuide:
         )
         chosen = [kernels[index] for index in (*order[:favoured], *explored)]
         # The vendor's library is a baseline, so its time is wanted even where it loses.
-        return chosen + [kernel for kernel in kernels if is_vendors(kernel) and kernel not in chosen]
+        return chosen + [kernel for kernel in kernels if self._op.is_vendors(kernel) and kernel not in chosen]
 
     def observe(self, problem: Problem, kernels: Sequence[Kernel], results: Sequence[Measurement]) -> None:
         by_name = {kernel.name: kernel for kernel in kernels}

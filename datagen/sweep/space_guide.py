@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 
-from tilepick.datagen.store.parts import CK_TOOLCHAINS
 from tilepick.datagen.sweep.guide import ModelGuide, stored_rows
 from tilepick.datagen.sweep.pools import spread
 from tilepick.datagen.sweep.run import Guide
@@ -16,7 +15,6 @@ from tilepick.kernel import Kernel
 from tilepick.kernels.runner import Measurement, Runner
 from tilepick.models.dataset import Dataset, Row
 from tilepick.models.validity import valid_pairs
-from tilepick.ops.file_op import FileOp
 from tilepick.ops.problem import Problem, Variant
 
 # The first build is a spread of the pool, and all of it runs on the first few problems.
@@ -31,7 +29,7 @@ _SURVEYED_PROBLEMS, _SURVEYED_PAIRS = 64, 100_000
 
 def guide_for(runner: Runner, folder: Path, cache: str, seed: int) -> Guide:
     """Each starts from what the folder holds. tilepick's own pools are small enough to build whole."""
-    if isinstance(runner.op, FileOp) or runner.toolchain.startswith(CK_TOOLCHAINS):
+    if runner.builds_on_demand:
         return SpaceGuide(runner, seed, stored_rows(folder, runner.op, runner.device, cache))
     return ModelGuide.for_folder(folder, runner.op, runner.device, cache, seed)
 

@@ -2,13 +2,12 @@
 
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from enum import Enum
 
 from tilepick.devices.description import Device
 from tilepick.devices.presets import PRESETS
 from tilepick.kernel import Kernel, Pick
-from tilepick.kernels.ops.gemm.torch import is_vendors
 from tilepick.ops.fmha import OP
 from tilepick.ops.fmha.problem import Attention
 from tilepick.ops.op import Op
@@ -84,7 +83,7 @@ class SpeedCheck:
 
     def why_pytorch(self, sizes: Sizes, pick: Pick) -> str | None:
         if self._plain and (first := next(self._plain.candidates(sizes), None)) is not None:
-            return _SLOWER if is_vendors(self._plain.kernel(first)) else None
+            return _SLOWER if self._plain.op.is_vendors(self._plain.kernel(first)) else None
         if (comparison := self._comparison) is None:
             return self._refusal or (_FAR if pick.extrapolated and not self._takes_all else None)
         is_winner = pick.source == "measured" and comparison.folder is self._folder
@@ -107,9 +106,8 @@ def _may_pick_vendor(folder: ModelFolder) -> bool:
         return False
     for name in folder.selector_files.values():
         with folder.reading(name):
-            if any(
-                is_vendors(Kernel(kernel)) for kernel in json.loads(folder.read(name))["kernels"]["names"]
-            ):
+            kernels = map(Kernel, json.loads(folder.read(name))["kernels"]["names"])
+            if any(map(folder.op.is_vendors, kernels)):
                 return True
     return False
 
@@ -136,3 +134,7 @@ def why_pytorch(device: Device, p: Attention, has_ranges: bool, pick: Pick) -> s
     queries = p.batch * p.heads * p.seqlen_q * p.head_dim
     small = OP.flops(p) <= _MOST_PREFILL_FLOPS and queries <= _MOST_QUERY_ELEMENTS
     return None if small else _SLOWER
+
+
+# By op, the rule that decides where no model has learned how fast the vendor's library is.
+FIXED_RULES: dict[str, Callable[..., str | None]] = {OP.name: why_pytorch}

@@ -1,14 +1,12 @@
 """From a problem to a kernel, or to the reason why it is left to PyTorch."""
 
 import warnings
-from typing import cast
 
 from tilepick.errors import NoKernelError, TilepickWarning
 from tilepick.features.names import parse_name
-from tilepick.integrations._torch.never_lose import Fallback, SpeedCheck, why_pytorch
+from tilepick.integrations._torch.never_lose import FIXED_RULES, Fallback, SpeedCheck
 from tilepick.kernel import Kernel, Pick
 from tilepick.kernels.drivers import Driver
-from tilepick.ops.fmha.problem import Attention
 from tilepick.ops.lookup import get_op
 from tilepick.ops.problem import Sizes, Variant
 from tilepick.selection.select import generation, selector_for
@@ -55,9 +53,8 @@ class Picks:
 
     def _why_slower(self, request: Request, fallback: Fallback, selector: Selector, pick: Pick) -> str | None:
         op, sizes, variant, options = request
-        if op == "fmha":
-            problem = cast(Attention, get_op(op).make(sizes, variant))
-            return why_pytorch(self._device, problem, options[0], pick)
+        if rule := FIXED_RULES.get(op):
+            return rule(self._device, selector.op.make(sizes, variant), *options, pick)
         if (key := (selector, fallback)) not in self._checks:
             self._checks[key] = SpeedCheck(selector, self._device, fallback)
         return self._checks[key].why_pytorch(sizes, pick)

@@ -18,7 +18,6 @@ from tilepick.kernels.ops.gemm.torch import (
     PLACEHOLDER,
     LauncherWithTorch,
     LibraryRoutine,
-    is_vendors,
     torch_version,
 )
 from tilepick.kernels.runner import Measurement, Timing
@@ -32,7 +31,7 @@ _LENIENCY = 8
 
 
 def open_runner(op: Op) -> DriverRunner:
-    if op.name != "gemm":
+    if not op.vendor_prefix:
         raise InputError("the torch backend is for GEMM; leave out --backend")
     torch_version()
     # Here, since a slow import during the first measurement would pass for a kernel that hangs.
@@ -101,4 +100,4 @@ class _Runner(DriverRunner):
             return super().measure(problem, kernels, timing, deadline)
 
     def _baselines(self, kernels: Sequence[Kernel]) -> dict[str, float]:
-        return {kernel.name: _LENIENCY for kernel in kernels if is_vendors(kernel)}
+        return {kernel.name: _LENIENCY for kernel in kernels if self.op.is_vendors(kernel)}

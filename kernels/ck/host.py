@@ -70,7 +70,7 @@ def _route(op: Op, device: Device, options: CkOptions, unproven: bool = False) -
     if options.ck_dir:
         return Dispatcher(op, device, options.ck_dir, options)
     assert options.build_dir
-    if op.name != "gemm":
+    if op.problem is not TileEngine.problem:
         raise InputError(f"CK's executables are for gemm; for {op.name}, give --ck-dir, a CK checkout")
     return TileEngine(BuildTree(options.build_dir.resolve()), options, unproven)
 

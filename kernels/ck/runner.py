@@ -15,13 +15,15 @@ from tilepick.kernels.ck.code_objects import CodeObjects
 from tilepick.kernels.ck.options import CkOptions
 from tilepick.kernels.ck.rocm import rocm_version
 from tilepick.kernels.ck.route import Route
-from tilepick.kernels.runner import CHAIN, Build, Measurement, Progress, Timing
+from tilepick.kernels.runner import CHAIN, Build, Measurement, Progress, Runner, Timing
 from tilepick.ops.op import Op
 from tilepick.ops.problem import Problem, Variant
 
 
-class CkRunner:
+class CkRunner(Runner):
     """One thread may build while another measures."""
+
+    builds_on_demand = True
 
     def __init__(
         self,

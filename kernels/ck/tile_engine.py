@@ -22,6 +22,7 @@ _SHORT_BUILD_SECONDS = 3.0
 
 
 class TileEngine:
+    problem = Gemm  # what its executables run
     toolchain = "CK tile engine"
     source = ""  # a build folder does not say which version of CK it holds
 

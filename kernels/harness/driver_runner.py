@@ -13,7 +13,7 @@ from tilepick.kernels.harness.program import Program
 from tilepick.kernels.harness.race import race
 from tilepick.kernels.harness.trial import Bind, Trial
 from tilepick.kernels.harness.workbench import Workbench
-from tilepick.kernels.runner import CHAIN, NETWORK, Build, Measurement, Progress, Timing
+from tilepick.kernels.runner import CHAIN, NETWORK, Build, Measurement, Progress, Runner, Timing
 from tilepick.kernels.toolchains.binary import Binary
 from tilepick.kernels.toolchains.cache import build_all, build_one
 from tilepick.kernels.toolchains.compilers import Compilers
@@ -51,7 +51,7 @@ def build_kernels(
     return built
 
 
-class DriverRunner:
+class DriverRunner(Runner):
     def __init__(
         self, op: Op, launcher: Launcher, driver: Driver, tools: Callable[[Driver], Tools], toolchain: str
     ) -> None:

@@ -17,9 +17,10 @@ from tilepick.errors import TilepickWarning, last_words
 from tilepick.home import home
 from tilepick.kernel import Kernel
 from tilepick.kernels.op_files.version import source_version
-from tilepick.kernels.runner import Build, Measurement, Progress, Timing
+from tilepick.kernels.runner import Build, Measurement, Progress, Runner, Timing
 from tilepick.kernels.toolchains.compilers import BUILD_SECONDS, Compilers
 from tilepick.kernels.workers.child import Child, ChildLostError, ending
+from tilepick.kernels.workers.gpus import Gpu
 from tilepick.kernels.workers.supervised import Limits
 from tilepick.ops.op import Op
 from tilepick.ops.problem import Problem, Variant
@@ -33,16 +34,17 @@ _UNCHECKED = "the program is trusted to check its own result"
 _SILENT = "it printed no positive time that time_us matches"
 
 
-class ProgramRunner:
+class ProgramRunner(Runner):
     """Commands run under child processes, so that a time limit, or this process's end, stops all of one."""
 
     toolchain, driver_version = "the op file's commands", "unknown"
     timing_method: str | None = None
+    builds_on_demand = True
 
-    def __init__(self, op: ProgramOp, on_cpu: bool, limits: Limits, environment: Mapping[str, str]) -> None:
+    def __init__(self, op: ProgramOp, on_cpu: bool, limits: Limits, gpu: Gpu | None) -> None:
         self.op: Op = op
         self._op, self.device = op, host_cpu() if on_cpu or op.on_cpu else local_device()
-        self._environment = environment
+        self._environment = gpu.environment if gpu else {}
         self._seconds = limits.pair_seconds or op.run_seconds or _RUN_SECONDS
         self._compilers = Compilers(limits.build_seconds or op.build_seconds or BUILD_SECONDS)
         self._child: Child | None = None

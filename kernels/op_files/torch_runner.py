@@ -33,6 +33,7 @@ class CaptureError(TilepickError):
 class TorchRunner(SupervisedRunner):
     # Nothing says how long a user's launch should take.
     least_launch_seconds = 0.05
+    builds_on_demand = True
 
     def __init__(self, op: TorchOp, on_cpu: bool, limits: Limits, gpu: Gpu | None) -> None:
         self._op, self._open = op, partial(_open, op, source_version(op), on_cpu)

@@ -14,12 +14,10 @@ from typing import Any
 from tilepick.errors import DeviceError, InputError, TilepickError
 from tilepick.kernel import Kernel
 from tilepick.kernels.harness.launcher_lookup import launcher_for, source_version
-from tilepick.kernels.op_files import version
-from tilepick.kernels.runner import Build, Measurement, Progress, Timing
+from tilepick.kernels.runner import Build, Measurement, Progress, Runner, Timing
 from tilepick.kernels.workers.fleet import Fleet, Member
 from tilepick.kernels.workers.session import Facts, Session
 from tilepick.kernels.workers.supervised import Limits
-from tilepick.ops.file_op import FileOp
 from tilepick.ops.op import Op
 from tilepick.ops.problem import Problem, Variant
 
@@ -77,23 +75,21 @@ def _connect(address: str) -> Any:
         ) from None
 
 
-class RemoteRunner:
+class RemoteRunner(Runner):
     def __init__(self, client: Any, worker: str, op: Op, opener: Callable[[], Session]) -> None:
         self.op, self._client, self._worker = op, client, worker
         self._session = self._submit(opener)
         self.facts: Facts = self._call(Session.facts)
         self.device = self.facts.device
         self.toolchain, self.driver_version = self.facts.toolchain, self.facts.driver_version
-        self.timing_method = self.facts.timing_method
-        self._launcher = None if isinstance(op, FileOp) else launcher_for(op, self.facts.backend)
+        self.timing_method, self.builds_on_demand = self.facts.timing_method, self.facts.builds_on_demand
+        self._launcher = launcher_for(op, self.facts.backend) if op.sources else None
 
     def pool(self, variant: Variant) -> list[Kernel]:
         return self.op.pool(self.device, variant)
 
     def source_version(self, kernel: Kernel) -> str:
-        if isinstance(self.op, FileOp):
-            return version.source_version(self.op)
-        return source_version(self._launcher, kernel, self.device)
+        return self.facts.op_version or source_version(self._launcher, kernel, self.device)
 
     def build(self, kernels: Sequence[Kernel], jobs: int, progress: Progress | None = None) -> list[Build]:
         """The worker chooses how many jobs to use, since the client's cores say nothing of its own."""

@@ -29,13 +29,13 @@ class _Reference(NamedTuple):
     time_us: float
 
 
-class MonitoredRunner:
+class MonitoredRunner(Runner):
     """A problem is suspect if the check before it or the one after it found something."""
 
     def __init__(self, runner: Runner, processes: Callable[[], int] | None = None) -> None:
         self.op, self.device = runner.op, runner.device
         self.toolchain, self.driver_version = runner.toolchain, runner.driver_version
-        self.timing_method = runner.timing_method
+        self.timing_method, self.builds_on_demand = runner.timing_method, runner.builds_on_demand
         self._runner, self._processes = runner, processes
         self._ratio = _CPU_RATIO if self.device.vendor == "cpu" else _GPU_RATIO
         self._reference: _Reference | None = None

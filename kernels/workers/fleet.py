@@ -22,7 +22,7 @@ class Member(NamedTuple):
     host: str = ""  # members on one host share its cores and its cache of binaries
 
 
-class Fleet:
+class Fleet(Runner):
     """A problem goes whole to one member. If that member is lost, it goes whole to another."""
 
     def __init__(self, openers: Mapping[str, Callable[[], Member]]) -> None:
@@ -46,12 +46,12 @@ class Fleet:
         self._first = first = self._members[0].runner
         self.op, self.device = first.op, first.device
         self.toolchain, self.driver_version = first.toolchain, first.driver_version
-        self.timing_method = first.timing_method
+        self.timing_method, self.builds_on_demand = first.timing_method, first.builds_on_demand
         # On a CPU, the compilers would disturb the very cores that are being timed.
         self.builds_while_timing = self.device.vendor != "cpu"
 
     @property
-    def size(self) -> int:
+    def size(self) -> int:  # type: ignore[override]
         return len(self._members)
 
     def pool(self, variant: Variant) -> list[Kernel]:

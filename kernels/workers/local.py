@@ -7,31 +7,25 @@ from typing import cast
 from tilepick.errors import InputError
 from tilepick.kernels.backends import default_backend, open_runner
 from tilepick.kernels.harness.driver_runner import DriverRunner
-from tilepick.kernels.op_files.program_runner import ProgramRunner
-from tilepick.kernels.op_files.torch_runner import TorchRunner
 from tilepick.kernels.runner import Runner
 from tilepick.kernels.workers.drift_monitor import MonitoredRunner
 from tilepick.kernels.workers.fleet import Fleet, Member
 from tilepick.kernels.workers.gpu_processes import process_counter
 from tilepick.kernels.workers.gpus import Gpu, chosen_gpus, visible_gpus
 from tilepick.kernels.workers.supervised import Limits, SupervisedRunner
-from tilepick.ops.file_op import FileOp
 from tilepick.ops.op import Op
-from tilepick.ops.program_op import ProgramOp
-from tilepick.ops.torch_op import TorchOp
+from tilepick.plugins import loaded
 
 
 def open_supervised(op: Op, backend: str | None, limits: Limits, gpu: Gpu | None = None) -> Runner:
     """Without `gpu`, on the first that is visible."""
-    if isinstance(op, FileOp) and backend not in (None, "cpu", "triton"):
+    if op.runner is None:
+        return SupervisedRunner(partial(_open, op, backend), limits, gpu.environment if gpu else None)
+    if backend not in (None, "cpu", "triton"):
         raise InputError(
             f"{op.file} runs its own kernels; leave out --backend, or give cpu to ignore the GPU"
         )
-    if isinstance(op, TorchOp):
-        return TorchRunner(op, backend == "cpu", limits, gpu)
-    if isinstance(op, ProgramOp):
-        return ProgramRunner(op, backend == "cpu", limits, gpu.environment if gpu else {})
-    return SupervisedRunner(partial(_open, op, backend), limits, gpu.environment if gpu else None)
+    return loaded(op.runner)(op, backend == "cpu", limits, gpu)
 
 
 def open_monitored(op: Op, backend: str | None, limits: Limits, gpu: Gpu | None) -> MonitoredRunner:
@@ -46,7 +40,7 @@ def gpus_for(backend: str | None) -> list[Gpu]:
 
 def open_host(op: Op, backend: str | None, limits: Limits, chosen: Sequence[str] | None = None) -> Fleet:
     """`chosen` numbers GPUs among those that are visible. By default, all are used."""
-    backend = backend or ("cpu" if isinstance(op, ProgramOp) and op.on_cpu else None)
+    backend = backend or ("cpu" if op.on_cpu else None)
 
     def member(name: str, gpu: Gpu | None) -> Member:
         return Member(name, open_monitored(op, backend, limits, gpu))

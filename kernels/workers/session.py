@@ -27,6 +27,8 @@ class Facts(NamedTuple):
     toolchain: str
     driver_version: str
     timing_method: str | None
+    builds_on_demand: bool
+    op_version: str  # the source version that all kernels share, if the op launches them itself
     host: str
     nvidia_identity: str | None
 
@@ -44,7 +46,16 @@ class Session:
         runner, gpu = self._runner, self._gpu
         identity = gpu.identity if gpu and gpu.vendor == "nvidia" else None
         versions = runner.toolchain, runner.driver_version, runner.timing_method
-        return Facts(runner.device, self._backend, *versions, socket.gethostname(), identity)
+        op_version = runner.source_version(Kernel("")) if runner.op.runner else ""
+        return Facts(
+            runner.device,
+            self._backend,
+            *versions,
+            runner.builds_on_demand,
+            op_version,
+            socket.gethostname(),
+            identity,
+        )
 
     def build(self, kernels: Sequence[Kernel]) -> list[Build]:
         return self._runner.build(kernels, self._jobs)

@@ -9,7 +9,7 @@ from tilepick.errors import DeviceError, InputError
 from tilepick.kernel import Kernel
 from tilepick.kernels.harness.driver_runner import DriverRunner, build_kernels, pool_with
 from tilepick.kernels.harness.launcher_lookup import source_version
-from tilepick.kernels.runner import Build, Measurement, Progress, Timing
+from tilepick.kernels.runner import Build, Measurement, Progress, Runner, Timing
 from tilepick.kernels.toolchains.compilers import BUILD_SECONDS, Compilers
 from tilepick.kernels.workers import worker
 from tilepick.kernels.workers.child import Child, ChildLostError
@@ -39,7 +39,7 @@ class Limits:
             )
 
 
-class SupervisedRunner:
+class SupervisedRunner(Runner):
     """Wraps the runner that `opener` opens in a worker process. This process never opens the device.
 
     Building needs no device and is done from here, so one thread may build while another measures.

@@ -13,7 +13,6 @@ import numpy as np
 from tilepick.errors import InputError
 from tilepick.features.matrix import Array, problem_features
 from tilepick.formula import written
-from tilepick.kernels.ops.gemm.torch import is_vendors
 from tilepick.models.dataset import Dataset
 from tilepick.models.scoring.splits import FOLDS, group_places, groups, validation_masks
 from tilepick.models.training.boosting import lightgbm_parameters
@@ -48,7 +47,7 @@ _ERROR = _Fit(50, {"num_leaves": 6, "min_data_in_leaf": 40, "objective": "gamma"
 
 
 def vendor_rows(data: Dataset) -> Array:
-    return np.array([is_vendors(kernel) for kernel in data.kernels])[data.kernel_index]
+    return np.array([data.op.is_vendors(kernel) for kernel in data.kernels])[data.kernel_index]
 
 
 def without_vendor(data: Dataset) -> tuple[Dataset, VendorTimes]:

@@ -108,10 +108,8 @@ class VariantFields:
         return tuple(self.given.get(name) for name in op.problem.variant_fields)
 
     def variants(self, op: Op, device: Device | None, swept: bool = False) -> list[Variant]:
-        """Every combination of comma-separated values. Our own ops default to a device's only dtype."""
-        defaults = dict(zip(op.problem.variant_fields, op.default_variant, strict=True))
-        if device and len(device.peak_tflops) == 1 and op.name in op_names():
-            defaults["dtype"] = next(iter(device.peak_tflops))
+        """Return every combination of the comma-separated values."""
+        defaults = dict(zip(op.problem.variant_fields, op.default_variant_on(device), strict=True))
         if swept:
             defaults |= op.swept
         for name, text in zip(op.problem.variant_fields, self.texts(op), strict=True):
@@ -129,6 +127,11 @@ class VariantFields:
             flags = ", ".join(map(flag, op.problem.variant_fields))
             raise InputError(f"this command takes one value for each of {flags}")
         return first
+
+    def stated_variant(self, op: Op, device: Device) -> Variant:
+        """Return each field's text as one value, or else its default, which is empty if it has none."""
+        given = zip(op.problem.variant_fields, self.texts(op), op.default_variant_on(device), strict=True)
+        return tuple(op.problem.canonical(name, text) if text else usual for name, text, usual in given)
 
     def variants_among(self, model: ModelFolder) -> list[Variant]:
         """The model's variants that match the comma-separated values; all of them when none is given."""

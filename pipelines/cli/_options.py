@@ -71,7 +71,7 @@ def op_of_model(text: str | None, model: Path | None, device: str | None = None)
     """For a command that asks a model, which knows its op. By name, that is the model last trained for it."""
     if text is None:
         return ModelFolder(model).op if model else open_op("gemm")
-    if text in op_names() or is_op_file(text):
+    if is_op_file(text):
         return open_op(text)
     try:
         return resolve_op(text, device, model)

@@ -68,10 +68,12 @@ class DeviceOptions:
         return Timing(usual.cache, usual.warmup if warmup is None else warmup, repeat or usual.repeat)
 
     def with_defaults(self, op: Op, fields: _Fields) -> _Fields:
-        """CK's attention is bhsd, as in its own results, unless the user asks for bshd."""
-        if self.with_ck and op.name == "fmha":
-            return replace(fields, given={"layout": "bhsd", **fields.given})
-        return fields
+        """Add the backend's own defaults for the fields that the user did not give."""
+        if not self.with_ck:
+            return fields
+        from tilepick.kernels.ck.dispatcher.route import default_fields
+
+        return replace(fields, given={**default_fields(op), **fields.given})
 
     def open_device(self, op: Op, device: DeviceLike | None = None) -> AbstractContextManager[Runner]:
         """`device` is for CK: the GPU that runs it."""
@@ -103,16 +105,14 @@ class RunnerOptions(DeviceOptions):
         None
     )
 
-    def suited_to(self, pool: Sequence[Kernel], vendor: str) -> Self:
+    def suited_to(self, op: Op, pool: Sequence[Kernel], vendor: str) -> Self:
         """With the backend that runs a model's kernels, unless the user chose one."""
-        from tilepick.kernels.ops.gemm.torch import is_vendors
-
         if self.backend or self.ck.build_dir or self.ck.ck_dir:
             return self
         if all(kernel.traits.get("family") in _ck.FAMILIES for kernel in pool):
             return replace(self, backend="ck")
         own = "cpu" if vendor == "cpu" else "triton"
-        return replace(self, backend="torch" if any(map(is_vendors, pool)) else own)
+        return replace(self, backend="torch" if any(map(op.is_vendors, pool)) else own)
 
     def open(
         self,

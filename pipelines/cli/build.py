@@ -10,7 +10,6 @@ from tilepick.devices.discovery import host_gpu
 from tilepick.devices.lookup import resolve_device
 from tilepick.devices.presets import preset_for_arch
 from tilepick.errors import InputError, unknown
-from tilepick.ops.file_op import FileOp
 from tilepick.ops.lookup import open_op
 from tilepick.pipelines.cli import _options as options
 from tilepick.pipelines.cli._ck import CkSource
@@ -38,7 +37,7 @@ def build(
 ) -> None:
     """Compile kernels, with no GPU, and report registers, spills and instructions. Exit 1 if one fails."""
     target, operation = _target(arch, device), open_op(op)
-    if isinstance(operation, FileOp):
+    if operation.runner:
         raise InputError(f"{op} is built where it runs; use `tilepick bench` or `datagen` there")
     variants = fields.variants(operation, target)
     if backend not in (None, "triton", "ck"):

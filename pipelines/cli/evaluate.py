@@ -75,7 +75,7 @@ def evaluate(
             folder, variants, shapes, problems, seed, reading.settings(fields), operation
         )
         pool = [kernel for variant in variants for kernel in load_pool(folder, variant)]
-        where = where.suited_to(pool, folder.device.vendor)
+        where = where.suited_to(folder.op, pool, folder.device.vendor)
         if where.with_ck:
             # Building CK's whole list takes hours.
             only = [kernel.name for kernel in pool]

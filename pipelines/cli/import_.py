@@ -8,7 +8,6 @@ import typer
 
 from tilepick.devices.lookup import resolve_device
 from tilepick.errors import InputError
-from tilepick.ops.lookup import op_names
 from tilepick.pipelines.cli import _options as options
 from tilepick.pipelines.cli._fields import VariantFields
 from tilepick.pipelines.cli._output import print_json, printable
@@ -44,15 +43,7 @@ def import_(
 
     target, settings = resolve_device(device), _split(config)
     operation = table_op(op, data, _split(sizes), _split(variants), _split(group), settings)
-    if operation.name in op_names():
-        variant = fields.one_variant(operation, target)
-    else:
-        given = zip(
-            operation.problem.variant_fields, fields.texts(operation), operation.default_variant, strict=True
-        )
-        variant = tuple(
-            operation.problem.canonical(name, text) if text else usual for name, text, usual in given
-        )
+    variant = fields.stated_variant(operation, target)
     further = [name for name in settings if name not in operation.declaration.config]
     choices = Choices(further, _wanted(where), _split(ignore), max_error)
     report = import_files(files, data, target, operation, variant, choices)

@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tilepick.kernels.ops.gemm.torch import is_vendors
 from tilepick.models.dataset import Dataset
 from tilepick.pipelines.bands import M_BANDS
 from tilepick.pipelines.evaluate import unseen_mask
@@ -17,7 +16,7 @@ from tilepick.selection.selector import TreeSelector
 
 _HEADER = ("", "problems", "best other kernel", "it wins", "unseen", "pick, vendor barred", "pick")
 _ABSENT = "Not compared: no problem here has a time for both the vendor's library and another kernel."
-_GEMM_REMEDY = "`tilepick datagen --backend torch` adds the vendor's."
+_REMEDY = "`tilepick datagen --backend torch` adds the vendor's."
 
 
 class _Speedups(NamedTuple):
@@ -32,13 +31,13 @@ class _Speedups(NamedTuple):
 
 def against_vendor(model: ModelFolder, data: Dataset) -> list[Html]:
     parts: list[Html] = []
-    if any(map(is_vendors, data.kernels)):
+    if any(map(data.op.is_vendors, data.kernels)):
         for variant, part in sorted(data.by_variant(), key=lambda pair: -len(pair[1].problems)):
             if found := list(_speedups(model, part)):
                 label = f"{data.op.problem.label(variant)}: {len(found):,} problems"
                 parts.append(folded(label, table(_HEADER, _rows(found)), shown=not parts))
     if not parts:
-        return [note(f"{_ABSENT} {_GEMM_REMEDY}" if data.op.name == "gemm" else _ABSENT)]
+        return [note(f"{_ABSENT} {_REMEDY}" if data.op.vendor_prefix else _ABSENT)]
     return [
         note(
             "Geometric means of the vendor's time over the kernel's, so above 1 is faster than the vendor. "
@@ -53,7 +52,7 @@ def _speedups(model: ModelFolder, data: Dataset) -> Iterator[_Speedups]:
     """`data` holds one variant."""
     (variant,) = data.variants
     selector = TreeSelector(model, variant, "model", Overrides()) if variant in model.variants else None
-    vendors = {kernel.name for kernel in data.kernels if is_vendors(kernel)}
+    vendors = {kernel.name for kernel in data.kernels if data.op.is_vendors(kernel)}
     for index, (problem, unseen) in enumerate(zip(data.problems, unseen_mask(model, data), strict=True)):
         rows = data.rows_of(index)
         pairs = zip(data.kernel_index[rows].tolist(), data.time_us[rows].tolist(), strict=True)

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from tilepick.kernel import Kernel
-from tilepick.kernels.ops.gemm.torch import is_vendors
 from tilepick.models.dataset import Dataset
 from tilepick.ops.op import Op
 from tilepick.pipelines.report._html import Html, code, folded, note, table, tag
@@ -67,7 +66,7 @@ def winners(data: Dataset) -> list[Html]:
         )
     ]
     # The vendor's library picks among kernels of its own, so over a whole cell it would beat any single one.
-    single = np.array([not is_vendors(kernel) for kernel in data.kernels])
+    single = np.array([not data.op.is_vendors(kernel) for kernel in data.kernels])
     mapped = data.with_rows(single[data.kernel_index])
     for variant, part in sorted(mapped.by_variant(), key=lambda pair: -len(pair[1].problems)):
         if found := cells(part):

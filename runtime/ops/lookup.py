@@ -2,14 +2,14 @@
 
 import sys
 import zlib
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from types import ModuleType
 
 from tilepick.errors import InputError, unknown
 from tilepick.ops.declaration import Declaration
 from tilepick.ops.file_op import described
-from tilepick.ops.op import Op
+from tilepick.ops.op import Op, declared_op
 from tilepick.plugins import loaded
 
 _BUILT_IN = {"fmha": "tilepick.ops.fmha:OP", "gemm": "tilepick.ops.gemm:OP"}
@@ -30,7 +30,7 @@ def get_op(name: str) -> Op:
 
 def stored_op(declaration: Declaration) -> Op:
     """The op that a folder is for. A declared one comes without the means to measure it."""
-    return get_op(declaration.name) if declaration.name in _BUILT_IN else Op(**vars(declaration))
+    return get_op(declaration.name) if declaration.name in _BUILT_IN else declared_op(declaration)
 
 
 def is_op_file(text: str) -> bool:
@@ -61,7 +61,7 @@ def _declared_in(path: Path, source: bytes) -> Op:
         op = ProgramOp(source) if path.suffix.lower() == ".toml" else _run(path, source)
     except InputError as error:
         raise InputError(f"{path}: {error}") from error
-    op.file = path
+    op.file, op.reopen = path, partial(open_op, str(path))
     return op
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -63,6 +63,14 @@ class Op:
     twins: Mapping[str, Mapping[str, str]] = {"dtype": TWIN_DTYPES}
     default_shapes = "wide"
     file: Path | None = None  # the file that declares it, if it was opened from one
+    reopen: Callable[[], Op] | None = None  # how another process gets more of it than its declaration
+    # Whether a command that is given no dtype takes the device's, where that has only one.
+    dtype_follows_device = False
+    # How the names of the vendor library's kernels begin, if the torch backend can time one for this op.
+    vendor_prefix: str | None = None
+    # The place of the Runner of an op that builds and launches its own kernels, and so needs no backend.
+    runner: str | None = None
+    on_cpu = False  # whether it is measured on the CPU even where there is a GPU
 
     def __init__(
         self,
@@ -88,6 +96,8 @@ class Op:
         stated: Any = (*fields[:2], fields[2] or {}, config, group, flops, bytes_moved, blocks, rules)
         self.name, self.declaration = name, Declaration(name, *stated)
         self.problem = kind or self.declaration.problem_class()
+        # The names of a declared op's fields are its user's own, and mean nothing to other tools.
+        self.is_declared = kind is None
         self._sources, self._oracle, self._shape_sets = sources, oracle, shape_sets
         names = self.problem.size_fields
         # An empty string stands for a field that has no default.
@@ -112,10 +122,8 @@ class Op:
         return hash(self.name)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Another process opens the op for itself."""
-        from tilepick.ops.lookup import open_op, stored_op
-
-        return (open_op, (str(self.file),)) if self.file else (stored_op, (self.declaration,))
+        """Let another process open the op for itself, since its functions may not pickle."""
+        return (self.reopen, ()) if self.reopen else (declared_op, (self.declaration,))
 
     @property
     def sources(self) -> Sequence[KernelSource]:
@@ -151,6 +159,17 @@ class Op:
     def work(self, p: ProblemLike, traits: TraitValues) -> Work:
         blocks = self._hint(self.declaration.blocks, p, traits)
         return Work(blocks, 1, self.flops(p) / blocks, self.bytes_moved(p) / blocks, 0)
+
+    def default_variant_on(self, device: Device | None) -> Variant:
+        """Return the variant that a command takes for a device when it is given no field."""
+        if self.dtype_follows_device and device and len(device.peak_tflops) == 1:
+            (variant,) = variant_in_each_dtype(self, device).values()
+            return variant
+        return self.default_variant
+
+    def is_vendors(self, kernel: Kernel) -> bool:
+        """Say whether a kernel stands for the vendor's library. A model keeps only its name."""
+        return self.vendor_prefix is not None and kernel.name.startswith(self.vendor_prefix)
 
     def cluster_blocks(self, kernel: Kernel) -> int:
         """How many of a kernel's blocks are launched together as a cluster."""
@@ -246,6 +265,11 @@ class Op:
             raise InputError(f"op {self.name}: the hint {text!r} fails ({error}); mend it") from None
         size = getattr(p, self.problem.size_fields[0])
         return value + 0 * size if isinstance(value, int | float) else value
+
+
+def declared_op(declaration: Declaration) -> Op:
+    """Return the op that a declaration describes, which has no means of being measured."""
+    return Op(**vars(declaration))
 
 
 def variant_in_each_dtype(op: Op, device: Device) -> dict[str, Variant]:

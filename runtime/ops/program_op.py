@@ -31,6 +31,8 @@ _SHELL_WORDS = {"&&", "||", "|", ";", "&", ">", ">>", "<", "2>&1"}
 class ProgramOp(FileOp):
     """What a TOML op file declares. Commands are split into words before any value is filled in."""
 
+    runner = "tilepick.kernels.op_files.program_runner:ProgramRunner"
+
     def __init__(self, source: bytes) -> None:
         try:
             table = tomllib.loads(source.decode("utf-8-sig"))

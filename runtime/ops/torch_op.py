@@ -22,6 +22,8 @@ class TorchOp(FileOp):
     The other keywords are `Op`'s: `rules`, `flops`, `bytes_moved`, `blocks`, `group` and `defaults`.
     """
 
+    runner = "tilepick.kernels.op_files.torch_runner:TorchRunner"
+
     def __init__(
         self,
         name: str,

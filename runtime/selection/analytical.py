@@ -14,7 +14,6 @@ from tilepick.ops.estimate import (
     restriction_factor,
     working_traits,
 )
-from tilepick.ops.lookup import op_names
 from tilepick.ops.op import Op, own_dtypes
 from tilepick.ops.problem import Variant
 from tilepick.selection import core
@@ -55,7 +54,8 @@ class AnalyticalSelector(Selector):
     def _core_estimates(self) -> Callable[..., Sequence[float] | None]:
         """One program, with a kernel's traits among its inputs, is much quicker to make than one for each."""
         op = self.op
-        if not (core.extension and op.name in op_names()):
+        # A declared op's hints may use its traits in ways that no formula can express.
+        if op.is_declared or not core.extension:
             return lambda *sizes: None
         traits = {name: Formula(f"_{name}") for name in assumed_traits(op)}
         limits = estimate(op, self.device, op.symbolic(self.variant), traits).limits

@@ -30,7 +30,7 @@ def runner():
 
 
 def measured(runner, problem):
-    (kernel,) = filter(vendor.is_vendors, runner.pool(problem.variant))
+    (kernel,) = filter(runner.op.is_vendors, runner.pool(problem.variant))
     runner.build([kernel], jobs=1)
     return runner.measure(problem, [kernel], Timing())[0]
 
@@ -112,7 +112,7 @@ def test_it_joins_a_folder_and_is_served_by_pytorch(runner, tmp_path, own_home, 
     cli.result("datagen", "--backend", "torch", "--data", data, "--shapes", shapes, "--jobs", 1)
     rows = pd.read_parquet(data)
     assert rows[rows.kernel == name].status.tolist() == ["ok"] * 4
-    (kernel,) = filter(vendor.is_vendors, runner.pool((DTYPE, "rcr")))
+    (kernel,) = filter(runner.op.is_vendors, runner.pool((DTYPE, "rcr")))
     assert set(rows[rows.kernel == name].source) == {runner.source_version(kernel)}
     with monkeypatch.context() as upgraded:
         upgraded.setattr(vendor, "torch_version", lambda: "torch 99.0")

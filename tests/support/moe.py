@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tilepick.devices.presets import PRESETS
 from tilepick.integrations.moe.declaration import SPACE
-from tilepick.kernels.runner import Build, Measurement
+from tilepick.kernels.runner import Build, Measurement, Runner
 
 DOUBLES, STAND_INS = (Path(__file__).with_name(name) for name in ("engine_doubles", "engine_stand_ins"))
 DEFAULT = dict(zip(SPACE, (16, 32, 32, 8, 4, 3), strict=True))
@@ -26,11 +26,11 @@ def made_up_us(p, config):
     return (10 + p.tokens) * p.width / 100 * (1 + 0.1 * away + 0.02 * (group != 16))
 
 
-class MadeUp:
+class MadeUp(Runner):
     """A runner whose timings are `times(problem, config)`. None is a wrong result."""
 
     device, toolchain, driver_version = PRESETS["h100"], "torch 2.11.0, triton 3.6.0", "none"
-    timing_method = "chain"
+    timing_method, builds_on_demand = "chain", True
 
     def __init__(self, op, times=made_up_us):
         self.op, self._times, self.asked = op, times, []

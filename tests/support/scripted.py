@@ -3,10 +3,10 @@
 from support.gemm import GEMM
 from tilepick import Kernel
 from tilepick.devices.presets import PRESETS
-from tilepick.kernels.runner import Build, Measurement
+from tilepick.kernels.runner import Build, Measurement, Runner
 
 
-class ScriptedRunner:
+class ScriptedRunner(Runner):
     op, toolchain, driver_version, timing_method = GEMM, "script", "script", "network"
 
     def __init__(self, device="h100", unbuildable=()):

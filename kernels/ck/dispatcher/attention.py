@@ -3,7 +3,7 @@
 import json
 import math
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -28,6 +28,7 @@ _SCORES_AT_ONCE = 1 << 24
 
 class AttentionBridge:
     dtypes: Sequence[str] = ("fp16", "bf16", "fp32")
+    defaults: Mapping[str, str] = {"layout": "bhsd"}  # as in CK's own results
 
     def configs(self, ck: Checkout, arch: str, variant: Variant, sweep: dict[str, Any] | None) -> list[Any]:
         dtype, mask, _ = variant

@@ -1,6 +1,6 @@
 """What the dispatcher's route needs of each op. CK has a Python module for each, which it calls a bridge."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -45,6 +45,7 @@ class Bridge(Protocol):
     """`configs`, `build` and `launch` run CK's code, in a child process."""
 
     dtypes: Sequence[str]
+    defaults: Mapping[str, str]  # variant fields whose usual value under CK is not the op's
 
     def configs(self, ck: Checkout, arch: str, variant: Variant, sweep: dict[str, Any] | None) -> list[Any]:
         """CK's own objects, which have a `name`. A name does not hold all that a build needs."""

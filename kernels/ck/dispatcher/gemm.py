@@ -3,7 +3,7 @@
 import io
 import json
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import Any
@@ -27,6 +27,7 @@ _REFUSED = -2
 
 class GemmBridge:
     dtypes: Sequence[str] = ("fp16", "bf16", "fp8", "bf8")
+    defaults: Mapping[str, str] = {}
 
     def configs(self, ck: Checkout, arch: str, variant: Variant, sweep: dict[str, Any] | None) -> list[Any]:
         dtype, layout, *_ = variant

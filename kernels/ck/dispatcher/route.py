@@ -32,6 +32,11 @@ _BRIDGES: dict[str, Bridge] = {"gemm": GemmBridge(), "fmha": AttentionBridge()}
 _LISTING_SECONDS = 600.0
 
 
+def default_fields(op: Op) -> Mapping[str, str]:
+    """Return the variant fields that take another value than the op's default when CK runs it."""
+    return _BRIDGES[op.name].defaults if op.name in _BRIDGES else {}
+
+
 class Dispatcher:
     toolchain = "CK dispatcher"
     compiler: Path | None = None  # ROCm's hipcc

@@ -39,11 +39,6 @@ PLACEHOLDER = Binary(b"", "torch", [])
 _DTYPES = {"fp32": "float32", "fp16": "float16", "bf16": "bfloat16", "fp8": "float8_e4m3fn"}
 
 
-def is_vendors(kernel: Kernel) -> bool:
-    """By name, since a model keeps no other trait of it."""
-    return kernel.name.startswith("torch_gemm_")
-
-
 def size_steps(dtype: str) -> dict[str, int]:
     """What m, n and k must be multiples of."""
     if dtype == "fp8_block":
@@ -105,16 +100,18 @@ class LauncherWithTorch:
             multiples = (multiple_of(size, step, why) for size, step in size_steps(dtype).items() if step > 1)
             rules = [Rule("batch < 2", why), *chain.from_iterable(multiples)]
         traits = {"family": "torch", "dtype": dtype, "layout": layout, "epilogue": epilogue}
-        return [Kernel(f"torch_gemm_{dtype}_{layout}{epilogue_suffix(epilogue)}", traits, tuple(rules))]
+        return [
+            Kernel(f"{OP.vendor_prefix}{dtype}_{layout}{epilogue_suffix(epilogue)}", traits, tuple(rules))
+        ]
 
     def delegate(self, kernel: Kernel) -> Launcher | None:
-        return None if is_vendors(kernel) else self._own
+        return None if OP.is_vendors(kernel) else self._own
 
     def recipe(self, kernel: Kernel, device: Device) -> Recipe:
-        return _NoRecipe() if is_vendors(kernel) else self._own.recipe(kernel, device)
+        return _NoRecipe() if OP.is_vendors(kernel) else self._own.recipe(kernel, device)
 
     def bind(self, program: Program, kernel: Kernel, problem: Gemm, buffers: Buffers) -> Call:
-        if not is_vendors(kernel):
+        if not OP.is_vendors(kernel):
             return self._own.bind(program, kernel, problem, buffers)
         routine = LibraryRoutine(product(problem, buffers, program.driver.device.vendor != "cpu"))
         # A library loads code and allocates at its first call, which must be neither timed nor captured.

@@ -1,5 +1,7 @@
 """Forward attention as an Op."""
 
+from functools import partial
+
 from tilepick.dtypes import ITEM_BYTES
 from tilepick.formula import Number, cdiv, larger
 from tilepick.kernel import Kernel, Rule
@@ -14,10 +16,12 @@ from tilepick.ops.fmha.geometry import (
 from tilepick.ops.fmha.problem import MASKS, Attention
 from tilepick.ops.op import Op, ProblemLike, TraitValues, Work
 from tilepick.ops.problem import Variant
+from tilepick.plugins import loaded
 
 
 class AttentionOp(Op):
     default_shapes = "classic,edge,wide:400"
+    dtype_follows_device = True
 
     def __init__(self) -> None:
         super().__init__(
@@ -29,6 +33,7 @@ class AttentionOp(Op):
             oracle="tilepick.kernels.ops.fmha.oracle:ORACLE",
             shape_sets="tilepick.datagen.shapes.fmha:SETS",
         )
+        self.reopen = partial(loaded, f"{__name__}:OP")
         self.swept = {"mask": ",".join(MASKS)}
         self.twins = {
             **self.twins,

@@ -1,5 +1,6 @@
 """GEMM as an Op."""
 
+from functools import partial
 from math import prod
 
 from tilepick.dtypes import ITEM_BYTES
@@ -9,12 +10,15 @@ from tilepick.ops.amd_tuning import split_tuning
 from tilepick.ops.gemm.problem import WITH_BIAS, Gemm, epilogue_suffix, output_columns, output_dtype
 from tilepick.ops.op import Op, ProblemLike, TraitValues, Work
 from tilepick.ops.problem import Variant
+from tilepick.plugins import loaded
 
 _STREAMED_STEPS = 8
 
 
 class GemmOp(Op):
     default_shapes = "classic,llm,edge,wide"
+    dtype_follows_device = True
+    vendor_prefix = "torch_gemm_"
 
     def __init__(self) -> None:
         super().__init__(
@@ -25,6 +29,7 @@ class GemmOp(Op):
             oracle="tilepick.kernels.ops.gemm.oracle:ORACLE",
             shape_sets="tilepick.datagen.shapes.gemm:SETS",
         )
+        self.reopen = partial(loaded, f"{__name__}:OP")
         epilogues = {"gelu": "gelu_tanh", "gelu_tanh": "bias", "bias": "none", "swiglu": "none"}
         self.twins = {**self.twins, "epilogue": epilogues}
         self.slice_fields = ("m", "k")

@@ -14,7 +14,7 @@ from tilepick.datagen.sweep.pools import spread
 from tilepick.datagen.sweep.run import SweepOptions, sweep
 from tilepick.datagen.sweep.space_guide import guide_for
 from tilepick.devices.presets import PRESETS
-from tilepick.kernels.runner import Build, Measurement
+from tilepick.kernels.runner import Build, Measurement, Runner
 from tilepick.ops.lookup import open_op
 
 FILE = """
@@ -34,11 +34,11 @@ def made_up_us(n, A, B, C, D):
     return n * (1 + 0.15 * away)
 
 
-class Bowl:
+class Bowl(Runner):
     """Made-up timings. Configurations with B = 128 do not build, and those with C = 6 are wrong."""
 
     device, toolchain, driver_version = PRESETS["a100"], "none", "none"
-    timing_method = "chain"
+    timing_method, builds_on_demand = "chain", True
 
     def __init__(self, op):
         self.op, self.built = op, []

@@ -50,7 +50,7 @@ def written(folder, **changes):
 
 def outcomes(path, variant=()):
     op = open_op(str(path))
-    with closing(ProgramRunner(op, True, Limits(), {})) as runner:
+    with closing(ProgramRunner(op, True, Limits(), None)) as runner:
         builds = runner.build(runner.pool(variant), 2)
         built = [build.kernel for build in builds if build.status == "ok"]
         results = runner.measure(op.make([5], variant), built, Timing())

@@ -42,7 +42,7 @@ def test_a_command_gets_a_variant_as_it_gets_a_setting(tmp_path):
         'time_us = "took (.) us false false"\nconfig.fast = [false]\nvariants.causal = false\n'
     )
     op = open_op(str(tmp_path / "op.toml"))
-    with closing(ProgramRunner(op, True, Limits(), {})) as runner:
+    with closing(ProgramRunner(op, True, Limits(), None)) as runner:
         (result,) = runner.measure(op.problem(n=3), runner.pool(op.default_variant), Timing())
     assert result.time_us == 3
 
