@@ -73,9 +73,9 @@ class Runner(Protocol):
     toolchain: str
     driver_version: str
     timing_method: str | None  # one of TIMING_METHODS; None where a user's program times itself
-    size = 1  # its devices; that many threads may measure at once
-    builds_while_timing = False  # whether a build in another thread leaves its timings undisturbed
-    builds_on_demand = False  # whether its pools are too costly to build whole
+    size: int = 1  # its devices; that many threads may measure at once
+    builds_while_timing: bool = False  # whether a build in another thread leaves its timings undisturbed
+    builds_on_demand: bool = False  # whether its pools are too costly to build whole
     measured: Mapping[str, int] = {}  # how many problems each of several devices has measured
     left_out: Mapping[str, str] = {}  # why each device that it went on without was left out
 

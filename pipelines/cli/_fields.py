@@ -121,13 +121,6 @@ class VariantFields:
         ]
         return list(product(*values))
 
-    def one_variant(self, op: Op, device: Device | None) -> Variant:
-        first, *others = self.variants(op, device)
-        if others:
-            flags = ", ".join(map(flag, op.problem.variant_fields))
-            raise InputError(f"this command takes one value for each of {flags}")
-        return first
-
     def stated_variant(self, op: Op, device: Device) -> Variant:
         """Return each field's text as one value, or else its default, which is empty if it has none."""
         given = zip(op.problem.variant_fields, self.texts(op), op.default_variant_on(device), strict=True)
