@@ -18,7 +18,7 @@ import tilepick
 from benchmarks._options import Model, Seed, count_of
 from tilepick.datagen.shapes import ShapeRequest, problems_in
 from tilepick.errors import InputError
-from tilepick.models.export.c_header import c_header
+from tilepick.integrations.export.c_header import c_header
 from tilepick.ops.lookup import get_op
 from tilepick.selection.select import selector_for
 from tilepick.selection.selector import TreeSelector

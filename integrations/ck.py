@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from tilepick.integrations._ck_instances import instance_name
-from tilepick.models.export.ck_cpp import instance_source, library_source
+from tilepick.integrations.export.ck_cpp import instance_source, library_source
 from tilepick.selection.model_folder import ModelFolder
 from tilepick.selection.select import selector_for
 from tilepick.selection.selector import TreeSelector

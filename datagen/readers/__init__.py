@@ -7,7 +7,9 @@ from typing import Protocol
 
 import pandas as pd
 
+from tilepick.datagen.readers._roles import is_of_one_run as is_of_one_run
 from tilepick.datagen.readers._tables import Table
+from tilepick.datagen.readers._tables import column_name as column_name
 from tilepick.errors import InputError
 from tilepick.ops.lookup import op_names
 from tilepick.ops.op import Op

@@ -43,6 +43,12 @@ Vendor = Annotated[
 CkRecipe = Annotated[
     bool, typer.Option("--ck-recipe", help="Also score CK's LightGBM recipe, which is slow.")
 ]
+FuseShared = Annotated[
+    bool,
+    typer.Option(
+        "--fuse-shared", help="For fused MoE: the engine runs shared experts among the routed ones."
+    ),
+]
 
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600}
 

@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from tilepick.integrations.moe import arguments
 from tilepick.integrations.moe.engines import find_engine
-from tilepick.pipelines.cli import _moe
 from tilepick.pipelines.cli import _options as options
 from tilepick.pipelines.cli._output import print_json, say
 
@@ -30,7 +30,7 @@ def moe(
     dtype: Annotated[
         str | None, typer.Option(help="bf16, fp16, fp8 or fp8_block. Default: the checkpoint's.")
     ] = None,
-    fuse_shared: _moe.FuseShared = False,
+    fuse_shared: options.FuseShared = False,
     tokens: Annotated[
         str | None, typer.Option(help="The token counts to tune, as in 1,64,8192. Default: the engines' 18.")
     ] = None,
@@ -45,13 +45,13 @@ def moe(
 ) -> None:
     """Tune vLLM's or SGLang's fused MoE kernel for a model, and write the file that the engine loads."""
     started, allowed = time.monotonic(), options.seconds_in(budget)
-    layer, counts = _moe.read_layer(config, tp, dtype, fuse_shared), _moe.token_counts(tokens)
+    layer, counts = arguments.read_layer(config, tp, dtype, fuse_shared, say), arguments.token_counts(tokens)
     chosen = find_engine(engine)
     from tilepick.integrations.moe.tuning import BUDGET_SECONDS, Tuning
 
     tuning = Tuning(chosen, layer, options.job_count(jobs), counts, data, backend, seed)
     problems = tuning.problems
-    _moe.check_folder(out)
+    arguments.check_folder(out)
     with tuning.open(say) as search:
         say(f"{chosen.title} on {search.runner.device.card}: {search.baselines.file_name}")
         if unsearched := search.baselines.unsearched:
@@ -71,7 +71,7 @@ def moe(
         _print_entries(entries)
         failed = "".join(f", {count} {status}" for status, count in failures.items())
         print(f"Tried {len(search.kernels)} configurations in {seconds:.0f} s{failed}")
-    _moe.say_how_to_use(chosen, file, out)
+    arguments.say_how_to_use(chosen, file, out, say)
 
 
 def _print_entries(entries: Sequence[Entry]) -> None:

@@ -9,12 +9,12 @@ import pytest
 from support.gemm import GEMM
 from tilepick.devices.presets import PRESETS
 from tilepick.formula import cdiv
+from tilepick.integrations.export.python_tree import python_source
 from tilepick.kernel import Kernel, multiple_of
 from tilepick.models.distill.costs import KernelWork, rounded
 from tilepick.models.distill.distill import contenders
 from tilepick.models.distill.split_formulas import gates
 from tilepick.models.distill.student import Examples, Student, overall_weights
-from tilepick.models.export.python_tree import python_source
 from tilepick.models.validity import evaluate_formula
 from tilepick.selection.costs import Costs
 from tilepick.selection.tree import Tree

@@ -47,6 +47,8 @@ CASES = {
     "export --model empty --format c --out x.h": "not a model folder",
     "evaluate --model empty --data empty --keep k": "--keep does not apply without --live",
     "evaluate --model empty --data empty --dtype bf16": "--dtype does not apply without --live",
+    "export --device h100 --format aiter --out x.csv": "--format aiter needs --shapes",
+    "export --format ck-results --data empty --model empty --out x.json": "--model does not apply",
     "export --device h100 --format c --out empty": "is a folder",
     "export --device h100 --format c --out x.h --shapes llm": "--shapes does not apply to --format c",
     "build --arch sm_90 --dtype fp32": "there are some in fp16, bf16, fp8, bf8",

@@ -8,7 +8,7 @@ from dataclasses import replace
 from tilepick import Gemm
 from tilepick.features.names import parse_name
 from tilepick.features.split_k import with_split_k
-from tilepick.models.export.ck_instance import instance_type
+from tilepick.integrations.export.ck_instance import instance_type
 
 _PROGRAM = """
 #include <cstdio>

@@ -10,11 +10,17 @@ from contextlib import suppress
 from tilepick.dtypes import DTYPE_SPELLINGS
 from tilepick.errors import InputError
 from tilepick.formula import checked
-from tilepick.models.export import standalone
-from tilepick.models.export.python_tree import python_source
+from tilepick.integrations.export import standalone
+from tilepick.integrations.export.python_tree import python_source
+from tilepick.integrations.export.request import Request
 from tilepick.ops.op import Op
 from tilepick.ops.problem import LARGEST_SIZE
 from tilepick.selection.selector import TreeSelector
+
+
+def export(request: Request) -> None:
+    variants = request.fields.variants_among(request.model)
+    request.write(python_file([request.selector(variant) for variant in variants]))
 
 
 def python_file(selectors: Sequence[TreeSelector]) -> str:

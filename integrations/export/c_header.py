@@ -9,13 +9,18 @@ from importlib import resources
 from string import Template
 
 from tilepick.errors import InputError
-from tilepick.models.export.c_interface import c_interface
-from tilepick.models.export.c_tree import cost_in_c, in_c, tables_of
+from tilepick.integrations.export.c_interface import c_interface
+from tilepick.integrations.export.c_tree import cost_in_c, in_c, tables_of
+from tilepick.integrations.export.request import Request
 from tilepick.ops.problem import LARGEST_SIZE
 from tilepick.selection.costs import TERM_COUNT
 from tilepick.selection.selector import TreeSelector
 
 _HASH_FACTOR = 1_000_003
+
+
+def export(request: Request) -> None:
+    request.write(c_header(request.selector(), request.prefix))
 
 
 def check_prefix(prefix: str) -> None:

@@ -4,12 +4,21 @@ import csv
 import io
 from collections.abc import Callable, Sequence
 
+from tilepick.devices.lookup import resolve_device
 from tilepick.errors import NoKernelError
+from tilepick.integrations.export.request import Request
 from tilepick.kernel import Pick
 from tilepick.ops.problem import Problem, table_of
+from tilepick.selection.select import select_for
 
 # A spreadsheet takes a cell that starts with one of these for a formula.
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
+
+
+def export(request: Request) -> None:
+    model = request.model
+    device = resolve_device(request.device or model.device)
+    request.write(csv_table(request.problems, lambda p: select_for(model.op, p, device, model.path)))
 
 
 def csv_table(problems: Sequence[Problem], choose: Callable[[Problem], Pick]) -> str:

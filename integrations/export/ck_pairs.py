@@ -6,12 +6,17 @@ from collections.abc import Collection, Sequence
 
 from tilepick.errors import InputError, NoKernelError, TilepickWarning
 from tilepick.features.names.ck_tile_gemm import dispatcher_name
+from tilepick.integrations.export.request import Request
 from tilepick.kernel import Kernel
-from tilepick.models.ranker import Ranker
+from tilepick.models.ranker import Ranker, load_ranker
 from tilepick.ops.gemm.problem import Gemm
 from tilepick.ops.problem import Problem
 
 _PLAIN_GEMMS = ("gemm", "gemm_universal")
+
+
+def export(request: Request) -> None:
+    request.write(ck_pairs(load_ranker(request.model.path), request.problems, request.top, request.deny))
 
 
 def ck_pairs(ranker: Ranker, problems: Sequence[Problem], top: int, denied: Collection[str] = ()) -> str:

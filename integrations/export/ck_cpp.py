@@ -6,9 +6,10 @@ from string import Template
 
 from tilepick.errors import InputError, unknown
 from tilepick.features.split_k import without_split_k
+from tilepick.integrations.export.c_header import c_header, check_prefix
+from tilepick.integrations.export.ck_instance import BIASES, classic_instance, instance_type
+from tilepick.integrations.export.request import Request, refuse
 from tilepick.kernel import Kernel
-from tilepick.models.export.c_header import c_header, check_prefix
-from tilepick.models.export.ck_instance import BIASES, classic_instance, instance_type
 from tilepick.selection.selector import TreeSelector
 
 _OPERANDS = {"a": "const void *", "b": "const void *", "c": "void *"}
@@ -18,6 +19,14 @@ _BIAS_NOTES = {
     "row": "The bias is row-major. With ld_bias 0 it is one row of n values, added to every row of C.",
     "column": "The bias is column-major. With ld_bias 0 it is one column of m values, added to every column.",
 }
+
+
+def export(request: Request) -> None:
+    if request.kernel is None:
+        request.write(library_source(request.selector(), request.bias, request.prefix))
+    else:
+        refuse("to --kernel", request.given & {"model", "device", "deny"} | request.fields.given.keys())
+        request.write(instance_source(request.kernel.strip(), request.bias, request.prefix))
 
 
 def instance_source(name: str, bias: str | None = None, prefix: str = "tilepick") -> str:

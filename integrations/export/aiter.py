@@ -2,34 +2,25 @@
 
 import csv
 import io
-import re
+import warnings
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
+from functools import partial
 
 import numpy as np
 
-from tilepick.datagen.readers._columns import problem_columns, typed
-from tilepick.datagen.readers._gemm_terms import restate_gemm
-from tilepick.datagen.readers._roles import conditions, is_of_one_run, key_columns
-from tilepick.datagen.readers._tables import column_name, has_header, is_parquet, read_table
-from tilepick.dtypes import DTYPE_SPELLINGS
-from tilepick.errors import InputError
-from tilepick.home import is_file
+from tilepick.datagen.readers import column_name, is_of_one_run
+from tilepick.datagen.workloads.conditions import Conditions, with_conditions
+from tilepick.errors import InputError, NoKernelError
+from tilepick.integrations.export.request import Request
 from tilepick.models.originals import Original, load_originals
-from tilepick.ops.op import Op
-from tilepick.ops.problem import Problem, Sizes
+from tilepick.ops.problem import Problem
 from tilepick.selection.model_folder import ModelFolder
+from tilepick.selection.select import select_for, selector_for
 
-# The cells of columns such as `bias`, which are part of aiter's key though not of the problem.
-Conditions = Mapping[str, str]
 Row = dict[str, str]
-# A GEMM's sizes, its dtype if that is stated, and its conditions.
-_Stated = tuple[Sizes, str | None, Conditions]
-
-_LOOKUP = re.compile(r"shape is M:(\d{1,15}), N:(\d{1,15}), K:(\d{1,15})(.*)")
-_ARGUMENT = re.compile(r"\b(dtype|otype|bias|scaleAB|bpreshuffle)=\W{0,2}([\w.]+)")
+_SHOWN = 5
 
 
 @dataclass
@@ -44,6 +35,38 @@ class AiterTable:
         writer.writeheader()
         writer.writerows(rows)
         return text.getvalue()
+
+
+def export(request: Request) -> None:
+    """Writes the table, and says which rows are predicted and which shapes get none."""
+    assert request.shapes
+    model, say = request.model, request.say
+    with warnings.catch_warnings():
+        # Columns such as `bias` are no part of a problem, but the table goes by them.
+        warnings.filterwarnings("ignore", ".*: ignored the columns ")
+        problems = request.problems
+    wanted = with_conditions(problems, request.shapes, model)
+    table = aiter_table(model, wanted, partial(_ranking, model), request.deny)
+    measured, predicted = len(table.measured), len(table.predicted)
+    say(f"{measured} rows were measured on {model.device}, and are as imported")
+    lines = f": lines {measured + 2} to {measured + predicted + 1}, whose times are empty"
+    say(f"{predicted} rows are predicted and have not been run{lines if predicted else ''}")
+    if table.unserved:
+        say(f"{len(table.unserved)} shapes are left to aiter, as no kernel was seen to run their like:")
+        for problem in table.unserved[:_SHOWN]:
+            say(f"  {problem}")
+        if len(table.unserved) > _SHOWN:
+            say("  ...")
+    request.write(table.text())
+
+
+def _ranking(model: ModelFolder, problem: Problem) -> Iterator[str]:
+    try:
+        yield select_for(model.op, problem, model.device, model.path).name
+    except NoKernelError:
+        return
+    selector = selector_for(model.op, problem.variant, model.device, model.path)
+    yield from (selector.names[index] for index in selector.candidates(problem.sizes))
 
 
 def aiter_table(
@@ -99,42 +122,3 @@ def _predicted(problem: Problem, examples: Sequence[Original]) -> Row | None:
         elif size != before:
             return None
     return row
-
-
-def with_conditions(
-    problems: Sequence[Problem], shapes: str, model: ModelFolder
-) -> list[tuple[Problem, Conditions]]:
-    """Each problem, once for each set of conditions that the files among `shapes` state for it."""
-    op, stated = model.op, defaultdict(list)
-    for path in map(Path, [shapes] if is_file(Path(shapes)) else shapes.split(",")):
-        if op.name == "gemm" and is_file(path):
-            is_table = is_parquet(path) or has_header(path, op)
-            for sizes, dtype, row in _in_table(path, op) if is_table else _in_log(path):
-                stated[sizes].append((dtype, row))
-    wanted: list[tuple[Problem, Conditions]] = []
-    for problem in problems:
-        own = (None, problem.as_dict().get("dtype"))
-        rows = [row for dtype, row in stated[problem.sizes] if dtype in own]
-        wanted += [(problem, dict(row)) for row in dict.fromkeys(tuple(row.items()) for row in rows or [{}])]
-    return wanted
-
-
-def _in_table(path: Path, op: Op) -> Iterator[_Stated]:
-    table = read_table(path, op)
-    names = {*conditions(op.name), *key_columns(table.frame)} - {*op.problem.size_fields, "dtype"}
-    restate_gemm(table, op)
-    cells = {name: typed(table, name) for name in table.frame if name in names}
-    has_dtype = table.frame.reindex(columns=["dtype"])["dtype"].notna()
-    for line, fields in problem_columns(table, op, op.default_variant).to_dict("index").items():
-        row = {name: str(values[line]) for name, values in cells.items() if values[line] is not None}
-        yield op.problem(**fields).sizes, fields["dtype"] if has_dtype[line] else None, row
-
-
-def _in_log(path: Path) -> Iterator[_Stated]:
-    """The look-up of the bf16 table prints its whole key."""
-    with path.open(errors="replace") as file:
-        for found in filter(None, map(_LOOKUP.search, file)):
-            said = {column_name(name): value for name, value in _ARGUMENT.findall(found[4])}
-            dtype = DTYPE_SPELLINGS.get(said.pop("dtype", "").removeprefix("torch."))
-            row = {"outdtype" if name == "otype" else name: value for name, value in said.items()}
-            yield (*map(int, found.groups()[:3]), 1), dtype, row

@@ -1,7 +1,7 @@
 """Writes a data folder as the two JSON files of CK's benchmark generator."""
 
+import json
 import time
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -10,7 +10,9 @@ from tilepick.datagen.store.load import parts_of_device
 from tilepick.datagen.store.newest import rows_that_count
 from tilepick.errors import InputError
 from tilepick.features.names import describe
+from tilepick.integrations.export.request import Request, refuse
 from tilepick.kernels.runner import CACHE_MODES
+from tilepick.ops.gemm.problem import Gemm
 
 _CONFIG = (
     *("dtype", "layout", "pipeline", "epilogue", "scheduler", "pad_m", "pad_n", "pad_k", "persistent"),
@@ -19,18 +21,29 @@ _CONFIG = (
 _PAIR = ["kernel", "m", "n", "k", "batch"]
 
 
-def stored_rows(folder: Path, device: str | None, dtype: str | None, layout: str | None) -> pd.DataFrame:
+def export_timings(request: Request) -> None:
+    request.write(json.dumps(benchmark_results(_stored_rows(request)), indent=2) + "\n")
+
+
+def export_builds(request: Request) -> None:
+    request.write(json.dumps(build_results(_stored_rows(request)), indent=2) + "\n")
+
+
+def _stored_rows(request: Request) -> pd.DataFrame:
     """The newest row of each pair, for one dtype and layout, as CK has a file for each."""
-    parts = parts_of_device(folder, device)
-    if parts[0].op.name != "gemm":
-        raise InputError(f"{folder} holds {parts[0].op.name} data; CK's result files are for gemm")
+    refuse(f"to --format {request.format}", request.fields.given.keys() & {"epilogue"})
+    folder = request.data
+    assert folder
+    parts = parts_of_device(folder, request.device)
+    if (op := parts[0].op).problem is not Gemm:
+        raise InputError(f"{folder} holds {op.name} data; CK's result files are for gemm")
     rows = pd.concat(rows_that_count(parts, ["reason", "time_us"], mode) for mode in CACHE_MODES)
     everything = rows = rows[rows["epilogue"] == "none"]
     if rows.empty:
         raise InputError(f"{folder} holds only products with an epilogue, which CK's files cannot state")
-    for name, value in (("dtype", dtype), ("layout", layout)):
+    for name, value in zip(Gemm.variant_fields, request.fields.texts(op), strict=True):
         if value:
-            rows = rows[rows[name] == parts[0].op.problem.canonical(name, value)]
+            rows = rows[rows[name] == Gemm.canonical(name, value)]
     if len(rows[["dtype", "layout"]].drop_duplicates()) != 1:
         held = ", ".join(map(" ".join, everything[["dtype", "layout"]].drop_duplicates().to_numpy()))
         raise InputError(f"{folder} holds {held}; choose one with --dtype and --layout")

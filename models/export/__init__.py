@@ -1,1 +1,0 @@
-"""Writes a model for use without tilepick."""
