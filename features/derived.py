@@ -25,7 +25,7 @@ def is_declared(op: Op) -> bool:
 
 
 def whole_settings(op: Op, kernels: Sequence[Kernel]) -> list[str]:
-    """The settings that could be a block's extent: positive whole numbers, which most kernels state."""
+    """Return the settings that could be a block's extent: positive whole numbers, which most kernels state."""
     configs = [op.config_of(kernel) for kernel in kernels]
     found = []
     for name in sorted({name for config in configs for name in config}):

@@ -20,19 +20,19 @@ _MOST_CATEGORIES = 32
 
 
 def problem_features(op: Op, p: ProblemLike) -> dict[str, Number]:
-    """Operators only: the distilled tree takes these as formulas."""
+    """Return a problem's features, computed with operators only so that they also serve as formulas."""
     flops, size = op.flops(p), op.bytes_moved(p)
     sizes = {name: getattr(p, name) for name in op.problem.size_fields}
     return sizes | {"flops": flops, "bytes": size, "intensity": flops / size} | op.shape_features(p)
 
 
 def wave_fill(blocks: Number, slots: Number) -> Number:
-    """The share of the device's slots that is busy, over all waves."""
+    """Return the share of the device's slots that is busy, over all waves."""
     return blocks / (cdiv(blocks, slots) * slots)
 
 
 def machine_features(op: Op, device: Device, p: ProblemLike, traits: TraitValues) -> dict[str, Number]:
-    """How a kernel's blocks fall on the device, and which limit they meet."""
+    """Return how a kernel's blocks fall on the device, and which limit they meet."""
     limits = estimate(op, device, p, traits)
     work, units, floor = limits.work, device.compute_units, roofline_us(op, device, p)
     slots = units * limits.resident
@@ -80,7 +80,9 @@ class KernelTable:
 
 @dataclass(frozen=True)
 class Encoder:
-    """Fixes the columns. A column is (name, None) for a number, or (name, value) for one value of a category.
+    """An encoder fixes the ranker's columns.
+
+    A column is (name, None) for a number, or (name, value) for one value of a category.
 
     A value that was never seen sets none of its category's columns, so it is not mistaken for another.
     """
@@ -132,7 +134,7 @@ class Encoder:
         )
 
     def problem_columns(self, variant: Variant, sizes: Array) -> dict[str, Number]:
-        """`sizes` has a row for each problem."""
+        """Return the features of the problems whose sizes are the rows of `sizes`."""
         return _only(self.problem_names, self._of_problem(self.op.view(sizes.T.astype(float), variant)))
 
     def _of_problem(self, p: ProblemLike) -> dict[str, Number]:
@@ -147,7 +149,7 @@ class Encoder:
     def pair_columns(
         self, variant: Variant, sizes: Array, table: KernelTable, kernels: Array
     ) -> dict[str, Number]:
-        """Row i is kernel `kernels[i]` of the table on the problem of `sizes[i]`."""
+        """Return the features of pairs, where row i is kernel `kernels[i]` of the table on `sizes[i]`."""
         p = self.op.view(sizes.T.astype(float), variant)
         traits = {name: values[kernels] for name, values in table.working.items()}
         columns = self._of_problem(p)
@@ -158,7 +160,7 @@ class Encoder:
         return _only(self.pair_names, columns)
 
     def named(self, variant: Variant, sizes: Array, kernel: Kernel) -> "Encoder":
-        """With the names of its columns, which any one pair shows."""
+        """Return the encoder with the names of its columns, which any one pair shows."""
         pair = self.pair_columns(variant, sizes[:1], self.table([kernel]), np.zeros(1, int))
         return replace(
             self, problem_names=list(self.problem_columns(variant, sizes[:1])), pair_names=list(pair)

@@ -13,14 +13,14 @@ _PRIOR_ROWS = 3
 
 
 def lookalikes(kernels: Sequence[Kernel]) -> set[str]:
-    """Names of kernels whose traits equal another's, as with opaque names or a vendor library."""
+    """Return the names of kernels whose traits equal another's, as with opaque names or a vendor library."""
     traits = {kernel.name: frozenset(kernel.traits.items()) for kernel in kernels}
     counts = Counter(traits.values())
     return {name for name, own in traits.items() if counts[own] > 1}
 
 
 def signatures(kernel_index: Array, efficiency: Array, sizes: Array) -> Array:
-    """For each kernel: its mean efficiency, then its mean in the low and the high third of each size.
+    """Return each kernel's mean efficiency, then its mean in the low and the high third of each size.
 
     The arguments have one row for each measurement.
     """

@@ -8,14 +8,11 @@ _SUFFIX = re.compile(rf"_splitk({SIZE})\Z")
 
 
 def with_split_k(name: str, split_k: int) -> str:
-    """
-    >>> with_split_k("gemm", 1), with_split_k("gemm", 4)
-    ('gemm', 'gemm_splitk4')
-    """
+    """Name the candidate that runs a kernel with this split-K."""
     return f"{name}_splitk{split_k}" if split_k > 1 else name
 
 
 def without_split_k(name: str) -> tuple[str, int]:
-    """CK's own name for a candidate, and the split-K to pass to it."""
+    """Return cK's own name for a candidate, and the split-K to pass to it."""
     match = _SUFFIX.search(name)
     return (name[: match.start()], int(match[1])) if match else (name, 1)

@@ -21,7 +21,7 @@ _TILE_DTYPES = {"f16": "fp16", "f8": "fp8", "f32": "fp32"}
 
 
 def instance_name(instance: Any) -> str:
-    """Of a name, a `CKGemmOperation` or a `CKTileGemmOperation`, or Inductor's pair of `op` and `kBatch`."""
+    """Name an instance that is a name, a CK operation of Inductor's, or its pair of `op` and `kBatch`."""
     operation = getattr(instance, "op", instance)
     if hasattr(operation, "m_is_padded"):
         name = _tile_engine_name(operation)
@@ -34,7 +34,10 @@ def instance_name(instance: Any) -> str:
 def best_instances(
     instances: Iterable[Instance], problem: Gemm, ranker: Ranker, top: int, symbolic: Collection[str]
 ) -> list[Instance]:
-    """Of those that CK would run, fastest first. A size in `symbolic` passes every rule that it is in."""
+    """Return the best of the instances that CK would run, fastest first.
+
+    A size in `symbolic` passes every rule that it is in.
+    """
     kernels = [(kernel_of(instance), instance) for instance in instances]
     fitting = {k.name: (k, instance) for k, instance in kernels if _excused(k, symbolic).supports(problem)}
     if not fitting:
@@ -69,7 +72,10 @@ def _parsed(name: str, is_tile: bool) -> Kernel | None:
 
 
 def _tile_engine_name(op: Any) -> str:
-    """Inductor's own name for it leaves out its padding, and runs its sizes together."""
+    """Name an operation as the tile engine does.
+
+    Inductor's own name for it leaves out its padding, and runs its sizes together.
+    """
     dtype = op.datatype_a.lower()
     words = [_TILE_DTYPES.get(dtype, dtype), op.layout_a[0] + op.layout_b[0] + op.layout_c[0]]
     words += [op.pipeline, op.epilogue, op.scheduler]
@@ -80,7 +86,7 @@ def _tile_engine_name(op: Any) -> str:
 
 
 def _excused(kernel: Kernel, sizes: Collection[str]) -> Kernel:
-    """The kernel without its rules about some sizes."""
+    """Return the kernel without its rules about some sizes."""
     if not sizes:
         return kernel
     kept = (rule for rule in kernel.rules if not set(re.findall("[a-z]+", rule.test)).intersection(sizes))

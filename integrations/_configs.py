@@ -40,7 +40,7 @@ def check_top(top: int) -> None:
 
 
 def kernel_of(config: Mapping[str, Any]) -> Kernel:
-    """A configuration as a kernel, under a name that does not depend on the order of its keys.
+    """Return a configuration as a kernel, under a name that does not depend on the order of its keys.
 
     >>> kernel_of({"num_warps": 4, "BLOCK_SIZE_M": 64})
     Kernel(name='config_BLOCK_SIZE_M=64_num_warps=4', traits={'tile_m': 64, 'num_warps': 4})
@@ -56,7 +56,7 @@ def kernel_of(config: Mapping[str, Any]) -> Kernel:
 
 
 def model_for(problem: Problem, model: ModelLike | None, device: Device) -> ModelFolder:
-    """The model that `select_kernel` would use."""
+    """Return the model that `select_kernel` would use."""
     op = get_op(problem.op)
     if folder := named_model(op, model) or default_model(op, device, problem.variant):
         return folder
@@ -66,7 +66,7 @@ def model_for(problem: Problem, model: ModelLike | None, device: Device) -> Mode
 
 
 def best_first(configs: Sequence[Mapping[str, Any]], problem: Problem, folder: ModelFolder) -> list[int]:
-    """Every configuration's index. Raises NoKernelError if the model has nothing to go by."""
+    """Return every configuration's index. Raises NoKernelError if the model has nothing to go by."""
     ranker, problem = _ranker(folder.path, folder.manifest["checksum"]), _as_learned(problem, folder)
     kernels = [kernel_of(config) for config in configs]
     pool = [entry.kernel for entry in ranker.rank(problem)]
@@ -86,7 +86,7 @@ def best_first(configs: Sequence[Mapping[str, Any]], problem: Problem, folder: M
 
 
 def _as_learned(problem: Problem, folder: ModelFolder) -> Problem:
-    """With the nearest epilogue that the model has."""
+    """Return the problem with the nearest epilogue that the model has."""
     for twin in twins_of(folder.op, problem.variant):
         fields = zip(problem.variant_fields, problem.variant, twin, strict=True)
         if twin in folder.variants and all(a == b or x in problem.optional_fields for x, a, b in fields):
@@ -95,7 +95,10 @@ def _as_learned(problem: Problem, folder: ModelFolder) -> Problem:
 
 
 def _varied_first(ranked: Sequence[Kernel], pool: Sequence[Kernel], problem: Problem) -> list[Kernel]:
-    """Of kernels that differ only in what the model knows nothing about, one goes before any second one."""
+    """Reorder kernels so that near-copies come late.
+
+    Of kernels that differ only in what the model knows nothing about, one goes before any second one.
+    """
     stated = {name for kernel in pool for name in kernel.traits}
     varying = {name for name in stated if len({kernel.traits.get(name) for kernel in pool}) > 1}
     known = sorted(varying | {*assumed_traits(get_op(problem.op))})
@@ -108,7 +111,10 @@ def _varied_first(ranked: Sequence[Kernel], pool: Sequence[Kernel], problem: Pro
 
 @lru_cache(maxsize=4)
 def _ranker(path: Path, checksum: int) -> "Ranker":
-    """The checksum is in the key so that a model that is trained again is loaded again."""
+    """Load a ranker once.
+
+    The checksum is in the key so that a model that is trained again is loaded again.
+    """
     from tilepick.models import load_ranker
 
     return load_ranker(path)

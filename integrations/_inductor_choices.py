@@ -23,7 +23,10 @@ _PRODUCTS = ("mm", "addmm", "bmm", "baddbmm", "scaled_mm", "int_mm")
 
 @dataclass(frozen=True)
 class Settings:
-    """Makes the handler. Inductor pickles this into its caches' keys, or asks the handler for a uuid."""
+    """Inductor calls this to make its choices handler.
+
+    It pickles this into its caches' keys, or asks the handler for a uuid.
+    """
 
     top: int
     model: Path | None = None
@@ -68,7 +71,7 @@ class RankedChoices(InductorChoices):  # type: ignore[misc]
 
 
 def _config(choice: Any) -> dict[str, Any] | None:
-    """None for a choice that is not a tiled Triton kernel."""
+    """Return a choice's settings, or None if it is not a tiled Triton kernel."""
     template, settings = choice.template.uid, choice.params.to_kwargs()
     if not template.startswith("triton::") or not {"BLOCK_M", "BLOCK_N", "BLOCK_K"} <= settings.keys():
         return None
@@ -77,7 +80,10 @@ def _config(choice: Any) -> dict[str, Any] | None:
 
 
 def _problem(inputs: Any) -> Gemm:
-    """A symbolic size has the value that it had when the graph was traced."""
+    """Return the product that Inductor is compiling.
+
+    A symbolic size has the value that it had when the graph was traced.
+    """
     places = [[node is matrix for node in inputs.nodes()].index(True) for matrix in inputs.mat1mat2()]
     (*batch, m, k), (*_, n) = (inputs.shapes_hinted()[place] for place in places)
     a, b = (inputs.strides_hinted()[place] for place in places)

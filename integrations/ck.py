@@ -14,7 +14,7 @@ __all__ = ["render_instance", "render_model"]
 
 
 def render_instance(instance: Any, *, bias: str | None = None, prefix: str = "tilepick") -> str:
-    """A source whose entry, `{prefix}_gemm`, runs one instance.
+    """Return a source whose entry, `{prefix}_gemm`, runs one instance.
 
     An instance is a name, a `CKGemmOperation`, or Inductor's pair of `op` and `kBatch`. With `bias` as "row"
     or "column", the entry computes alpha · A · B + beta · bias.
@@ -30,7 +30,9 @@ def render_model(
     bias: str | None = None,
     prefix: str = "tilepick",
 ) -> str:
-    """A source with a model's instances for one dtype and layout, whose entry runs the one that it picks."""
+    """Return a source with a model's instances for one dtype and layout, whose entry runs the one that it
+    picks.
+    """
     folder = ModelFolder(Path(model))
     given = {"dtype": dtype, "layout": layout}
     variant = tuple(given.get(name) for name in folder.op.problem.variant_fields)

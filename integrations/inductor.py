@@ -35,7 +35,7 @@ def top_ck_instances(
     out_dtype: object = None,
     symbolic: Collection[str] = (),
 ) -> list[_Instance]:
-    """The `top` instances that fit the problem, fastest first by the model; empty if none fits.
+    """Return the `top` instances that fit the problem, fastest first by the model; empty if none fits.
 
     An instance is a classic name, a `CKGemmOperation`, a `CKTileGemmOperation`, or Inductor's pair of `op`
     and `kBatch`. `model` is a folder or a loaded ranker.
@@ -84,7 +84,10 @@ def install_ck_ranking(model: _ModelLike, top: int | None = None) -> Callable[[]
 
 
 def _ranked(original: _GenOps, setting: str, ranker: Ranker, top: int | None) -> _GenOps:
-    """`setting` is the size of the template's random sample. Without one, it lists all that fit."""
+    """Wrap a template's `gen_ops` to rank its instances.
+
+    `setting` is the size of the template's random sample. Without one, it lists all that fit.
+    """
     from torch._inductor import config
 
     @wraps(original)
@@ -127,7 +130,7 @@ def _ranker(model: _ModelLike) -> Ranker:
 
 
 def _problem(template: Any) -> tuple[Gemm, list[str]]:
-    """With the names of its symbolic sizes."""
+    """Return a template's problem, and the names of its symbolic sizes."""
     a, b, c = (node.get_layout() for node in (*template.input_nodes[:2], template.output_node))
     sizes = {"m": a.size[-2], "n": b.size[-1], "k": a.size[-1], "batch": c.size[0] if len(c.size) == 3 else 1}
     symbolic = [name for name, size in sizes.items() if not (isinstance(size, int) or size.is_Integer)]
@@ -137,7 +140,7 @@ def _problem(template: Any) -> tuple[Gemm, list[str]]:
 
 
 def _traced(size: Any) -> int:
-    """The value that a symbolic size had when the graph was traced."""
+    """Return the value that a symbolic size had when the graph was traced."""
     from torch._inductor.virtualized import V
 
     sizes = V.graph.sizevars

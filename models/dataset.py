@@ -25,7 +25,10 @@ class Row(NamedTuple):
 
 @dataclass(frozen=True)
 class Dataset:
-    """A row is one kernel on one problem. Rows are sorted by problem, and no pair appears twice."""
+    """A dataset has a row for each kernel that was measured on each problem.
+
+    Rows are sorted by problem, and no pair appears twice.
+    """
 
     op: Op
     device: Device
@@ -69,7 +72,7 @@ class Dataset:
 
     @cached_property
     def sizes(self) -> Array:
-        """A row for each problem."""
+        """Return the sizes of the problems, one row each."""
         return np.array([problem.sizes for problem in self.problems], np.int64)
 
     @cached_property
@@ -78,19 +81,19 @@ class Dataset:
 
     @cached_property
     def winner_only(self) -> Array:
-        """For each problem, whether it is among `winners_alone`."""
+        """Say for each problem whether it is among `winners_alone`."""
         return np.array([problem in self.winners_alone for problem in self.problems], bool)
 
     @cached_property
     def best_us(self) -> Array:
-        """For each problem; NaN where every kernel failed."""
+        """Return each problem's best time, or NaN where every kernel failed."""
         best = np.full(len(self.problems), np.nan)
         np.fmin.at(best, self.problem_index, self.time_us)
         return best
 
     @cached_property
     def efficiency(self) -> Array:
-        """For each row, the problem's best time over its own; 0 for a failure."""
+        """Return for each row the problem's best time over its own, or 0 for a failure."""
         return np.nan_to_num(self.best_us[self.problem_index] / self.time_us)
 
     @cached_property
@@ -101,7 +104,7 @@ class Dataset:
         return slice(self._starts[problem], self._starts[problem + 1])
 
     def with_rows(self, keep: Array) -> Dataset:
-        """The rows that a mask keeps. Problems and kernels left with no row are dropped."""
+        """Return the rows that a mask keeps. Problems and kernels left with no row are dropped."""
         problems, problem_index = np.unique(self.problem_index[keep], return_inverse=True)
         kernels, kernel_index = np.unique(self.kernel_index[keep], return_inverse=True)
         return replace(

@@ -23,7 +23,7 @@ _TILE = {
 
 
 def column_names(op: Declaration, ranker: Mapping[str, Any]) -> dict[str, list[str]]:
-    """The entries that a later ranker file would have."""
+    """Return the entries that a later ranker file would have."""
     problem = [
         *op.sizes,
         *f"flops bytes intensity {_SHAPE[op.name]} roofline_us cache_footprint item_bytes".split(),

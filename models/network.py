@@ -74,7 +74,7 @@ class Network:
         return result
 
     def suited_to(self, features: Array) -> "Network":
-        """With the range of these features too, and an input of no weight for each further column."""
+        """Return the network widened to these features' range, with a zero-weight input for each new column."""
         old, new, known = self.scaling, Scaling.fitted(features), len(self.scaling.unit)
         # A column that never varied is as good as new.
         kept = np.flatnonzero(old.lowest < old.highest)
@@ -122,7 +122,10 @@ def fit_network(
     seed: int,
     start: Network | None,
 ) -> Network:
-    """Rows are sorted by `problem`. Problems count alike, and a problem's rows by their `weight`."""
+    """Fit a network to rows that are sorted by `problem`.
+
+    Problems count alike, and a problem's rows by their `weight`.
+    """
     rng = np.random.default_rng(seed)
     start = start and start.suited_to(features)
     scaling = start.scaling if start else Scaling.fitted(features)
@@ -147,7 +150,7 @@ def fit_network(
 
 
 def _batches(problem: Array, weight: Array, steps: int, rng: np.random.Generator) -> Array:
-    """For each step, the rows of a few problems, drawn at even intervals of their summed weight."""
+    """Return for each step the rows of a few problems, drawn at even intervals of their summed weight."""
     summed = np.cumsum(weight)
     edges = np.r_[0, summed][np.r_[np.unique(problem, return_index=True)[1], len(problem)]]
     chosen = rng.integers(len(edges) - 1, size=(steps, _PROBLEMS, 1))
@@ -160,7 +163,7 @@ def _shapes(scaling: Scaling, hidden: tuple[int, ...]) -> list[tuple[int, int]]:
 
 
 def _layers(weights: Array, scaling: Scaling, hidden: tuple[int, ...]) -> list[Array]:
-    """Views of `weights`. A layer's last row holds its biases."""
+    """Return each layer as a view of `weights`. A layer's last row holds its biases."""
     shapes = _shapes(scaling, hidden)
     parts = np.split(weights, np.cumsum([(inputs + 1) * outputs for inputs, outputs in shapes])[:-1])
     return [part.reshape(-1, outputs) for part, (_, outputs) in zip(parts, shapes, strict=True)]
@@ -178,7 +181,7 @@ def _initial_weights(
 
 
 def _forward(layers: list[Array], inputs: Array) -> tuple[Array, list[Array]]:
-    """The outputs, and what went into each layer."""
+    """Return the outputs, and what went into each layer."""
     values = [inputs]
     for layer in layers[:-1]:
         sums = values[-1] @ layer[:-1]

@@ -17,7 +17,7 @@ class Original(NamedTuple):
 
 
 def originals_to_keep(data: Dataset) -> list[Any]:
-    """As JSON: each problem's fastest row, and one row of each other kernel, which shows its ids."""
+    """Return as JSON each problem's fastest row, and one row of each other kernel, which shows its ids."""
     if not data.originals:
         return []
     rows = [row for row in data.rows() if (row.problem, row.kernel.name) in data.originals]

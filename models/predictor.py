@@ -35,7 +35,7 @@ _LEADER_MARGIN, _MOST_LEADERS = 0.05, 6
 
 
 def label_of(efficiency: Array) -> Array:
-    """What the ranker learns, by cross-entropy.
+    """Return the label that the ranker learns by cross-entropy.
 
     The mean of this label is what a pick should maximise: a kernel that wins half the time and is hopeless
     otherwise scores low. Squaring spends the trees on near-winners, which decide a pick.
@@ -49,7 +49,7 @@ def _log_efficiency(logit: Any) -> Array:
 
 @dataclass(frozen=True)
 class Predictor:
-    """time = the problem's best time / the kernel's efficiency on it.
+    """A predictor gives a kernel's time as the problem's best time over the kernel's efficiency on it.
 
     Keeping the problem's scale apart lets the larger model spend all its leaves on what tells kernels apart.
     The trees and the network err differently, so a weighted mean of the two picks better than either.
@@ -62,7 +62,7 @@ class Predictor:
     network_share: float
 
     def on(self, device: Device) -> Predictor:
-        """With the waves and limits of another device among its features."""
+        """Return the predictor with the waves and limits of another device among its features."""
         return replace(self, encoder=replace(self.encoder, device=device))
 
     def scores(
@@ -73,7 +73,7 @@ class Predictor:
         leaders_only: bool = False,
         among: Array | None = None,
     ) -> Array:
-        """Log efficiency for each problem (row) and kernel (column); −inf where the kernel cannot run.
+        """Return the log efficiency for each problem (row) and kernel (column), or −inf where it cannot run.
 
         `leaders_only` is several times quicker: the trees, which are slow, see only the network's leaders.
         `among` is a mask of valid pairs, and the others are then taken as unable to run.
@@ -104,7 +104,7 @@ class Predictor:
         return floor * np.exp(self._log_scale(variant, sizes))
 
     def times_us(self, variant: Variant, sizes: Array, kernels: Sequence[Kernel]) -> Array:
-        """Like `scores`; infinite where the kernel cannot run."""
+        """Return the time for each problem (row) and kernel (column), or infinity where it cannot run."""
         return self.best_us(variant, sizes)[:, None] * np.exp(-self.scores(variant, sizes, kernels))
 
     def to_json(self) -> dict[str, Any]:

@@ -36,14 +36,14 @@ class Ranked:
 
 
 class Ranker:
-    """Get one from `load_ranker`."""
+    """A ranker orders any list of candidates for a problem. Get one from `load_ranker`."""
 
     def __init__(self, predictor: Predictor, pools: Mapping[Variant, Sequence[Kernel]]) -> None:
         self._predictor, self._pools = predictor, pools
         self._known = {variant: {kernel.name: kernel for kernel in pool} for variant, pool in pools.items()}
 
     def rank(self, problem: Problem, candidates: Iterable[str | Kernel] | None = None) -> list[Ranked]:
-        """The candidates that can run the problem, fastest first; by default, the model's own kernels.
+        """Return the candidates that can run the problem, fastest first; by default, the model's own kernels.
 
         A kernel that the model never saw is ranked from the traits in its name, or from those of a Kernel.
         Raises NoKernelError when no candidate can run the problem.
@@ -104,7 +104,7 @@ def load_pool(folder: ModelFolder, variant: Variant) -> list[Kernel]:
 
 
 def trained_groups(folder: ModelFolder) -> set[tuple[int, ...]]:
-    """The groups of problems, such as (n, k) pairs, that a model has seen and so cannot be scored on."""
+    """Return the groups of problems, such as (n, k) pairs, that a model has seen and so cannot be scored on."""
     columns = [folder.op.problem.size_fields.index(name) for name in folder.op.group_fields]
     with folder.reading(RANKER_FILE):
         seen = set(map(tuple, json.loads(folder.read(RANKER_FILE))["earlier_groups"]))

@@ -46,7 +46,10 @@ class _Limit(NamedTuple):
 
 
 def setting_rules(data: Dataset, possible: Array) -> list[tuple[Rule, ...]]:
-    """For each kernel of one variant. `possible` has the pairs of problem and kernel that rules allow."""
+    """Return the limits of each kernel of one variant.
+
+    `possible` has the pairs of problem and kernel that rules allow.
+    """
     allowed = possible[data.problem_index, data.kernel_index]
     worked = ~np.isnan(data.time_us)
     good, failed = np.flatnonzero(allowed & worked), np.flatnonzero(allowed & ~worked)
@@ -72,7 +75,10 @@ def setting_rules(data: Dataset, possible: Array) -> list[tuple[Rule, ...]]:
 
 
 def _limits(data: Dataset) -> Iterator[_Limit]:
-    """Simplest first. A flag or a mode may decide whether a kernel has a limit."""
+    """Yield every candidate limit, simplest first.
+
+    A flag or a mode may decide whether a kernel has a limit.
+    """
     configs = [data.op.config_of(kernel) for kernel in data.kernels]
     whole = whole_settings(data.op, data.kernels)
     values = {name: np.array([config.get(name) or 0 for config in configs], np.int64) for name in whole}
@@ -89,7 +95,10 @@ def _limits(data: Dataset) -> Iterator[_Limit]:
 
 
 def _explaining(beyond: Sequence[Array], faulty: Array, failure_rate: float) -> list[int]:
-    """Greedily, the places of a few limits that account for failures. `beyond` has each one's failures."""
+    """Choose greedily the places of a few limits that account for failures.
+
+    `beyond` has each one's failures.
+    """
     chosen, left = list[int](), np.ones(len(faulty), bool)
     while counts := [int((failures & left).sum()) for failures in beyond]:
         if (most := max(counts)) < _LEAST_FAILURES or failure_rate**most > _CHANCE:
@@ -103,7 +112,7 @@ def _explaining(beyond: Sequence[Array], faulty: Array, failure_rate: float) -> 
 
 
 def _leaves_gaps(limit: _Limit, data: Dataset, possible: Array) -> bool:
-    """Whether whoever made the table left out just the pairs beyond the limit.
+    """Say whether whoever made the table left out just the pairs beyond the limit.
 
     Blocks larger than a size are often left out for being slow, so that is not taken for a limit.
     """

@@ -24,12 +24,12 @@ _FAULTS_FOR_A_PATTERN = 3
 
 
 def evaluate_formula(op: Op, text: str, sizes: Array) -> Array:
-    """A formula for each row of sizes, in doubles as an exported header computes it."""
+    """Return a formula for each row of sizes, in doubles as an exported header computes it."""
     return np.broadcast_to(function(text, op.problem.size_fields)(*sizes.T.astype(float, "C")), len(sizes))
 
 
 def formula_table(op: Op, texts: Sequence[str], sizes: Array) -> Array:
-    """Problems × formulas, in single precision."""
+    """Evaluate formulas in single precision, as problems × formulas."""
     table, columns = np.empty((len(texts), len(sizes)), np.float32), sizes.T.astype(float, "C")
     for row, text in zip(table, texts, strict=True):
         row[:] = function(text, op.problem.size_fields)(*columns)
@@ -37,7 +37,7 @@ def formula_table(op: Op, texts: Sequence[str], sizes: Array) -> Array:
 
 
 def valid_pairs(op: Op, kernels: Sequence[Kernel], sizes: Array) -> Array:
-    """A boolean for each problem (row) and kernel (column)."""
+    """Return a boolean for each problem (row) and kernel (column)."""
     tests = {rule.test for kernel in kernels for rule in kernel.rules}
     holds = {test: evaluate_formula(op, test, sizes) for test in tests}
     valid = np.ones((len(kernels), len(sizes)), bool)
@@ -48,7 +48,7 @@ def valid_pairs(op: Op, kernels: Sequence[Kernel], sizes: Array) -> Array:
 
 
 def screened(data: Dataset) -> Dataset:
-    """One variant's data, less the kernels that cannot be trusted and the rows that rules exclude.
+    """Return one variant's data, less the kernels that cannot be trusted and the rows that rules exclude.
 
     A kernel's own rules are exact and always stand. Where the data shows a limit that they do not state,
     a rule is added that keeps the kernel to what it was seen to run.
@@ -71,7 +71,7 @@ def screened(data: Dataset) -> Dataset:
 
 
 def _observed_rules(data: Dataset, steps: Array, kernel: Kernel, rows: Array) -> list[Rule] | None:
-    """None for a kernel that never worked, or has a fault that no rule explains."""
+    """Return the rules that a kernel's rows imply, or None if it never worked or has an unexplained fault."""
     worked = ~np.isnan(data.time_us[rows])
     if not worked.any():
         return None

@@ -34,7 +34,10 @@ def bench_kernels(
     jobs: int,
     progress: Progress,
 ) -> dict[str, Any]:
-    """`passed` is false if a kernel failed, or if there is a problem on which none ran."""
+    """Build, verify and time kernels.
+
+    In the result, `passed` is false if a kernel failed, or if there is a problem on which none ran.
+    """
     picks = {problem: _pick(runner, problem, model) for problem in problems}
     plan = {problem: candidates(runner, problem, picks[problem], choice) for problem in problems}
     distinct = {kernel.name: kernel for kernels in plan.values() for kernel in kernels}

@@ -35,7 +35,10 @@ def build_report(
     progress: Progress,
     seconds: float | None = None,
 ) -> list[dict[str, Any]]:
-    """An entry for each kernel. The binaries stay in the cache, where datagen finds them."""
+    """Build kernels and return an entry for each.
+
+    The binaries stay in the cache, where datagen finds them.
+    """
     advance = partial(progress.advance, progress.add_task("building", total=len(kernels)))
     built = build_kernels(
         launcher_for(op, "triton"), device, kernels, jobs, advance, Compilers(seconds or BUILD_SECONDS)
@@ -47,7 +50,7 @@ def build_report(
 def runner_report(
     runner: Runner, variants: Sequence[Variant], most: int | None, jobs: int, progress: Progress
 ) -> list[dict[str, Any]]:
-    """The same for a runner that builds its kernels itself, as CK's does."""
+    """Return an entry for each kernel of a runner that builds them itself, as CK's does."""
     kernels = {kernel.name: kernel for variant in variants for kernel in pool_for(runner, variant, most)}
     builds = build_pool(runner, list(kernels.values()), jobs, progress)
     return [_entry(build, None, runner.device) for build in builds]

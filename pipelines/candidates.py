@@ -23,7 +23,10 @@ class Choice:
 
 
 def candidates(runner: Runner, problem: Problem, pick: Kernel | None, choice: Choice) -> list[Kernel]:
-    """Sweeps vary the named kernels, or else the pick. With neither, it is the pool's valid kernels."""
+    """Return the kernels to bench.
+
+    Sweeps vary the named kernels, or else the pick. With neither, it is the pool's valid kernels.
+    """
     pool = pool_for(runner, problem.variant)
     valid = [kernel for kernel in pool if kernel.supports(problem)]
     picked = [kernel for kernel in valid if pick and kernel.name == pick.name]

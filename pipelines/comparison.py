@@ -52,7 +52,7 @@ class Comparison:
         return {name: results for name, results in some.items() if results}
 
     def better_baseline(self) -> str | None:
-        """The baseline that should be served, if one beats the model on the kind of problem that most are."""
+        """Name the baseline to serve, if one beats the model on the commonest kind of problem."""
         results = max(map(self._results_on, (False, True)), key=lambda results: len(results.get(OURS, ())))
         ours, leads = np.array([o.among_measured for o in results[OURS]]), {}
         for name in (name for name in SERVABLE if name in results):
@@ -64,7 +64,10 @@ class Comparison:
         return max(leads, key=leads.__getitem__, default=None)
 
     def to_json(self) -> dict[str, Any]:
-        """Efficiency is given only for problems on which losers were timed, and is null if there are none."""
+        """Return the scores as JSON.
+
+        Efficiency is given only for problems on which losers were timed, and is null if there are none.
+        """
         timed, winners = self._results_on(False), self._results_on(True)
         worst = sorted(timed.get(OURS, ()), key=lambda outcome: outcome.efficiency)[:_WORST_SHOWN]
         unknown = {} if timed else dict.fromkeys(("mean", "p10", "worst", "mean_among_measured"))

@@ -32,12 +32,12 @@ from tilepick.selection.selector import TreeSelector
 
 
 def trained_cache(model: ModelFolder) -> str | None:
-    """The cache mode to score a model in, where it is not the usual one."""
+    """Return the cache mode to score a model in, where it is not the usual one."""
     return "warm" if model.manifest.get("provenance", {}).get("cache") == ["warm"] else None
 
 
 def unseen_mask(model: ModelFolder, data: Dataset) -> Array:
-    """For each problem, whether its group is new to the model; or for a lone winner, the problem itself."""
+    """Say for each problem whether its group is new to the model; or for a lone winner, the problem itself."""
     if model.op != data.op:
         raise InputError(f"{model.path} is a {model.op.name} model and the data is {data.op.name}")
     seen = trained_groups(model)
@@ -51,7 +51,7 @@ def unseen_mask(model: ModelFolder, data: Dataset) -> Array:
 
 
 def evaluate_stored(model: ModelFolder, data: Dataset, with_ck_recipe: bool, say: Say) -> Comparison:
-    """A model knows the winners of its own training data, so on that data its recipe is scored instead."""
+    """Score a model on stored problems that it has not seen, or else its recipe on held-out ones."""
     with model.reading("model.json"):
         if not model.manifest.get("training", {}).get("vendor", True) and not vendor_rows(data).all():
             data = data.with_rows(~vendor_rows(data))
@@ -82,7 +82,10 @@ def evaluate_stored(model: ModelFolder, data: Dataset, with_ck_recipe: bool, say
 
 
 def op_to_measure(model: ModelFolder, text: str | None) -> Op:
-    """A model never holds the code of a declared op, so that must be named again."""
+    """Open a model's op with its code.
+
+    A model never holds the code of a declared op, so that must be named again.
+    """
     if text is None and not model.op.sources:
         raise InputError(f"to measure {model.op.name}, give --op the file that declares it")
     op = open_op(text or model.op.name)
@@ -100,7 +103,7 @@ def unseen_problems(
     settings: WorkloadSettings | None = None,
     op: Op | None = None,
 ) -> list[Problem]:
-    """The unseen problems in `shapes`, or else `count` new ones shared evenly among the variants.
+    """Return the unseen problems in `shapes`, or else `count` new ones shared evenly among the variants.
 
     They are problems of `op`, which has the samplers that a model does not keep.
     """
@@ -130,7 +133,7 @@ def evaluate_live(
     options: SweepOptions,
     progress: Progress,
 ) -> Comparison:
-    """Every candidate, the pick among them, is verified and timed on each problem into `folder`."""
+    """Verify and time every candidate on each problem into `folder`, and score the picks."""
     variants = sorted({problem.variant for problem in problems})
     for variant in variants:
         offered = {kernel.name for kernel in runner.pool(variant)}

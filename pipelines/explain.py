@@ -27,12 +27,12 @@ def work_done(op: Op, problem: Problem, kernel: Kernel) -> Work:
 
 
 def useful_share(op: Op, problem: Problem, work: Work) -> float:
-    """The share of the arithmetic that is not padding."""
+    """Return the share of the arithmetic that is not padding."""
     return op.flops(problem) / (work.blocks * work.steps * work.step_flops)
 
 
 def _ranker_times(selector: TreeSelector, problem: Problem, kernels: Sequence[Kernel]) -> dict[str, float]:
-    """As the model predicts them: on its own card, and for a borrowed variant, in its twin."""
+    """Return the times that the model predicts on its own card, and for a borrowed variant in its twin."""
     from tilepick.models import load_ranker
 
     learned = selector.op.make(problem.sizes, selector.learned)
@@ -47,7 +47,7 @@ def _ranker_times(selector: TreeSelector, problem: Problem, kernels: Sequence[Ke
 
 
 def explain(selector: Selector, problem: Problem, pick: Kernel, count: int) -> list[dict[str, Any]]:
-    """The pick, then its closest rivals, each with its predicted time and how it falls on the device."""
+    """Return the pick, then its closest rivals, each with its predicted time and how it falls on the device."""
     op, device = selector.op, selector.device
     kernels = [selector.kernel(index) for index in selector.candidates(problem.sizes)]
     if isinstance(selector, TreeSelector):

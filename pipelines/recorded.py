@@ -16,7 +16,10 @@ class Job(NamedTuple):
 
 
 def recorded_jobs(device: str | None, everything: bool) -> list[Job]:
-    """Those with timings newer than their model, or `everything`. The kernel recorded last comes last."""
+    """Return a job for each recording that is newer than its model, or for all with `everything`.
+
+    The kernel recorded last comes last.
+    """
     newest: dict[Job, float] = {}
     for recording in recordings():
         for part in list_parts(recording.data):

@@ -16,7 +16,10 @@ _SHOWN = 3
 
 
 def retired_among(kernels: Iterable[Kernel], op: Op, device: Device, variant: Variant) -> list[str]:
-    """Kernels of other families, such as CK's or a vendor library, never were in the pool."""
+    """Name the kernels that have left the pool.
+
+    Kernels of other families, such as CK's or a vendor library, never were in the pool.
+    """
     pool = op.pool(device, variant)
     names, families = {kernel.name for kernel in pool}, {kernel.traits.get("family") for kernel in pool}
     return [k.name for k in kernels if k.traits.get("family") in families and k.name not in names]
@@ -25,7 +28,10 @@ def retired_among(kernels: Iterable[Kernel], op: Op, device: Device, variant: Va
 def retired_in(
     model: ModelFolder, variants: Sequence[Variant] | None = None, op: Op | None = None
 ) -> list[str]:
-    """`op` is for a declared op, whose pool only its file knows."""
+    """Name a model's kernels that have left the pool.
+
+    `op` is for a declared op, whose pool only its file knows.
+    """
     retired = []
     for variant in variants or model.variants:
         selector = TreeSelector(model, variant, "model", Overrides())

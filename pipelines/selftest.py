@@ -24,7 +24,7 @@ _IMPOSSIBLE_SPEEDUP = 20
 
 
 def selftest(backend: str | None, jobs: int) -> Iterator[Finding]:
-    """A finding for each op in each dtype that the device has kernels for."""
+    """Yield a finding for each op in each dtype that the device has kernels for."""
     for op in map(get_op, op_names()):
         if backend == "torch" and not op.vendor_prefix:
             continue
@@ -81,7 +81,7 @@ def _require_ok(what: str, outcome: Build | Measurement) -> None:
 def _cover(
     op: Op, problems: Sequence[Problem], kernels: Sequence[Kernel]
 ) -> Iterator[tuple[Problem, list[Kernel]]]:
-    """Modest problems, each with the kernels that can run it, until every kernel has had one."""
+    """Yield modest problems, each with the kernels that can run it, until every kernel has had one."""
     waiting = set(kernels)
     for problem in sorted(problems, key=lambda p: max(op.flops(p) / _FLOPS, _FLOPS / op.flops(p))):
         if any(kernel.supports(problem) for kernel in waiting):

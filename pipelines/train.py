@@ -35,7 +35,7 @@ _QUICKER = 1.6
 
 @dataclass(frozen=True)
 class TrainingOptions:
-    """Everything that training does to the data. Each held-out round does all of it afresh."""
+    """These options say all that training does to the data. Each held-out round does all of it afresh."""
 
     settings: Settings = field(default_factory=Settings)
     tune: bool = False
@@ -45,7 +45,7 @@ class TrainingOptions:
     vendor: bool = True  # whether the vendor's library may be a pick; if not, picks are compared with it
 
     def apply(self, data: Dataset, say: Say = lambda _: None) -> tuple[Model, dict[str, Any]]:
-        """The model, and notes on the choices made on the way."""
+        """Return the model, and notes on the choices made on the way."""
         notes: dict[str, Any] = {
             "tuned": self.tune,
             "max_kernels": self.max_kernels,
@@ -62,7 +62,7 @@ class TrainingOptions:
         }
 
     def seen_groups(self, data: Dataset) -> set[tuple[int, ...]]:
-        """What the model that training continues from has already seen."""
+        """Return what the model that training continues from has already seen."""
         return trained_groups(self._start(data)) if self.warm_start else set()
 
     def _start(self, data: Dataset) -> ModelFolder:
@@ -79,7 +79,7 @@ class TrainingOptions:
 def score_held_out(
     data: Dataset, training: TrainingOptions, with_ck_recipe: bool, say: Say
 ) -> Comparison | None:
-    """None when the data is too small to hold anything out."""
+    """Score the training recipe on held-out problems, or return None if the data is too small for that."""
     seen = training.seen_groups(data)
     fresh = np.array([group not in seen for group in groups(data)]) & ~np.isnan(data.best_us)
     masks = [mask & fresh for mask in held_out_masks(data, training.settings.seed)]

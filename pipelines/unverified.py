@@ -9,7 +9,7 @@ from tilepick.selection.selector import TreeSelector
 
 
 def best_unverified(op: Op, selector: TreeSelector, problem: Problem, count: int) -> list[dict[str, Any]]:
-    """Each with its predicted time, fastest first."""
+    """Return the op's configurations that the model may not name, with predicted times, fastest first."""
     known, pool = set(selector.names), op.pool(selector.device, problem.variant)
     others = [kernel for kernel in pool if kernel.name not in known and kernel.supports(problem)]
     ranked = load_ranker(selector.folder.path).rank(problem, others) if others else []

@@ -36,7 +36,7 @@ DTYPE_SPELLINGS = {name: dtype for dtype, names in _OTHER_NAMES.items() for name
 
 
 def canonical_dtype(dtype: object) -> str:
-    """tilepick's name for a dtype, given as text or as a torch or numpy dtype.
+    """Return tilepick's name for a dtype, given as text or as a torch or numpy dtype.
 
     >>> canonical_dtype("torch.bfloat16")
     'bf16'
@@ -49,5 +49,5 @@ def canonical_dtype(dtype: object) -> str:
 
 
 def element_dtype(dtype: str) -> str:
-    """That of the values alone, whether or not they come with scales."""
+    """Return the dtype of the values alone, whether or not they come with scales."""
     return "fp8" if dtype in SCALED else dtype

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 
 class TilepickError(Exception):
-    """Base of every error that tilepick raises on purpose."""
+    """This is the base of every error that tilepick raises on purpose."""
 
 
 class InputError(TilepickError, ValueError):
@@ -32,10 +32,13 @@ class TilepickWarning(UserWarning):
 
 
 def unknown(what: str, value: object, choices: Iterable[str]) -> InputError:
-    """The error for a value outside a fixed set."""
+    """Return the error for a value outside a fixed set."""
     return InputError(f"unknown {what} {value!r}; choose from {', '.join(choices)}")
 
 
 def last_words(text: str, most: int) -> str:
-    """The end of some output, on one line. A compiler's message, or a program's, ends with its point."""
+    """Return the end of some output, on one line.
+
+    A compiler's message, or a program's, ends with its point.
+    """
     return " ".join(text.split())[-most:]

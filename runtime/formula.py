@@ -31,14 +31,14 @@ _LONGEST, _DEEPEST = 20_000, 200
 
 
 def written(operand: Number) -> str:
-    """In the grammar, which has no True or False, and no sign."""
+    """Spell an operand in the grammar of formulas, which has no True or False, and no sign."""
     if isinstance(operand, bool):
         return str(int(operand))
     return f"(0 - {-operand})" if isinstance(operand, int | float) and operand < 0 else str(operand)
 
 
 def cdiv(a: Number, b: Number) -> Number:
-    """a / b, rounded up."""
+    """Divide, and round up."""
     return (a + (b - 1)) // b
 
 
@@ -55,7 +55,7 @@ def smaller(a: Number, b: Number) -> Number:
 
 
 def parse(text: str, names: tuple[str, ...]) -> ast.expr:
-    """The syntax tree of a formula over `names`; ValueError for any other text."""
+    """Return the syntax tree of a formula over `names`; ValueError for any other text."""
     if len(text) > _LONGEST:
         raise ValueError(f"a formula is longer than {_LONGEST} characters")
     try:
@@ -90,12 +90,13 @@ def _depth(tree: ast.AST) -> int:
 
 @lru_cache(maxsize=8192)
 def checked(text: str, names: tuple[str, ...]) -> str:
-    """A formula's text, fit to become part of Python source."""
+    """Return a formula's text, fit to become part of Python source."""
     return ast.unparse(parse(text, names))
 
 
 def compiled(source: str, names: tuple[str, ...], scope: dict[str, Any]) -> Callable[..., Any]:
-    """A function of `names` from an expression that is built of `checked` formulas, numbers and `scope`.
+    """Return a function of `names` from an expression that is built of `checked` formulas, numbers and
+    `scope`.
 
     No size's name begins with an underscore, so those in `scope` should.
     """
@@ -105,7 +106,7 @@ def compiled(source: str, names: tuple[str, ...], scope: dict[str, Any]) -> Call
 
 @lru_cache(maxsize=8192)
 def function(text: str, names: tuple[str, ...]) -> Callable[..., Number]:
-    """A formula as a function of `names`, in order.
+    """Return a formula as a function of `names`, in order.
 
     >>> function("k % 8 == 0", ("m", "k"))(3, 16)
     True

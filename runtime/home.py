@@ -7,7 +7,7 @@ from tilepick.errors import InputError
 
 
 def home() -> Path:
-    """Holds built kernels and the pointers to the models trained last."""
+    """Return the folder that holds built kernels and the pointers to the models trained last."""
     if chosen := os.environ.get("TILEPICK_HOME"):
         return Path(chosen)
     # Path.home raises for a user with no home, as in many containers.
@@ -31,12 +31,15 @@ def require_writable(folder: Path, remedy: str) -> None:
 
 
 def is_file(path: Path) -> bool:
-    """Unlike Path.is_file, false rather than an error where the name is too long or a folder is closed."""
+    """Say whether a path is a file.
+
+    Unlike Path.is_file, this does not raise where the name is too long or a folder is closed.
+    """
     return os.path.isfile(path)  # noqa: PTH113
 
 
 def write_atomically(path: Path, content: bytes) -> None:
-    """Readers see the old file or the whole new one, whenever the writer dies."""
+    """Write a file so that readers see the old one or the whole new one, whenever the writer dies."""
     path.parent.mkdir(parents=True, exist_ok=True)
     # Parquet readers pass over names that begin with a dot.
     partial = path.with_name(f".{os.urandom(8).hex()}.partial")

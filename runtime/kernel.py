@@ -15,7 +15,7 @@ LARGEST_ROW_STRIDE = 2**22 - 1
 
 
 class Traits(dict[str, Any]):
-    """A read-only dict: picks are cached and shared, so one caller must not change what another gets."""
+    """Traits are read-only: picks are cached and shared, so one caller must not change what another gets."""
 
     def _refuse(self, *args: object, **kwargs: object) -> NoReturn:
         raise TypeError("a kernel's traits are read-only; copy them with dict(traits)")
@@ -27,20 +27,23 @@ class Traits(dict[str, Any]):
 
 
 class Rule(NamedTuple):
-    """A formula over the problem's sizes that must hold, such as `k % 8 == 0`, and why."""
+    """A rule is a formula over the problem's sizes that must hold, such as `k % 8 == 0`, and why."""
 
     test: str
     why: str
 
 
 def multiple_of(size: str, step: int, why: str) -> list[Rule]:
-    """The rule that `size` divides by `step`, or none when every size does."""
+    """Return the rule that `size` divides by `step`, or none when every size does."""
     return [Rule(f"{size} % {step} == 0", why)] if step > 1 else []
 
 
 @dataclass(frozen=True)
 class Kernel:
-    """One tile configuration. A trait named like a variant field, such as `dtype`, must match the problem."""
+    """A kernel is one configuration.
+
+    A trait named like a variant field, such as `dtype`, must match the problem.
+    """
 
     name: str
     traits: Mapping[str, Any] = field(default_factory=Traits, hash=False)
@@ -50,14 +53,17 @@ class Kernel:
         object.__setattr__(self, "traits", Traits(self.traits))
 
     def with_stated(self, stated: Mapping[str, Trait]) -> Kernel:
-        """With further traits. Its own prevail, except that a name gives only a floor on shared memory."""
+        """Return the kernel with further traits.
+
+        Its own prevail, except that a name gives only a floor on shared memory.
+        """
         traits = {**stated, **self.traits}
         if isinstance(used := stated.get("shared_bytes"), int):
             traits["shared_bytes"] = max(used, traits["shared_bytes"])
         return replace(self, traits=traits)
 
     def refusal(self, problem: Problem) -> str | None:
-        """Why this kernel cannot run the problem; None when it can."""
+        """Return why this kernel cannot run the problem; None when it can."""
         for name, value in problem.built_for(self.traits).items():
             if value != getattr(problem, name):
                 return f"it is built for {name} {value}"
@@ -73,7 +79,7 @@ class Kernel:
 
 @dataclass(frozen=True)
 class Pick(Kernel):
-    """The kernel chosen for a problem.
+    """A pick is the kernel chosen for a problem.
 
     `source` is "measured" (the winner when this very problem was timed), "model", "other_device" (a model
     trained on another device), "other_variant" (one trained on a twin, such as fp16 for bf16), "analytical"

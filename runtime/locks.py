@@ -11,7 +11,9 @@ _FORK_WAITS_SECONDS = 2
 
 
 class ForkSafeLock:
-    """Reentrant, and free in a child, where the thread that held it does not exist. It is never collected.
+    """This lock is reentrant, and free in a child, where the thread that held it does not exist.
+
+    It is never collected.
 
     A fork first waits a while for the holder, since a child would also inherit the locks of the modules that
     the holder is importing.
@@ -41,7 +43,7 @@ class ForkSafeLock:
 
 
 class cached_property(Generic[_Value]):
-    """Takes no lock, as functools' own does before Python 3.12. So threads may each compute it."""
+    """This takes no lock, unlike functools' own before Python 3.12, so threads may each compute the value."""
 
     def __init__(self, compute: Callable[[Any], _Value]) -> None:
         self._compute, self.__doc__ = compute, compute.__doc__

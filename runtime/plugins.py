@@ -7,7 +7,7 @@ from typing import Any
 
 
 def module_names(package: str) -> list[str]:
-    """The modules and subpackages of `package` whose names do not begin with an underscore."""
+    """Return the modules and subpackages of `package` whose names do not begin with an underscore."""
     (folder,) = import_module(package).__path__
     entries = (path for path in Path(folder).iterdir() if path.suffix == ".py" or path.is_dir())
     return sorted(path.stem for path in entries if path.stem[0].isalpha())
@@ -18,7 +18,7 @@ def modules(package: str) -> list[ModuleType]:
 
 
 def loaded(thing: Any) -> Any:
-    """What "module:name" points at. Anything but text is given back as it is."""
+    """Return what "module:name" points at. Anything but text is given back as it is."""
     if not isinstance(thing, str):
         return thing
     module, _, name = thing.partition(":")

@@ -15,12 +15,12 @@ def _parsers() -> list[Callable[[str], Kernel | None]]:
 
 
 def parse_name(name: str) -> Kernel | None:
-    """The traits and validity rules that a name spells out; None if no grammar knows it."""
+    """Return the traits and validity rules that a name spells out; None if no grammar knows it."""
     return next((kernel for parse in _parsers() if (kernel := parse(name))), None)
 
 
 def describe(name: str, stated: Mapping[str, Trait] | None = None, device: Device | None = None) -> Kernel:
-    """A kernel with the traits in its name, and any others that were stated beside it.
+    """Return a kernel with the traits in its name, and any others that were stated beside it.
 
     If the name shows that it needs more shared memory than `device` has, it gets a rule that never holds.
     """

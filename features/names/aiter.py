@@ -34,7 +34,10 @@ _WAVE = 64
 
 
 def parse(name: str) -> Kernel | None:
-    """Settings that follow a comma, such as splitK, are stated beside the name when it is imported."""
+    """Parse the name of one of aiter's kernels.
+
+    Settings that follow a comma, such as splitK, are stated beside the name when it is imported.
+    """
     for library, grammar in _NAMES.items():
         if match := grammar.fullmatch(name.partition(",")[0]):
             found = {trait: text for trait, text in match.groupdict().items() if text}
@@ -49,7 +52,7 @@ def parse(name: str) -> Kernel | None:
 
 
 def dtype_in(text: str) -> str | None:
-    """The operands' dtype, where the name of one of aiter's tables or kernels settles it.
+    """Return the operands' dtype, where the name of one of aiter's tables or kernels settles it.
 
     >>> dtype_in("a8w8_blockscale_tuned_gemm.csv"), dtype_in("a8w8_tuned_gemm.csv")
     ('fp8', None)
@@ -58,7 +61,7 @@ def dtype_in(text: str) -> str | None:
 
 
 def unknown_operands(text: str) -> str | None:
-    """The part of such a name that stands for operands which no dtype describes.
+    """Return the part of such a name that stands for operands which no dtype describes.
 
     >>> unknown_operands("a6w4_asm_tuned_gemm.csv"), unknown_operands("a16w16_tuned_gemm.csv")
     ('a6w4', None)
@@ -71,7 +74,7 @@ def counts_splits(name: str) -> bool:
 
 
 def gemm_of(name: str) -> str | None:
-    """Which of aiter's GEMMs a kernel belongs to, if its name settles that."""
+    """Return which of aiter's GEMMs a kernel belongs to, if its name settles that."""
     kernel = parse(name)
     gemm = kernel and kernel.traits.get("aiter_op")
     # The tile kernels of the blockscale GEMM have the same names in its preshuffled form.

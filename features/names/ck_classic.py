@@ -54,7 +54,7 @@ def parse(name: str) -> Kernel | None:
 
 
 def stated_fields(name: str) -> dict[str, str]:
-    """The template's arguments as a name spells them, by field in lower case without underscores."""
+    """Return the template's arguments as a name spells them, by field in lower case without underscores."""
     _, *parts = _TOKEN.split(without_split_k(name)[0])
     return dict(zip(parts[::2], parts[1::2], strict=True))
 
@@ -96,7 +96,7 @@ def _take_known(fields: dict[str, str]) -> dict[str, Trait]:
 
 
 def _size_rules(traits: Mapping[str, Any], fields: Mapping[str, str]) -> list[Rule]:
-    """Inductor's, which ask more of an unpadded m and n than CK does, and CK's limit on a tensor."""
+    """Return Inductor's rules, which ask more of an unpadded m and n than CK does, and CK's tensor limit."""
     rules, split_k = [], traits["split_k"]
     for size in "mnk":
         if not traits[f"pad_{size}"]:
@@ -114,7 +114,7 @@ def _size_rules(traits: Mapping[str, Any], fields: Mapping[str, str]) -> list[Ru
 
 
 def _depth_rules(traits: Mapping[str, Any], fields: Mapping[str, str]) -> list[Rule]:
-    """What CK's CheckValidity asks of k, and Inductor's filter does not."""
+    """Return what CK's CheckValidity asks of k, and Inductor's filter does not."""
     rules, split_k = [], traits["split_k"]
     if stages := _prefetch_stages(traits, fields):
         shortest = stages * traits["tile_k"] * split_k
@@ -127,7 +127,10 @@ def _depth_rules(traits: Mapping[str, Any], fields: Mapping[str, str]) -> list[R
 
 
 def _prefetch_stages(traits: Mapping[str, Any], fields: Mapping[str, str]) -> int:
-    """For a pipeline that is unknown, the most that any has, which errs toward refusing."""
+    """Return how many tiles a pipeline fetches ahead.
+
+    An unknown one gets the most that any has, which errs toward refusing.
+    """
     if traits["pipeline"] != "v2":
         return _PREFETCH_STAGES.get(traits["pipeline"], _MOST_STAGES)
     # Tiles are held in the compute types: by default C's for A, and A's for B.

@@ -63,7 +63,7 @@ def parse(name: str) -> Kernel | None:
 
 
 def beyond_plain_attention(traits: Mapping[str, Any]) -> str | None:
-    """What makes a kernel's job another one than tilepick's Attention describes, if anything does."""
+    """Return what makes a kernel's job another one than tilepick's Attention describes, if anything does."""
     if traits["op"] != "fwd":
         return f"fmha_{traits['op']}"
     if traits["mode"] != "batch":

@@ -34,12 +34,12 @@ _VECTORS = re.compile(r"_vec([0-9]{1,3})_([0-9]{1,3})_([0-9]{1,3})(?=_|\Z)")
 
 
 def output_bytes(dtype: str) -> int:
-    """The size of an element of C. CK multiplies int8 into int32."""
+    """Return the size of an element of C. CK multiplies int8 into int32."""
     return 4 if dtype == "int8" else ITEM_BYTES.get(output_dtype(dtype), 2)
 
 
 def dispatcher_name(name: str) -> str:
-    """The dispatcher and older executables say gemm where newer executables say gemm_universal."""
+    """Spell a kernel's name as the dispatcher does, with gemm where newer executables say gemm_universal."""
     return re.sub("^gemm_universal_", "gemm_", name)
 
 
@@ -67,7 +67,10 @@ def _input_bytes(traits: Mapping[str, Any]) -> int:
 
 
 def _vector_sizes(traits: Mapping[str, Any], rest: str) -> dict[str, int]:
-    """In elements. Where the name does not say, the widest that CK may choose, which errs toward refusing."""
+    """Return each tensor's vector size in elements.
+
+    Where the name does not say, it is the widest that CK may choose, which errs toward refusing.
+    """
     load = _VECTOR_BYTES // _input_bytes(traits)
     store = 1 if traits["epilogue"] == "default" else _VECTOR_BYTES // output_bytes(traits["dtype"])
     stated = map(int, match.groups()) if (match := _VECTORS.search(rest)) else (0, 0, 0)
@@ -76,7 +79,7 @@ def _vector_sizes(traits: Mapping[str, Any], rest: str) -> dict[str, int]:
 
 
 def _rules(traits: Mapping[str, Any]) -> list[Rule]:
-    """CK checks only the size along which each tensor is contiguous."""
+    """Return a kernel's rules. CK checks only the size along which each tensor is contiguous."""
     rules, split_k = [], traits["split_k"]
     contiguous = contiguous_sizes(traits["layout"])
     for size in contiguous:

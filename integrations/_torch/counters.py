@@ -12,7 +12,9 @@ _CACHE_LINE = 128
 
 
 class Counters:
-    """Kernels find them zero and leave them zero, so launches may share them only if they cannot overlap.
+    """Counters tell the blocks of a split kernel which of them is last.
+
+    Kernels find them zero and leave them zero, so launches may share them only if they cannot overlap.
 
     Launches on one stream share. A launch that a graph captures gets its own for good, since the graph may be
     replayed on any stream. The memory is the driver's: a lasting allocation of PyTorch's could fall in a
@@ -25,7 +27,10 @@ class Counters:
         self._next = self._end = 0
 
     def reserve(self) -> None:
-        """Not during a capture, which forbids allocating and waiting."""
+        """Allocate the counters.
+
+        This must not be called during a capture, which forbids allocating and waiting.
+        """
         # PyTorch's cache may hold all of the device's memory, and launches can do without these.
         with self._lock, suppress(MemoryError):
             if not self._end:
@@ -35,7 +40,7 @@ class Counters:
                 self._next, self._end = start, start + _RESERVED_BYTES
 
     def address(self, size: int, stream: int, capturing: bool) -> int:
-        """0 if there are none left, or none yet."""
+        """Return the address of counters for a launch, or 0 if there are none left or none yet."""
         if capturing:
             return self._take(size)
         if stream not in self._by_stream:

@@ -20,7 +20,7 @@ def has_kernels(tensor: torch.Tensor) -> bool:
 
 
 def needs_dispatcher(tensors: Sequence[torch.Tensor]) -> str | None:
-    """Why, whatever their dtypes and devices."""
+    """Say why tensors need PyTorch's dispatcher, whatever their dtypes and devices, or return None."""
     differentiating = torch.is_grad_enabled()
     for tensor in tensors:
         if type(tensor) not in _PLAIN or tensor.layout != _STRIDED or tensor.is_nested:
@@ -33,7 +33,7 @@ def needs_dispatcher(tensors: Sequence[torch.Tensor]) -> str | None:
 
 
 def objection(*tensors: torch.Tensor) -> str | None:
-    """Why a call is left to PyTorch. Asks only what is known when `torch.compile` traces it."""
+    """Say why a call is left to PyTorch, from what is known when `torch.compile` traces it."""
     if why := needs_dispatcher(tensors):
         return why
     first = tensors[0]
@@ -48,5 +48,5 @@ def objection(*tensors: torch.Tensor) -> str | None:
 
 
 def observer() -> str | None:
-    """A tracer or a dispatch mode that is recording PyTorch's operators would miss a launch."""
+    """Say whether a tracer or a dispatch mode is recording PyTorch's operators, and would miss a launch."""
     return "a tracer or a dispatch mode" if _len_torch_dispatch_stack() > 0 or _is_tracing() else None

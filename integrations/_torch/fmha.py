@@ -15,7 +15,10 @@ from tilepick.ops.fmha.problem import Attention
 def attention(
     q: Tensor, k: Tensor, v: Tensor, mask: str, scale: float | None, gqa: bool, visible: Tensor | None = None
 ) -> Outcome:
-    """`visible` is a boolean mask or a table of key ranges, and takes the place of `mask`."""
+    """Run attention, or say why not.
+
+    `visible` is a boolean mask or a table of key ranges, and takes the place of `mask`.
+    """
     (batch, heads, seqlen_q, head_dim), (k_batch, kv_heads, seqlen_k, k_dim) = q.shape, k.shape
     v_batch, v_heads, seqlen_v, v_dim = v.shape
     sizes = (batch, heads, seqlen_q, seqlen_k, head_dim, kv_heads, v_dim)
@@ -54,7 +57,7 @@ def attention(
 
 
 def _distinct_rows(visible: Tensor, q: Tensor, keys: int) -> tuple[int, int] | None:
-    """For how many sequences and queries a mask has rows of its own. None unless the heads share them."""
+    """Return for how many sequences and queries a mask has rows of its own, or None if heads differ."""
     if visible.dtype != torch.bool:
         return visible.shape[0], visible.shape[1]
     if not 2 <= visible.ndim <= 4 or visible.device != q.device or not visible.data_ptr():
@@ -68,7 +71,10 @@ def _distinct_rows(visible: Tensor, q: Tensor, keys: int) -> tuple[int, int] | N
 
 
 def _tabulated(target: Target, mask: Tensor, rows: tuple[int, int]) -> Tensor | None:
-    """Done for every call, since nothing tells when a graph's replay has changed the mask."""
+    """Turn a boolean mask into key ranges.
+
+    This is done for every call, since nothing tells when a graph's replay has changed the mask.
+    """
     keys, (down, _, across, _) = mask.shape[-1], (0, 0, *mask.stride())[-4:]
     table = mask.new_empty(*rows, tabulate.entry_size(keys), dtype=torch.int32)
     launch = tabulate.launch(target.on_gpu, mask.data_ptr(), table.data_ptr(), (*rows, keys), (down, across))
@@ -76,17 +82,20 @@ def _tabulated(target: Target, mask: Tensor, rows: tuple[int, int]) -> Tensor | 
 
 
 def likely_mask(rows: int, seqlen_k: int) -> str:
-    """What a call with key ranges is picked for. Ranges that differ by query are most often causal."""
+    """Return the mask that a call with key ranges is picked for.
+
+    Ranges that differ by query are most often causal.
+    """
     return "bottom_right" if 1 < rows <= seqlen_k else "none"
 
 
 def usual_mask(mask: str, seqlen_q: int, seqlen_k: int) -> str:
-    """With equal lengths the two causal masks are one, and models know it as bottom_right."""
+    """Return a mask as models know it: with equal lengths, both causal masks are bottom_right."""
     return "bottom_right" if mask == "top_left" and seqlen_q == seqlen_k else mask
 
 
 def empty_output(q: Tensor, v_dim: int) -> Tensor:
-    """Heads and rows are in the order that the query has them in, as PyTorch's fused kernels leave them."""
+    """Allocate the output with heads and rows in the query's order, as PyTorch's fused kernels do."""
     batch, heads, length, _ = q.shape
     if q.stride(1) < q.stride(2):
         row = heads * v_dim
@@ -95,7 +104,10 @@ def empty_output(q: Tensor, v_dim: int) -> Tensor:
 
 
 def _strides(p: Attention, steps: tuple[tuple[int, ...], ...]) -> list[Strides]:
-    """The stride along a size of 1 means nothing, so it gives way to one that every kernel accepts."""
+    """Return each tensor's strides.
+
+    The stride along a size of 1 means nothing, so it gives way to one that every kernel accepts.
+    """
     tensors = [
         Strides(
             *(step if size > 1 else usual for size, step, usual in zip(shape, given, dense, strict=False))

@@ -18,7 +18,7 @@ _OUT = "out or out_dtype is given"
 
 
 def matmul(input: Tensor, other: Tensor, *, out: Tensor | None = None) -> Tensor:
-    """As `torch.matmul`."""
+    """Compute what `torch.matmul` does."""
     output = served("matmul", objection(input, other) if out is None else _OUT, input, other)
     if output is not None:
         return output
@@ -33,7 +33,7 @@ def linear(
     out: Tensor | None = None,
     activation: str | None = None,
 ) -> Tensor:
-    """As `torch.nn.functional.linear`, and then the `activation` in the same kernel.
+    """Compute what `torch.nn.functional.linear` does, and then the `activation` in the same kernel.
 
     That is "gelu", "gelu_tanh" or "swiglu". For the last, `weight` is the gate's rows and then the up
     projection's, and the result, silu(gate) · up, is half as wide.
@@ -68,7 +68,7 @@ def addmm(
     alpha: float = 1,
     out: Tensor | None = None,
 ) -> Tensor:
-    """As `torch.addmm`: beta · input + alpha · mat1 @ mat2."""
+    """Compute what `torch.addmm` does: beta · input + alpha · mat1 @ mat2."""
     given = {name: value for name, value in (("out_dtype", out_dtype), ("out", out)) if value is not None}
     why = objection(mat1, mat2, input) if type(beta) in _REAL and type(alpha) in _REAL else "alpha or beta"
     output = served("addmm", _OUT if given else why, input, mat1, mat2, beta, alpha)
@@ -83,7 +83,7 @@ def scaled_mm(
     bias: Tensor | None = None,
     out_dtype: torch.dtype = torch.bfloat16,
 ) -> Tensor:
-    """(a · scale_a) @ (b · scale_b) + bias, for fp8 `a` of (m, k) and `b` of (k, n), such as `weight.T`.
+    """Compute (a · scale_a) @ (b · scale_b) + bias, for fp8 `a` of (m, k) and `b` of (k, n).
 
     The fp32 scales are one value each; or (m, 1) and (1, n); or, for blocks of 1 × 128 and 128 × 128,
     (m, ⌈k / 128⌉) and (⌈k / 128⌉, ⌈n / 128⌉). They may have any strides.
@@ -104,7 +104,7 @@ def attention(
     scale: float | None = None,
     enable_gqa: bool = False,
 ) -> Tensor:
-    """As `torch.nn.functional.scaled_dot_product_attention`."""
+    """Compute what `torch.nn.functional.scaled_dot_product_attention` does."""
     output = served_attention(query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa)
     if output is not None:
         return output
@@ -120,7 +120,7 @@ def attention(
 def served_attention(
     q: Tensor, k: Tensor, v: Tensor, bias: object, dropout: float, causal: bool, scale: object, gqa: bool
 ) -> Tensor | None:
-    """None for a call that is left to PyTorch."""
+    """Run attention on tilepick's kernels, or return None for a call that is left to PyTorch."""
     mask, visible, why = "top_left" if causal else "none", None, objection(q, k, v)
     if dropout != 0:
         why = "dropout"
@@ -135,7 +135,7 @@ def served_attention(
 
 
 def served(function: str, why_not: str | None, *arguments: object) -> Tensor | None:
-    """None for a call that is left to PyTorch."""
+    """Run a function on tilepick's kernels, or return None for a call that is left to PyTorch."""
     if is_compiling():
         return None if why_not else getattr(OPERATORS, function)(*arguments)
     return counted(function, why_not or observer() or KERNELS[function](*arguments))

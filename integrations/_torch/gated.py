@@ -36,7 +36,7 @@ def has_gate_and_up(module: nn.Module) -> bool:
 
 
 def convert(mlp: nn.Module) -> str | None:
-    """Why a module that has a gate and an up projection keeps them apart, or None if it no longer does."""
+    """Fuse a module's gate and up projections, or return why they stay apart."""
     gate, up = mlp.gate_proj, mlp.up_proj
     layers.restore(mlp)
     if not (_is_bare(gate) and _is_bare(up)) or gate.weight.shape != up.weight.shape:
@@ -64,7 +64,7 @@ def separate(mlp: nn.Module) -> None:
 
 
 def fused_product(mlp: nn.Module) -> tuple[Tensor | None, str]:
-    """The weight and the epilogue of a converted MLP's first product."""
+    """Return the weight and the epilogue of a converted MLP's first product."""
     return gemm.joined(mlp.gate_proj.weight, mlp.up_proj.weight), "swiglu" if _is_silu(mlp) else "none"
 
 
@@ -73,7 +73,7 @@ def _is_silu(mlp: nn.Module) -> bool:
 
 
 def _hidden(mlp: nn.Module, x: Tensor) -> Tensor | None:
-    """None if the projections are left to run one by one."""
+    """Return a gated MLP's hidden state, or None if the projections are left to run one by one."""
     gate, up, act = mlp.gate_proj, mlp.up_proj, mlp.act_fn
     if not (type(act).__name__ in _ACTIVATIONS and _is_bare(gate) and _is_bare(up)) or _is_hooked(act):
         return served("gate_up", "a layer has been hooked or replaced")
@@ -106,7 +106,7 @@ def _has_gating_kernel(target: Target) -> bool:
 
 
 def _is_bare(layer: nn.Module) -> bool:
-    """Whether calling it does nothing but tilepick's product."""
+    """Say whether calling a layer does nothing but tilepick's product."""
     # Under torch.compile, PyTorch 2.11 gives `getattr` its default in place of `__self__`.
     ours = isinstance(layer.forward, MethodType) and isinstance(layer.forward.__self__, layers.Forward)
     return ours and type(layer) is nn.Linear and layer.bias is None and not _is_hooked(layer)
@@ -123,7 +123,10 @@ class _ChildrenAsLeaves(fx.Tracer):  # type: ignore[misc]
 
 
 def _formula(mlp: nn.Module) -> object:
-    """What the class's `forward` computes, as nested tuples. Modules of this shape differ in small ways."""
+    """Return what the class's `forward` computes, as nested tuples.
+
+    Modules of this shape differ in small ways.
+    """
 
     def nested(node: Any) -> object:
         if not isinstance(node, fx.Node):

@@ -36,7 +36,7 @@ def swiglu(input: Tensor, gate: Tensor, up: Tensor) -> Outcome:
 
 
 def joined(gate: Tensor, up: Tensor) -> Tensor | None:
-    """None once two weights are no longer the halves of one, as after a move to another device."""
+    """Return two weights as one tensor, or None once they are no longer its halves, as after a move."""
     if not (gate.shape == up.shape and gate.is_contiguous() and up.is_contiguous()):
         return None
     if up.data_ptr() - gate.data_ptr() != gate.nbytes or gate.untyped_storage().nbytes() != 2 * gate.nbytes:
@@ -93,7 +93,10 @@ def _by_matrix(
     epilogue: Epilogue,
     activation: str | None = None,
 ) -> Outcome:
-    """Every axis of `a` but the last counts toward m. B's sizes are given, since a transpose takes time."""
+    """Multiply by a matrix.
+
+    Every axis of `a` but the last counts toward m. B's sizes are given, since a transpose takes time.
+    """
     shape = a.shape
     if not (shape and n and k and shape[-1] == k and (m := a.numel() // k)):
         return SHAPES

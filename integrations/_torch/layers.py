@@ -42,7 +42,7 @@ class Forward:
         return type(self), (self.layer(),)
 
     def replicate(self) -> nn.Module:
-        """`DataParallel` copies a layer's attributes, so a replica's would stand for the original."""
+        """Replicate a layer for `DataParallel`, whose copied attributes would stand for the original."""
         layer = self.layer()
         replica = type(layer)._replicate_for_data_parallel(layer)
         type(self)(replica).install()
@@ -64,12 +64,12 @@ class _Conv1D(Forward):
 
 
 def is_conv1d(layer: nn.Module) -> bool:
-    """transformers' linear layer with a transposed weight, which GPT-2 has."""
+    """Say whether a layer is transformers' linear layer with a transposed weight, which GPT-2 has."""
     return type(layer) is getattr(sys.modules.get("transformers.pytorch_utils"), "Conv1D", None)
 
 
 def convert(layer: nn.Module) -> bool:
-    """Whether this is a Linear or a Conv1D that now calls tilepick."""
+    """Make a Linear or a Conv1D call tilepick, and say whether the layer was one."""
     kind = _Linear if type(layer) is nn.Linear else _Conv1D if is_conv1d(layer) else None
     if kind is None or has_foreign_forward(layer):
         return False
@@ -81,7 +81,10 @@ def convert(layer: nn.Module) -> bool:
 
 
 def _align(weight: nn.Parameter) -> None:
-    """The C kernels take any whole element's address, so a mapped checkpoint mostly stays mapped."""
+    """Copy a weight whose address the kernels cannot take.
+
+    The C kernels take any whole element's address, so a mapped checkpoint mostly stays mapped.
+    """
     if weight.data_ptr() % (POINTER_ALIGNMENT if weight.is_cuda else weight.itemsize):
         with torch.inference_mode(weight.is_inference()):
             weight.data = weight.data.clone()
@@ -107,5 +110,7 @@ def has_foreign_forward(layer: nn.Module) -> bool:
 
 
 def _slot(layer: nn.Module) -> str:
-    """accelerate, which spreads a model over devices, wraps `forward` and keeps it under another name."""
+    """Name the attribute that holds a layer's own `forward`. accelerate, which spreads a model over devices,
+    wraps it and keeps it under another name.
+    """
     return "_old_forward" if "_old_forward" in vars(layer) else "forward"

@@ -30,7 +30,9 @@ def padded_mask(
     causal: bool | str = False,
     window: int | None = None,
 ) -> KeyRanges:
-    """Sequence b has the keys from `starts[b]`, or 0, up to `ends[b]`. Nothing is read on the host.
+    """Return a mask in which sequence b has the keys from `starts[b]`, or 0, up to `ends[b]`.
+
+    Nothing is read on the host.
 
     The queries are a sequence's last positions, or with `causal="top_left"` the tensor's first. A query sees
     no key that is `window` or more positions away.
@@ -49,7 +51,7 @@ def packed_mask(
     causal: bool | str = False,
     window: int | None = None,
 ) -> KeyRanges:
-    """For sequences laid end to end in a batch of one. Nothing is read on the host.
+    """Return a mask for sequences laid end to end in a batch of one. Nothing is read on the host.
 
     Each `cu_seqlens` holds where every sequence starts, and then where the last ends. Queries after that see
     nothing. `causal` and `window` are as for `padded_mask`, within each sequence.
@@ -64,7 +66,10 @@ def packed_mask(
 
 
 def _ranges(start: Tensor, stop: Tensor, position: Tensor, mask: str, window: int | None) -> KeyRanges:
-    """`position` is where each query stands among the keys."""
+    """Narrow key ranges by a causal mask and a window.
+
+    `position` is where each query stands among the keys.
+    """
     if mask != "none":
         stop = torch.minimum(stop, position + 1)
     if window is not None:
@@ -93,7 +98,7 @@ def _integers(name: str, values: Tensor, like: Tensor | None = None) -> Tensor:
 
 
 def dense(table: Tensor, k: Tensor) -> Tensor:
-    """Key ranges as the boolean mask that PyTorch takes."""
+    """Return key ranges as the boolean mask that PyTorch takes."""
     key = torch.arange(k.shape[-2], device=table.device)
     return ((table[..., :1] <= key) & (key < table[..., 1:2]))[:, None]
 
@@ -105,7 +110,7 @@ def is_causal_bias(bias: object) -> bool:
 
 
 def understood(bias: Any, q: Tensor, k: Tensor) -> tuple[str, Tensor | None]:
-    """An `attn_mask` as a problem's mask, and a boolean mask or key ranges. "" if it is neither."""
+    """Return an `attn_mask` as a problem's mask, and a boolean mask or key ranges. "" if it is neither."""
     if isinstance(bias, KeyRanges):
         (batch, queries, _), device = bias.table.shape, bias.table.device
         if batch not in (1, q.shape[0]) or queries != q.shape[2] or device != q.device:

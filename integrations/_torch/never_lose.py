@@ -94,14 +94,17 @@ class SpeedCheck:
 
 
 def _compared(op: Op, folder: ModelFolder, device: Device) -> Iterator[ModelFolder]:
-    """A model that was tuned without the vendor's timings goes by those of the shipped one for its chip."""
+    """Yield the models that may hold a comparison with the vendor.
+
+    A model that was tuned without the vendor's timings goes by those of the shipped one for its chip.
+    """
     yield folder
     shipped = (ModelFolder(path, op) for path in sorted(SHIPPED.glob(f"*-{op.name}")))
     yield from (other for other in shipped if other.device.same_chip(device))
 
 
 def _may_pick_vendor(folder: ModelFolder) -> bool:
-    """Such a model says by its picks what is left to PyTorch."""
+    """Say whether a model may pick the vendor's library, and so says by its picks what is left to PyTorch."""
     if VENDOR_FILE in folder.manifest["files"]:
         return False
     for name in folder.selector_files.values():
@@ -113,7 +116,10 @@ def _may_pick_vendor(folder: ModelFolder) -> bool:
 
 
 def why_pytorch(device: Device, p: Attention, has_ranges: bool, pick: Pick) -> str | None:
-    """For attention. The CPU's kernels are for trying things out, so they take every call."""
+    """Say why an attention call is left to PyTorch.
+
+    The CPU's kernels are for trying things out, so they take every call.
+    """
     if device.vendor == "cpu" or always():
         return None
     if not is_compared(device):

@@ -16,7 +16,10 @@ KERNELS: dict[str, Callable[..., Outcome]] = {}
 
 
 def _define(schema: str, ours: Callable[..., Outcome], theirs: Callable[..., Tensor]) -> None:
-    """`theirs` gives its result the strides that `ours` does, so it also describes that result to tracers."""
+    """Define a custom operator.
+
+    `theirs` gives its result the strides that `ours` does, so it also describes that result to tracers.
+    """
     name, _, parameters = schema.partition("(")
 
     def run(*arguments: object) -> Tensor:

@@ -11,7 +11,7 @@ from tilepick.integrations._torch.eligibility import has_kernels
 
 @dataclass
 class Patched:
-    """Print it for a summary."""
+    """This records what `patch` switched. Print it for a summary."""
 
     switched: dict[str, int] = field(default_factory=Counter)  # how many of each kind
     left_alone: dict[str, list[str]] = field(default_factory=dict)  # the modules' names, by reason
@@ -54,7 +54,7 @@ def patch_modules(model: nn.Module) -> Patched:
 
 
 def _why_not_a_layer(module: nn.Module) -> str | None:
-    """None for a module that multiplies by no matrix of its own."""
+    """Say why a module was not converted, or return None if it multiplies by no matrix of its own."""
     if type(module) is nn.Linear or layers.is_conv1d(module):
         return "something else has replaced its forward"
     if isinstance(module, nn.Linear):

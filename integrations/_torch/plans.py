@@ -39,7 +39,10 @@ class Plan:
 
 
 class Planner:
-    """Threads may share one. Whatever loads a kernel needs the driver to be current."""
+    """A planner turns requests into loaded kernels.
+
+    Threads may share one. Whatever loads a kernel needs the driver to be current.
+    """
 
     def __init__(self, driver: Driver, backend: str) -> None:
         self._driver, self._backend = driver, backend
@@ -48,7 +51,7 @@ class Planner:
         self._loaded: dict[tuple[str, tuple[bool, ...]], tuple[ServingLauncher, Program] | None] = {}
 
     def plan(self, request: Request, fallback: Fallback = _USUAL) -> Plan | str:
-        """Or why the call is left to PyTorch."""
+        """Return the plan for a request, or why the call is left to PyTorch."""
         if self._picks.generation != generation():
             self._picks, self._plans = Picks(self._driver, self._backend), {}
         plans, picks, key = self._plans, self._picks, request if fallback is _USUAL else (request, fallback)
@@ -63,7 +66,10 @@ class Planner:
         return plan
 
     def known_refusal(self, request: Request, fallback: Fallback = _USUAL) -> str | None:
-        """What `plan` has said before, if that was a refusal. It needs no driver, and so is quicker."""
+        """Return what `plan` has said before, if that was a refusal.
+
+        This needs no driver, and so is quicker.
+        """
         picks, plan = self._picks, self._plans.get(request if fallback is _USUAL else (request, fallback))
         return plan if isinstance(plan, str) and picks.generation == generation() else None
 

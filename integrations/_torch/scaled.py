@@ -22,7 +22,7 @@ from tilepick.kernels.ops.gemm.torch import size_steps
 
 
 def scaling(a: Tensor, b: Tensor, scale_a: Tensor, scale_b: Tensor) -> str:
-    """The dtype that the scales' shapes mean."""
+    """Return the dtype that the scales' shapes mean."""
     if a.ndim != 2 or b.ndim != 2 or a.shape[1] != b.shape[0]:
         raise InputError(f"cannot multiply {tuple(a.shape)} by {tuple(b.shape)}; give (m, k) and (k, n)")
     (m, k), n = a.shape, b.shape[1]
@@ -82,7 +82,10 @@ def scaled_mm(
 def _fallback(
     device: Device, dtype: str, sizes: tuple[int, int, int], steps: tuple[int, ...], has_bias: bool
 ) -> Fallback:
-    """Unless `torch._scaled_mm` is known to take the call, it may end as a product in fp32."""
+    """Return what PyTorch would run.
+
+    Unless `torch._scaled_mm` is known to take the call, it may end as a product in fp32.
+    """
     (m, _, k), scales = sizes, steps[2:]
     if any(map(mod, sizes, size_steps(dtype).values())) or steps[0] % 16 or steps[1] % 16:
         return Fallback.SLOW
@@ -98,7 +101,7 @@ def _fallback(
 def by_pytorch(
     a: Tensor, b: Tensor, scale_a: Tensor, scale_b: Tensor, bias: Tensor | None, out_dtype: torch.dtype
 ) -> Tensor:
-    """`torch._scaled_mm` takes only some devices, sizes and strides. The rest is multiplied in fp32."""
+    """Multiply with `torch._scaled_mm` where it takes the device, sizes and strides, and else in fp32."""
     blocks = scaling(a, b, scale_a, scale_b) == "fp8_block"
     # cuBLAS takes the blocks along k to be padded to a multiple of 4, and PyTorch does not check that.
     if a.is_cuda and not (blocks and a.shape[1] % (4 * SCALE_BLOCK)):
@@ -114,7 +117,7 @@ def by_pytorch(
 
 
 def _steps(scale: Tensor) -> tuple[int, ...]:
-    """0 along an axis that one value serves."""
+    """Return a scale's strides, with 0 along an axis that one value serves."""
     if scale.numel() == 1:
         return 0, 0
     return tuple(step if size > 1 else 0 for size, step in zip(scale.shape, scale.stride(), strict=True))

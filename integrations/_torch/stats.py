@@ -13,7 +13,7 @@ _left: dict[tuple[str, str], int] = defaultdict(int)
 
 
 def counted(function: str, outcome: Outcome) -> Tensor | None:
-    """None for a call that is left to PyTorch."""
+    """Count a call, and return its result, or None if it is left to PyTorch."""
     if isinstance(outcome, str):
         _left[function, outcome] += 1
         return None
@@ -22,7 +22,9 @@ def counted(function: str, outcome: Outcome) -> Tensor | None:
 
 
 def stats(*, reset: bool = False) -> dict[str, Any]:
-    """`{"run": {function: calls}, "left_to_pytorch": {function: {reason: calls}}}`, for this process.
+    """Count this process's calls, by function and by who ran them.
+
+    The result is `{"run": {function: calls}, "left_to_pytorch": {function: {reason: calls}}}`.
 
     `reset` starts the counts again afterwards.
     """

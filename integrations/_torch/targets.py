@@ -33,7 +33,10 @@ MakeStrides = Callable[[Any, Any], Any]
 
 
 class Target:
-    """One device. `gpu` is its index among PyTorch's GPUs, or None for the CPU, which has no streams."""
+    """A target launches kernels on one device.
+
+    `gpu` is its index among PyTorch's GPUs, or None for the CPU, which has no streams.
+    """
 
     def __init__(self, driver: Driver, gpu: int | None) -> None:
         self._driver, self._gpu, self.on_gpu = driver, gpu, gpu is not None
@@ -58,7 +61,7 @@ class Target:
         make_strides: MakeStrides,
         fallback: Fallback = Fallback.USUAL,
     ) -> Outcome:
-        """`output`, once a kernel has been launched to fill it.
+        """Launch a kernel that fills `output` and return that, or return why the call is left to PyTorch.
 
         `names` are the op's for the inputs and then the output. `option` is as for the launcher's `bind`.
         """
@@ -94,7 +97,7 @@ class Target:
         return output
 
     def refusal(self, request: Request) -> str | None:
-        """Why `run` would leave a request to PyTorch whatever its tensors."""
+        """Return why `run` would leave a request to PyTorch whatever its tensors."""
         if self._stream() is None:
             with torch.cuda.device(self._gpu):
                 return self.refusal(request)
@@ -103,7 +106,7 @@ class Target:
         return plan if isinstance(plan := self._planner.plan(request), str) else None
 
     def run_auxiliary(self, launch: Auxiliary) -> bool:
-        """Whether it was launched."""
+        """Launch an auxiliary kernel, and say whether that was possible."""
         if (stream := self._stream()) is None:
             with torch.cuda.device(self._gpu):
                 return self.run_auxiliary(launch)
@@ -117,7 +120,7 @@ class Target:
         return True
 
     def _stream(self) -> int | None:
-        """The stream to launch on, or None while another GPU is the current one."""
+        """Return the stream to launch on, or None while another GPU is the current one."""
         if self._gpu is None:
             return 0
         # Triton and Inductor ask in these ways too; the public ones take several microseconds.
@@ -151,7 +154,7 @@ _opening = ForkSafeLock()
 
 
 def target_for(device: torch.device) -> Target | None:
-    """None, after one warning, where tilepick's kernels cannot be built or launched."""
+    """Return a device's target, or None, after one warning, where kernels cannot be built or launched."""
     try:
         return _targets[device]
     except KeyError:
@@ -179,7 +182,10 @@ def open_gpu(index: int) -> Target:
 
 
 def _hip_driver(index: int) -> HipDriver:
-    """PyTorch's wheels bring a HIP runtime of their own, whose streams mean nothing to another."""
+    """Open HIP, and check that PyTorch uses the same runtime.
+
+    PyTorch's wheels bring a HIP runtime of their own, whose streams mean nothing to another.
+    """
     driver = HipDriver(index)
     lines = Path("/proc/self/maps").read_text(errors="replace").splitlines()
     libraries = sorted({line.split(maxsplit=5)[-1] for line in lines if "/libamdhip64" in line})

@@ -20,7 +20,7 @@ _OLDEST = 5
 
 
 def register() -> None:
-    """For once `transformers.modeling_utils` has been imported."""
+    """Register tilepick's attention. Call this once `transformers.modeling_utils` has been imported."""
     if not _is_recent():
         return
     from transformers import masking_utils, modeling_utils
@@ -82,7 +82,7 @@ def _attend(
 
 
 def refusal(model: Any) -> str | None:
-    """Why a class of model would not compute what it does with SDPA."""
+    """Return why a class of model would not compute what it does with SDPA."""
     if not _is_recent():
         return f"it takes transformers {_OLDEST} or later"
     if not model._supports_sdpa:
@@ -104,7 +104,7 @@ def is_model(module: nn.Module) -> bool:
 
 
 def convert(model: Any) -> str | None:
-    """Why a model keeps its attention, or None if it now has tilepick's."""
+    """Give a model tilepick's attention, or return why it keeps its own."""
     if why := refusal(type(model)):
         return why
     if (current := model.config._attn_implementation) not in ("sdpa", NAME):

@@ -41,7 +41,7 @@ def build_for(
 
 
 def _product(layer: torch.nn.Module) -> tuple[torch.Tensor | None, str]:
-    """The weight as `linear` would take it, and the epilogue."""
+    """Return the weight as `linear` would take it, and the epilogue."""
     if isinstance(installed(layer), GatedMLP):
         return fused_product(layer)
     epilogue = "none" if getattr(layer, "bias", None) is None else "bias"
@@ -62,7 +62,7 @@ def _product_request(p: Gemm) -> Request:
 
 
 def _attention_requests(p: Attention) -> list[Request]:
-    """Without and with key ranges."""
+    """Return a problem's requests without and with key ranges."""
     if not isinstance(p, Attention):
         raise InputError(
             f"attention takes problems such as tilepick.Attention(1, 32, 1, 4096, 128), not {p!r}"

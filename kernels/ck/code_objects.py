@@ -37,7 +37,7 @@ class CodeObjects:
         self._arch, self._compiler = arch, compiler
 
     def resources(self, binary: Path) -> dict[str, int]:
-        """Empty if they cannot be read, which is no reason not to time the kernel.
+        """Return what a binary uses, or nothing if it cannot be read, which is no reason not to time it.
 
         A binary holds a kernel for each way that its loop can end. The main one stands for all.
         """
@@ -75,7 +75,7 @@ class CodeObjects:
 
     @cached_property
     def _tools(self) -> Path:
-        """The folder of LLVM's tools. Those of the compiler come first, as they know its targets."""
+        """Return the folder of LLVM's tools. Those of the compiler come first, as they know its targets."""
         places: list[str | Path | None] = [rocm_folder() / "llvm/bin/llvm-objdump", "llvm-objdump"]
         if self._compiler:
             with suppress(OSError, subprocess.SubprocessError):
@@ -87,7 +87,10 @@ class CodeObjects:
 
 
 def _prominence(used: dict[str, int]) -> tuple[int, ...]:
-    """The main loop's kernel multiplies and loads the most. Of two that do, the shorter has no atomics."""
+    """Rank a binary's kernels.
+
+    The main loop's kernel multiplies and loads the most. Of two that do, the shorter has no atomics.
+    """
     matrix, loads, total = (used[TRAIT_PREFIX + kind] for kind in ("matrix", "buffer_loads", "total"))
     return matrix, loads, -total
 

@@ -55,12 +55,12 @@ class Executables:
                 abandoned.set()
 
     def close(self) -> None:
-        """No process outlives the call that started it."""
+        """Do nothing, since no process outlives the call that started it."""
 
     def _measure(
         self, name: str, problem: Gemm, timing: Timing, stopped: Callable[[], bool]
     ) -> Measurement | None:
-        """None if `stopped` became true first."""
+        """Run one executable, or return None if `stopped` became true first."""
         if stopped():
             return None
         own_name, split_k = without_split_k(name)

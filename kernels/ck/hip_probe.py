@@ -10,7 +10,10 @@ from contextlib import suppress
 
 
 def probe(libraries: list[str]) -> tuple[int, list[str]]:
-    """HIP's status and each GPU's PCI address. With no library, there is neither an error nor a GPU."""
+    """Return hIP's status and each GPU's PCI address.
+
+    With no library, there is neither an error nor a GPU.
+    """
     for library in libraries:
         with suppress(OSError):
             ctypes.CDLL(library, ctypes.RTLD_GLOBAL)

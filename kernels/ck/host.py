@@ -25,7 +25,7 @@ _DISCOVERY_SECONDS = 60.0
 
 
 def open_runner(op: Op, options: CkOptions | None = None) -> CkRunner:
-    """On the first visible GPU, which need not be there until a kernel is run."""
+    """Open CK on the first visible GPU, which need not be there until a kernel is run."""
     options = options or CkOptions()
     device = _target(options)
     return CkRunner(op, device, options, _route(op, device, options))
@@ -34,7 +34,10 @@ def open_runner(op: Op, options: CkOptions | None = None) -> CkRunner:
 def open_fleet(
     op: Op, options: CkOptions, chosen: Sequence[str] | None = None, most: int | None = None
 ) -> Fleet:
-    """`chosen` numbers GPUs among those that are visible. By default, the first `most` or all are used."""
+    """Open CK on several GPUs.
+
+    `chosen` numbers GPUs among those that are visible. By default, the first `most` or all are used.
+    """
     usual = _target(options)
     visible = hip_gpus(BuildTree(options.build_dir).hip_folder() if options.build_dir else None)
     gpus = dict(list(chosen_gpus(visible, chosen).items())[:most])
@@ -58,7 +61,10 @@ def _target(options: CkOptions) -> Device:
 
 
 def _device_of(gpu: Gpu | None, usual: Device) -> Device:
-    """`usual` describes the first visible GPU and those like it. A machine may hold others too."""
+    """Describe a GPU.
+
+    `usual` describes the first visible GPU and those like it. A machine may hold others too.
+    """
     if gpu is None or not gpu.environment or (first := host_gpu()) is None:
         return usual
     with closing(Child(gpu.environment)) as child:

@@ -31,7 +31,7 @@ _STEM = re.compile(r"(?<=_)[a-z]+\d[a-z\d]*_[rc]{3,4}_\w+")
 def build(
     tree: BuildTree, names: Sequence[str], jobs: int, step_seconds: float, report: Callable[[float], None]
 ) -> dict[str, str]:
-    """The compiler's output for each kernel that failed.
+    """Build kernels, and return the compiler's output for each that failed.
 
     A step that takes longer than `step_seconds` is killed and the build goes on. `report` is called often
     with the share that is done, and stops the build if it raises.
@@ -54,7 +54,10 @@ def build(
 
 @contextmanager
 def _locked(folder: Path) -> Iterator[int]:
-    """Two ninjas in one folder corrupt its dependency log. ninja inherits the lock, as it may outlive us."""
+    """Lock a build folder.
+
+    Two ninjas in one folder corrupt its dependency log. ninja inherits the lock, as it may outlive us.
+    """
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         try:
@@ -119,14 +122,17 @@ class _Ninja:
                 processes.kill_with_offspring(pid)
 
     def _targets(self) -> set[str]:
-        """The kernels that ninja has a target for."""
+        """Return the kernels that ninja has a target for."""
         listing = subprocess.run(
             ["ninja", "-t", "targets", "all"], cwd=self._tree.folder, capture_output=True, errors="replace"
         )
         return set(re.findall(rf"^{target('')}(\w+):", listing.stdout, re.MULTILINE))
 
     def _failures(self, names: Sequence[str], output: str) -> dict[str, str]:
-        """A failure that is no one kernel's is an error, so that it is not stored against them all."""
+        """Return the output of each kernel that failed.
+
+        A failure that is no one kernel's is an error, so that it is not stored against them all.
+        """
         by_stem = {_STEM.findall(name)[0]: name for name in names}
         failures: dict[str, str] = {}
         for step, said in _FAILURE.findall(output + "\n"):

@@ -12,7 +12,10 @@ VERIFIERS = {"gpu": 2, "cpu": 1}
 
 @dataclass(frozen=True)
 class CkOptions:
-    """Give `build_dir` for the tile engine's executables, or `ck_dir` for the dispatcher."""
+    """These options choose CK's kernels.
+
+    Give `build_dir` for the tile engine's executables, or `ck_dir` for the dispatcher.
+    """
 
     build_dir: Path | None = None
     device: Device | None = None  # by default, this machine's GPU

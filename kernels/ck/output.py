@@ -31,7 +31,7 @@ _CAUSES = (
 
 
 def block_at(text: str, start: int) -> tuple[dict[str, Any], int] | None:
-    """The JSON result that begins at `start`, and where it ends; None if it is cut short or damaged."""
+    """Return the JSON result that begins at `start`, and where it ends; None if it is cut short or damaged."""
     try:
         block, length = _DECODER.raw_decode(text[start : start + LONGEST_BLOCK])
     except (ValueError, RecursionError):
@@ -40,14 +40,16 @@ def block_at(text: str, start: int) -> tuple[dict[str, Any], int] | None:
 
 
 def unit_times_us(problem: Gemm) -> tuple[float, float]:
-    """The problem's time at 1 TFLOPS and at 1 GB/s, as CK counts them."""
+    """Return the problem's time at 1 TFLOPS and at 1 GB/s, as CK counts them."""
     m, n, k, batch = problem.sizes
     moved = (m + n) * k * ITEM_BYTES[problem.dtype] + m * n * output_bytes(problem.dtype)
     return 2 * m * n * k * batch / 1e6, moved * batch / 1e3
 
 
 def precise_time_us(figures: Mapping[str, Any], unit_times: tuple[float, float]) -> float | None:
-    """The time by whichever figure has the most digits: each has two decimals, so latency is often 0.00."""
+    """Return the time by whichever figure has the most digits: each has two decimals, so latency is often
+    0.00.
+    """
     most, time_us = 0, None
     for index, name in enumerate(_FIGURES):
         text = str(figures.get(name, 0))
@@ -63,7 +65,7 @@ def precise_time_us(figures: Mapping[str, Any], unit_times: tuple[float, float])
 
 
 def printed_time_us(stdout: str, problem: Gemm) -> float | None:
-    """From the last JSON result, or else from the text that older builds print."""
+    """Read the time from the last JSON result, or else from the text that older builds print."""
     blocks = (block_at(stdout, match.start()) for match in re.finditer(BLOCK_START, stdout))
     if found := [block for block in blocks if block]:
         return precise_time_us(found[-1][0]["perf_result"], unit_times_us(problem))
@@ -72,13 +74,13 @@ def printed_time_us(stdout: str, problem: Gemm) -> float | None:
 
 
 def from_first_error(output: str) -> str:
-    """What of a failed build's output is worth a row. Template errors run to megabytes."""
+    """Return what of a failed build's output is worth a row. Template errors run to megabytes."""
     error = re.search(r"^.*\berror\b|^the build took", output, re.MULTILINE)
     return output[error.start() if error else 0 :].strip()[:LONGEST_REASON]
 
 
 def stated_failure(text: str) -> tuple[str, str] | None:
-    """The status that some output announces, and the line that does. The exit code is 0 either way."""
+    """Return the status that some output announces, and the line that does. The exit code is 0 either way."""
     for status, pattern in _CAUSES:
         for line in text.splitlines():
             if pattern.search(line):

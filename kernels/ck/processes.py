@@ -26,7 +26,10 @@ def supervised(
     environment: dict[str, str] | None = None,
     inherited: Sequence[int] = (),
 ) -> Iterator["subprocess.Popen[bytes]"]:
-    """Output goes to files, because a pipe stays open for as long as any stray child holds it."""
+    """Run a command, and end its offspring afterwards.
+
+    Output goes to files, because a pipe stays open for as long as any stray child holds it.
+    """
     process = subprocess.Popen(
         command,
         cwd=folder,
@@ -82,7 +85,10 @@ def _kill(pids: set[int]) -> None:
 
 
 def _offspring(pid: int) -> set[int]:
-    """A process group is not enough: ninja gives each compiler one of its own."""
+    """Return a process and all its descendants.
+
+    A process group is not enough: ninja gives each compiler one of its own.
+    """
     processes = list(_processes())
     found = {pid} | {process.pid for process in processes if process.session == pid}
     while more := {process.pid for process in processes if process.parent in found} - found:

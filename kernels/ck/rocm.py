@@ -27,7 +27,9 @@ def rocm_version() -> str:
 
 
 def hip_gpus(linked: Path | None) -> list[Gpu]:
-    """Raises if HIP's runtime finds none. Empty if no runtime could be asked.
+    """List the GPUs that HIP's runtime finds, and raise if it finds none.
+
+    The list is empty if no runtime could be asked.
 
     `linked` is the folder of the one that the kernels are linked with. CK's users need no hip-python.
     """

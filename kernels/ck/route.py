@@ -18,14 +18,14 @@ class Timer(Protocol):
     def measure(
         self, problem: Problem, names: Sequence[str], timing: Timing, stopped: Callable[[], bool]
     ) -> list[Measurement]:
-        """Those that had not finished when `stopped` became true may be left out."""
+        """Verify and time kernels. Those that had not finished when `stopped` became true may be left out."""
 
     def close(self) -> None:
-        """Any thread may call it."""
+        """Stop the timer. Any thread may call this."""
 
 
 class Route(Protocol):
-    """The runners of all of a machine's GPUs share one."""
+    """A route lists, builds and runs CK's kernels. The runners of all of a machine's GPUs share one."""
 
     toolchain: str
     source: str  # identifies the version of CK, where that can be known
@@ -34,9 +34,9 @@ class Route(Protocol):
     def kernels(self, variant: Variant) -> list[Kernel]: ...
 
     def binary(self, name: str) -> Path | None:
-        """The executable or the library, if it is built."""
+        """Return the executable or the library, if it is built."""
 
     def build(self, names: Sequence[str], jobs: int, report: Report) -> dict[str, str]:
-        """Why each kernel that failed did. A fault that is no one kernel's is raised."""
+        """Return why each kernel that failed did. A fault that is no one kernel's is raised."""
 
     def timer(self, environment: Mapping[str, str]) -> Timer: ...

@@ -21,7 +21,7 @@ from tilepick.ops.problem import Problem, Variant
 
 
 class CkRunner(Runner):
-    """One thread may build while another measures."""
+    """This runs CK's kernels on one GPU. One thread may build while another measures."""
 
     builds_on_demand = True
 

@@ -27,7 +27,10 @@ class TileEngine:
     source = ""  # a build folder does not say which version of CK it holds
 
     def __init__(self, tree: BuildTree, options: CkOptions, unproven: bool = False) -> None:
-        """`unproven` means that kernels are to be run, and that nothing has shown a GPU to be there."""
+        """Open a build tree.
+
+        `unproven` means that kernels are to be run, and that nothing has shown a GPU to be there.
+        """
         self.compiler = tree.compiler()
         self._tree, self._options, self._unproven = tree, options, unproven
         self._up_to_date: set[str] = set()
@@ -56,7 +59,7 @@ class TileEngine:
         return Executables(self._tree, self._options, environment)
 
     def _try_first_built(self, names: Sequence[str]) -> None:
-        """Raises if it finds no GPU, which it looks for before it looks at the problem."""
+        """Run one built kernel, which raises if it finds no GPU, before it looks at the problem."""
         if name := next(filter(self._tree.is_built, names), None):
             (result,) = self.timer({}).measure(
                 Gemm(256, 256, 256), [name], Timing("warm", 0, 1), lambda: False
@@ -64,7 +67,10 @@ class TileEngine:
             self._unproven = result.status == "build_failed"  # it was still being linked
 
     def _reason(self, name: str, output: str) -> str:
-        """A long output goes to a file, and only its first error to rows."""
+        """Return the reason to store for a failed build.
+
+        A long output goes to a file, and only its first error to rows.
+        """
         if len(output) <= LONGEST_REASON:
             return output
         log = self._tree.folder / _FAILURE_LOGS / f"{name}.log"

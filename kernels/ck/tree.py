@@ -20,7 +20,7 @@ def target(name: str) -> str:
 
 
 def cmake_options(dtype: str, layout: str) -> list[str]:
-    """What makes CK list a variant's kernels. CK ignores the spelling that is not of its age."""
+    """Return what makes CK list a variant's kernels. CK ignores the spelling that is not of its age."""
     values = {"DATATYPE": dtype, "LAYOUT": layout}
     spelt = [
         f"-D{stem}_{key}={value}" for stem in ("GEMM", "GEMM_UNIVERSAL") for key, value in values.items()
@@ -34,7 +34,10 @@ class BuildTree:
     folder: Path
 
     def names(self, variant: Variant) -> list[str]:
-        """Each follows the grammar, which admits only letters, digits and underscores: none is a path."""
+        """List a variant's kernels.
+
+        Each name follows the grammar, which admits only letters, digits and underscores: none is a path.
+        """
         path = self._list(variant)
         names = []
         for number, line in enumerate(path.read_text("utf-8-sig", "replace").splitlines(), 1):
@@ -60,7 +63,7 @@ class BuildTree:
         return self._cached_path("CMAKE_CXX_COMPILER")
 
     def hip_folder(self) -> Path | None:
-        """The folder of the HIP library that the executables are linked with."""
+        """Return the folder of the HIP library that the executables are linked with."""
         package = self._cached_path("hip_DIR")
         return package and package.parent.parent
 

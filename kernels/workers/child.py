@@ -36,7 +36,10 @@ class ChildLostError(DeviceError):
 
 
 class Child:
-    """Started afresh rather than forked, so it shares no GPU state. One call at a time."""
+    """A child is a process that runs one call at a time.
+
+    It is started afresh rather than forked, so it shares no GPU state.
+    """
 
     def __init__(self, environment: Mapping[str, str] | None = None) -> None:
         self._connection, theirs = Pipe()
@@ -60,7 +63,7 @@ class Child:
         weakref.finalize(self, _release, guard, self._process, self._output)
 
     def call(self, seconds: float, function: Callable[..., T], *arguments: Any) -> T:
-        """What the function returns or raises in the child, or else ChildLostError."""
+        """Return what the function returns or raises in the child, or else ChildLostError."""
         self.send(function, *arguments)
         if not self._connection.poll(seconds):
             raise self.give_up(seconds)
@@ -72,7 +75,7 @@ class Child:
             self._connection.send((function, arguments))
 
     def fileno(self) -> int:
-        """Readable once `receive` would not wait."""
+        """Return a descriptor that is readable once `receive` would not wait."""
         return self._connection.fileno()
 
     def receive(self) -> Any:
@@ -97,7 +100,10 @@ class Child:
         return ChildLostError(f"did not finish in {seconds:.0f} s", hung=True)
 
     def close(self) -> None:
-        """An idle child exits by itself, which lets a profiler that is attached write its results."""
+        """End the child.
+
+        An idle child exits by itself, which lets a profiler that is attached write its results.
+        """
         if not self._busy:
             with suppress(OSError):
                 self._connection.send(None)
@@ -120,7 +126,7 @@ class Child:
 
 
 def ending(code: int | None) -> str:
-    """How a process ended, from its return code."""
+    """Return how a process ended, from its return code."""
     if code is None:
         return "stopped answering"
     if code >= 0:
@@ -130,7 +136,7 @@ def ending(code: int | None) -> str:
 
 
 def serve(descriptor: int) -> None:
-    """The child's main function."""
+    """Answer the parent's calls. This is the child's main function."""
     os.set_inheritable(descriptor, False)
     # A scheduler signals every process of a job. The parent decides what stops, and blames no kernel for it.
     for number in (signal.SIGINT, signal.SIGTERM):

@@ -28,7 +28,10 @@ _CONNECT_SECONDS, _FIRST_WORKER_SECONDS, _POLL_SECONDS = 30.0, 60.0, 2.0
 def open_cluster(
     address: str, op: Op, backend: str | None, limits: Limits, jobs: int | None
 ) -> Iterator[Fleet]:
-    """The workers that the scheduler has now. `jobs` is for each host, and by default one a core."""
+    """Open a fleet of the workers that the scheduler has now.
+
+    `jobs` is for each host, and by default one a core.
+    """
     with closing(_connect(address)) as client:
         with suppress(TimeoutError):
             client.wait_for_workers(1, timeout=_FIRST_WORKER_SECONDS)
@@ -92,7 +95,10 @@ class RemoteRunner(Runner):
         return self.facts.op_version or source_version(self._launcher, kernel, self.device)
 
     def build(self, kernels: Sequence[Kernel], jobs: int, progress: Progress | None = None) -> list[Build]:
-        """The worker chooses how many jobs to use, since the client's cores say nothing of its own."""
+        """Build on the worker.
+
+        It chooses how many jobs to use, since the client's cores say nothing of its own.
+        """
         builds = self._call(partial(Session.build, kernels=kernels))
         for _ in builds:
             if progress:
@@ -114,7 +120,10 @@ class RemoteRunner(Runner):
         self._session.release()
 
     def _submit(self, function: Callable[..., Any], *futures: Any) -> Any:
-        """Other arguments are bound to the function, where dask does not search them for its own keys."""
+        """Submit a task to this worker.
+
+        Other arguments are bound to the function, where dask does not search them for its own keys.
+        """
         return self._client.submit(function, *futures, workers=[self._worker], pure=False)
 
     def _call(self, method: Callable[[Session], Any]) -> Any:

@@ -30,7 +30,10 @@ class _Reference(NamedTuple):
 
 
 class MonitoredRunner(Runner):
-    """A problem is suspect if the check before it or the one after it found something."""
+    """This runner marks disturbed timings.
+
+    A problem is suspect if the check before it or the one after it found something.
+    """
 
     def __init__(self, runner: Runner, processes: Callable[[], int] | None = None) -> None:
         self.op, self.device = runner.op, runner.device
@@ -75,7 +78,7 @@ class MonitoredRunner(Runner):
         self._next_check = now if self._drift == FASTER else now + (now - started) / _SHARE_OF_THE_RUN
 
     def _retime(self, reference: _Reference) -> str | None:
-        """Drift counts only if every reading shows it."""
+        """Time the reference again, and report drift only if every reading shows it."""
         readings: list[float] = []
         while len(readings) < _READINGS:
             if readings:
@@ -93,7 +96,7 @@ class MonitoredRunner(Runner):
         return SLOWER if min(readings) > reference.time_us else None
 
     def _consider(self, problem: Problem, kernels: Sequence[Kernel], results: Sequence[Measurement]) -> None:
-        """The reference is the winner of an early problem, so any op and any pool has one."""
+        """Consider a problem's winner as the reference, so that any op and any pool has one."""
         time_us, name = min(((r.time_us, r.kernel) for r in results if r.time_us), default=(0.0, ""))
         known = self._reference
         if time_us < _SHORTEST_US or (known and known.time_us < max(_LONG_US, 2 * time_us)):

@@ -23,7 +23,10 @@ class Member(NamedTuple):
 
 
 class Fleet(Runner):
-    """A problem goes whole to one member. If that member is lost, it goes whole to another."""
+    """A fleet measures on several devices of one kind.
+
+    A problem goes whole to one member. If that member is lost, it goes whole to another.
+    """
 
     def __init__(self, openers: Mapping[str, Callable[[], Member]]) -> None:
         """Takes the most numerous kind of member; of equals, the first. Raises if none can be opened."""
@@ -61,7 +64,7 @@ class Fleet(Runner):
         return self._first.source_version(kernel)
 
     def build(self, kernels: Sequence[Kernel], jobs: int, progress: Progress | None = None) -> list[Build]:
-        """Every host builds. A kernel that failed on some is a failure only of the pairs that go there."""
+        """Build on every host. A kernel that failed on some is a failure only of the pairs that go there."""
         hosts: dict[str, list[Member]] = {}
         for member in list(self._members):
             hosts.setdefault(member.host, []).append(member)
@@ -108,7 +111,7 @@ class Fleet(Runner):
     def _build_on(
         self, members: Sequence[Member], kernels: Sequence[Kernel], jobs: int, progress: Progress | None
     ) -> list[Build] | None:
-        """The first member compiles, and the others find the binaries in the cache."""
+        """Build on one host, where the first member compiles and the others find the binaries in the cache."""
         outcome: list[Build] | None = None
         for member in members:
             # A compiler that has hung once is not waited for again.
@@ -132,7 +135,7 @@ class Fleet(Runner):
                 _warn(f"timings on {member.name} are marked as suspect: {doubt}")
 
     def _dismiss(self, member: Member, error: DeviceError) -> None:
-        """The last member's error is the fleet's."""
+        """Go on without a member, or raise its error if it is the last."""
         with self._changed:
             if self._closed or self._members == [member]:
                 raise error
@@ -149,7 +152,7 @@ class Fleet(Runner):
 
 
 def _kind(runner: Runner) -> str:
-    """Times are comparable only if all of this is the same."""
+    """Describe all that must be the same for two runners' times to be comparable."""
     device = runner.device
     model = f" {device.card}" if device.vendor == "cpu" else ""  # every CPU's name is "cpu"
     return f"{device}{model} with {runner.driver_version} and {runner.toolchain}"

@@ -16,7 +16,10 @@ _KFD = Path("/sys/class/kfd/kfd")
 
 
 def process_counter(gpu: Gpu, kfd: Path = _KFD) -> Callable[[], int] | None:
-    """None where the driver cannot tell. The count is 0 when it fails to."""
+    """Return a function that counts a GPU's processes, or None where the driver cannot tell.
+
+    The count is 0 when it fails to.
+    """
     return _nvml_counter(gpu.identity) if gpu.vendor == "nvidia" else _kfd_counter(gpu.identity, kfd)
 
 
@@ -56,7 +59,10 @@ def _pci_address(node: Path) -> str | None:
 
 
 def _count_with_queues(kfd: Path, gpu_id: str) -> int:
-    """Every ROCm process opens every GPU, but has queues only on those that it uses."""
+    """Count the processes that have queues on a GPU.
+
+    Every ROCm process opens every GPU, but has queues only on those that it uses.
+    """
     with suppress(OSError):  # a process may end while it is read
         queues = kfd.glob("proc/*/queues/*/gpuid")
         return len({queue.parents[2] for queue in queues if _text(queue) == gpu_id})

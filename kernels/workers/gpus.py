@@ -22,7 +22,7 @@ class Gpu(NamedTuple):
 
 
 def visible_gpus() -> list[Gpu]:
-    """Empty if no runtime answers; opening the device then says why."""
+    """List the visible GPUs. The list is empty if no runtime answers; opening the device then says why."""
     found = host_gpu()
     # The runtimes are asked, since only they know what their variables leave, but in a process of their own.
     try:
@@ -34,7 +34,7 @@ def visible_gpus() -> list[Gpu]:
 
 
 def with_environments(vendor: str, identities: Sequence[str]) -> list[Gpu]:
-    """The GPUs that a runtime has listed, in its order."""
+    """Return the GPUs that a runtime has listed, in its order."""
     variable = "HIP_VISIBLE_DEVICES" if vendor == "amd" else "CUDA_VISIBLE_DEVICES"
     listed = hip_visible_devices() if vendor == "amd" else os.environ.get(variable)
     if listed == "":
@@ -47,7 +47,7 @@ def with_environments(vendor: str, identities: Sequence[str]) -> list[Gpu]:
 
 
 def chosen_gpus(visible: Sequence[Gpu], chosen: Sequence[str] | None) -> dict[str, Gpu | None]:
-    """By a name for messages. `chosen` numbers GPUs among those that are visible; None is all."""
+    """Return GPUs by a name for messages. `chosen` numbers them among those that are visible; None is all."""
     gpus = {str(index): gpu for index, gpu in enumerate(visible)}
     if chosen is not None and not set(chosen) <= set(gpus):
         remedy = f"choose from {','.join(gpus)}" if gpus else "this backend finds no GPU, so leave it out"

@@ -18,7 +18,7 @@ from tilepick.plugins import loaded
 
 
 def open_supervised(op: Op, backend: str | None, limits: Limits, gpu: Gpu | None = None) -> Runner:
-    """Without `gpu`, on the first that is visible."""
+    """Open an op's runner on `gpu`, or else on the first that is visible."""
     if op.runner is None:
         return SupervisedRunner(partial(_open, op, backend), limits, gpu.environment if gpu else None)
     if backend not in (None, "cpu", "triton"):
@@ -39,7 +39,10 @@ def gpus_for(backend: str | None) -> list[Gpu]:
 
 
 def open_host(op: Op, backend: str | None, limits: Limits, chosen: Sequence[str] | None = None) -> Fleet:
-    """`chosen` numbers GPUs among those that are visible. By default, all are used."""
+    """Open a fleet of this machine's GPUs.
+
+    `chosen` numbers GPUs among those that are visible. By default, all are used.
+    """
     backend = backend or ("cpu" if op.on_cpu else None)
 
     def member(name: str, gpu: Gpu | None) -> Member:

@@ -34,8 +34,10 @@ class Facts(NamedTuple):
 
 
 class Session:
-    """Lives in the worker's memory as a task's result. Dask drops it when the client goes, however it goes,
-    and that ends the timing worker."""
+    """A session lives in a dask worker's memory as a task's result.
+
+    Dask drops it when the client goes, however it goes, and that ends the timing worker.
+    """
 
     def __init__(self, op: Op, backend: str | None, limits: Limits, jobs: int | None) -> None:
         self._backend, self._jobs = backend or default_backend(), jobs or joblib.cpu_count()
@@ -63,7 +65,10 @@ class Session:
     def measure(
         self, problem: Problem, kernels: Sequence[Kernel], timing: Timing, seconds: float | None
     ) -> list[Measurement]:
-        """Hosts do not share a clock, so the deadline comes as the seconds that are left."""
+        """Measure a problem.
+
+        Hosts do not share a clock, so the deadline comes as the seconds that are left.
+        """
         deadline = None if seconds is None else time.monotonic() + seconds
         with _ONE_TASK_A_GPU:
             return self._runner.measure(problem, kernels, timing, deadline)

@@ -70,7 +70,7 @@ class SupervisedRunner(Runner):
         return source_version(self.launcher, kernel, self.device)
 
     def build(self, kernels: Sequence[Kernel], jobs: int, progress: Progress | None = None) -> list[Build]:
-        """The worker finds the binaries in the cache."""
+        """Build in this process. The worker finds the binaries in the cache."""
         built = build_kernels(self.launcher, self.device, kernels, jobs, progress, self._compilers)
         return [build for build, _ in built]
 
@@ -108,7 +108,10 @@ class SupervisedRunner(Runner):
     def _one_by_one(
         self, problem: Problem, kernels: Sequence[Kernel], timing: Timing, deadline: float | None
     ) -> list[Measurement]:
-        """Only a kernel that fails as the first in its worker is blamed: an earlier one may do the damage."""
+        """Measure kernels singly to find which one failed.
+
+        Only a kernel that fails as the first in its worker is blamed: an earlier one may do the damage.
+        """
         waiting = sorted(kernels, key=lambda kernel: kernel.name in self._offenders)
         results = []
         while waiting and (deadline is None or time.monotonic() < deadline):
@@ -157,7 +160,10 @@ class SupervisedRunner(Runner):
             ) from None
 
     def _call(self, seconds: float, function: Callable[..., T], *arguments: Any) -> T:
-        """After an error the worker is not used again: a GPU context stays broken until its process ends."""
+        """Call the worker.
+
+        After an error it is not used again: a GPU context stays broken until its process ends.
+        """
         assert self._child
         try:
             return self._child.call(seconds, function, *arguments)

@@ -34,14 +34,14 @@ def rehearse(problem: Problem, timing: Timing) -> None:
 
 
 def ask(method: str, *arguments: Any) -> Any:
-    """For what only one kind of runner offers."""
+    """Call a method that only one kind of runner offers."""
     return getattr(_runner, method)(*arguments)
 
 
 def measure(
     problem: Problem, names: Sequence[str], new: Mapping[str, Kernel], timing: Timing, deadline: float | None
 ) -> list[Measurement]:
-    """MemoryError means that the problem does not fit, and leaves the worker usable.
+    """Measure a problem. MemoryError means that the problem does not fit, and leaves the worker usable.
 
     Each kernel is sent once, in `new`: the device would be idle while a pool was pickled for every problem.
     """

@@ -30,7 +30,7 @@ _BLOCK = 256
 
 
 def volume(op: Op, p: ProblemLike) -> Number:
-    """A problem's FLOPs, or for want of those, the product of its sizes."""
+    """Return a problem's FLOPs, or for want of those, the product of its sizes."""
     return op.flops(p) if op.counts_flops else prod(getattr(p, name) for name in op.problem.size_fields)
 
 
@@ -40,7 +40,7 @@ class KernelWork:
     def __init__(
         self, op: Op, device: Device, variant: Variant, kernels: Sequence[Kernel], sizes: Array
     ) -> None:
-        """A kernel's occupancy is taken as constant: its median on `sizes`."""
+        """Take each kernel's occupancy as constant, at its median on `sizes`."""
         self._op, p, numbers = op, op.symbolic(variant), op.view(sizes[:200].T.astype(float), variant)
         self._bytes, self._kernels = str(op.bytes_moved(p)), []
         for kernel in kernels:
@@ -56,17 +56,20 @@ class KernelWork:
         self._columns = np.array([[self._texts.index(text) for text in row[:2]] for row in self._kernels])
 
     def counts(self, sizes: Array) -> Array:
-        """Problems × formulas: their bytes, and each kernel's blocks and steps."""
+        """Return each problem's bytes, and each kernel's blocks and steps on it, as problems × formulas."""
         return formula_table(self._op, self._texts, sizes)
 
     def terms(self, counts: Array, problems: Array, kernels: Array) -> Array:
-        """`problems` and `kernels` are indices that broadcast together. The terms are a new last axis."""
+        """Return the cost terms along a new last axis.
+
+        `problems` and `kernels` are indices that broadcast together.
+        """
         blocks, steps = (counts[problems, column[kernels]] for column in self._columns.T)
         values = _terms(blocks, steps, counts[problems, 0], *(place[kernels] for place in self._places.T))
         return np.stack(np.broadcast_arrays(*values), axis=-1)
 
     def costs(self, counts: Array, weights: Array) -> Array:
-        """Problems × kernels, given each kernel's weights."""
+        """Return the costs as problems × kernels, given each kernel's weights."""
         costs, by_term = np.zeros((len(counts), len(weights)), np.float32), weights.T.astype(np.float32, "C")
         for some in (slice(first, first + _BLOCK) for first in range(0, len(counts), _BLOCK)):
             blocks, steps = (counts[some].take(column, axis=1) for column in self._columns.T)
@@ -76,7 +79,10 @@ class KernelWork:
         return costs
 
     def to_json(self, weights: Array, reach: str, trust: float, formulas: dict[str, int]) -> dict[str, Any]:
-        """Adds to `formulas`, which gives each text its place in the file."""
+        """Return the costs as a selector file holds them.
+
+        This adds to `formulas`, which gives each text its place in the file.
+        """
 
         def place(text: str) -> int:
             return formulas.setdefault(text, len(formulas))
@@ -92,7 +98,7 @@ class KernelWork:
 
 
 def fit_weights(values: Array, log_time: Array, weight: Array, prior: Array | None, pull: float) -> Array:
-    """Non-negative weights, groups × kernels × terms, whose costs differ as the times do.
+    """Return non-negative weights, groups × kernels × terms, whose costs differ as the times do.
 
     `values` is groups × kernels × examples × terms. `log_time` lacks the last axis, and is infinite where a
     kernel cannot run. `weight` is groups × 1 × examples. `prior` counts as `pull` examples.
@@ -132,7 +138,7 @@ def rounded(weights: Array) -> list[list[float]]:
 
 
 def _terms(*counts_and_places: Array) -> list[Number]:
-    """numpy's floor division of floats is ten times slower than its ceiling."""
+    """Compute the cost terms with a ceiling, which numpy does ten times faster than floor division."""
     blocks, steps, size, units, slots = counts_and_places
     return terms(blocks, steps, size, units, slots, lambda a, b: np.ceil(a / b))
 
@@ -142,7 +148,7 @@ def _behind(log_time: Array, runs: Array) -> Array:
 
 
 def _least_squares(relative: Array, care: Array, start: Array, prior: Array | None, pull: float) -> Array:
-    """Brings each weighted sum of `relative` near 1, by coordinate descent on all small problems at once."""
+    """Bring each weighted sum of `relative` near 1, by coordinate descent on all small problems at once."""
     cared = relative * care[..., None]
     products = (cared.swapaxes(-1, -2) @ relative).astype(float)
     sums = (care[..., None, :] @ relative)[..., 0, :].astype(float)

@@ -55,7 +55,7 @@ def distil(
     most_examples: int = _MOST_EXAMPLES,
     effort: float = 1,
 ) -> dict[str, Any]:
-    """The content of one variant's selector file."""
+    """Return the content of one variant's selector file."""
     data = parts[variant]
     inventor = Inventor(data, np.vstack([part.sizes for part in parts.values()]), np.random.default_rng(seed))
     order, count = _best_first(predictor, data, inventor)
@@ -76,7 +76,7 @@ def distil(
 
 
 def _lesson_size(data: Dataset, parts: Mapping[Variant, Dataset], kernels: int) -> float:
-    """There is little to learn from tiny data, or about few kernels."""
+    """Return how many examples to distil from, which is few for tiny data or few kernels."""
     # What the ranker knows of a variant with few problems, it has learned from its twins and from the rest.
     alike = sum(len(parts[twin].problems) for twin in twins_of(data.op, data.variants[0]) if twin in parts)
     problems = max(alike, sum(len(part.problems) for part in parts.values()) // 12)
@@ -100,7 +100,7 @@ class _Lessons:
         self._margin = np.inf
 
     def teach(self, count: int) -> dict[str, Any]:
-        """A draft learns from problems all over. The tree learns from more, many near its mistakes."""
+        """Fit a draft tree to problems all over, then the final tree to more, many near the draft's mistakes."""
         op, work, invent = self._data.op, self._work, self._inventor
         sizes = np.vstack([self._data.sizes[:50], invent.anywhere(min(count // 10, _FIRST_EXAMPLES))])
         first = self._examples(sizes, [])
@@ -137,7 +137,7 @@ class _Lessons:
         return self._margin <= _ROUGH and not is_declared(self._data.op)
 
     def _disputed(self, draft: Student, texts: Sequence[str], count: int) -> Array:
-        """Of many problems, those on which the overall costs object most to the draft's pick.
+        """Return, of many problems, those on which the overall costs object most to the draft's pick.
 
         One of the two is wrong there, and finding such problems takes no word from the ranker.
         """
@@ -154,7 +154,7 @@ class _Lessons:
         return formula_table(self._data.op, [on_device(text, self._data.device) for text in texts], sizes)
 
     def _leaf_size(self, examples: Examples) -> int:
-        """Where costs cannot tell problems apart, splits must."""
+        """Return the fewest examples in a leaf, which is small where costs cannot tell problems apart."""
         return int(np.clip(len(examples.inputs) ** 0.5 / 6, 3, 12)) if self._costs_guide() else 3
 
     def _behind(self, sizes: Array, counts: Array) -> Array:
@@ -179,7 +179,7 @@ class _Lessons:
 
 
 def contenders(behind: Array, margin: float) -> Array:
-    """The kernels that may win, given how far each is behind the cheapest by the overall costs.
+    """Return the kernels that may win, given how far each is behind the cheapest by the overall costs.
 
     The margin counts from a runner-up. A kernel whose cost is far too low would otherwise shut out all
     others, and be taught as the winner.
@@ -190,14 +190,14 @@ def contenders(behind: Array, margin: float) -> Array:
 
 
 def _shuffled(lessons: list[Examples], rng: np.random.Generator) -> Examples:
-    """Empties `lessons`, to free their memory."""
+    """Join and shuffle the examples, and empty `lessons` to free their memory."""
     examples = Examples(*map(np.concatenate, zip(*lessons, strict=True)))
     lessons.clear()
     return examples.take(rng.permutation(len(examples.sizes)))
 
 
 def _best_first(predictor: Predictor, data: Dataset, inventor: Inventor) -> tuple[list[int], int]:
-    """All kernels, and how many of the first are worth choosing among."""
+    """Return all kernels' indices, best first, and how many of the first are worth choosing among."""
     whole = len(data.kernels) <= _WHOLE_POOL
     sizes = inventor.anywhere(
         200 if whole else max(100, min(_SURVEY_PAIRS // len(data.kernels), len(data), _MOST_SURVEYED))

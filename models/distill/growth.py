@@ -37,7 +37,9 @@ class Node:
 
 
 def grow(inputs: Array, efficiency: Array, target: Array, gates: int, least: int) -> list[Node]:
-    """Nodes, parents first. `inputs` is examples × formulas and `efficiency` examples × kernels, shuffled.
+    """Grow a tree and return its nodes, parents first.
+
+    `inputs` is examples × formulas and `efficiency` examples × kernels, shuffled.
 
     The first `gates` formulas are true or false, and are split on before any other. Other splits leave
     `least` examples or more on each side.
@@ -57,7 +59,7 @@ def grow(inputs: Array, efficiency: Array, target: Array, gates: int, least: int
 
 
 def leaves_of(nodes: list[Node], inputs: Array) -> Array:
-    """The place of the leaf that each row of `inputs` reaches."""
+    """Return the place of the leaf that each row of `inputs` reaches."""
     lows = np.array([node.low for node in nodes])
     formulas = np.array([node.split.formula if node.split else 0 for node in nodes])
     thresholds = np.array([node.split.threshold if node.split else 0 for node in nodes], inputs.dtype)
@@ -69,12 +71,12 @@ def leaves_of(nodes: list[Node], inputs: Array) -> Array:
 
 
 def closeness(efficiency: Array) -> Array:
-    """What splits are chosen to predict."""
+    """Return the target that splits are chosen to predict, which favours near-winners."""
     return np.exp((efficiency - 1) / _NEAR) + efficiency
 
 
 def loss(efficiency: Array) -> float:
-    """What one kernel for all these examples loses against the best for each."""
+    """Return what one kernel for all these examples loses against the best for each."""
     return efficiency.max(axis=1).sum() - efficiency.sum(axis=0).max()
 
 
@@ -98,7 +100,10 @@ def _best_split(inputs: Array, efficiency: Array, target: Array, rows: Array, le
 
 
 def _gains(values: Array, target: Array, least: float) -> tuple[Array, Array]:
-    """The squared error saved by a cut after each example (row) of each formula (column), and the values."""
+    """Return the squared error saved by a cut after each example (row) of each formula (column).
+
+    The sorted values come second.
+    """
     count, order = len(target), np.argsort(values, axis=1)
     ordered = np.take_along_axis(values, order, axis=1)
     sums = (target - target.mean(axis=0)).take(order.T, axis=0)

@@ -21,7 +21,9 @@ _LONGEST_FIT = 160
 
 
 def formulas(data: Dataset, kernels: Sequence[Kernel], sizes: Array) -> list[str]:
-    """The shape, the kernels' rules, and how their tiles fit the problem and their blocks fill the device."""
+    """Return the shape, the kernels' rules, and how their tiles fit the problem and their blocks fill the
+    device.
+    """
     op, units = data.op, Formula(UNITS)
     p = op.symbolic(data.variants[0])
     found = [*problem_features(op, p).values()]
@@ -44,7 +46,7 @@ def formulas(data: Dataset, kernels: Sequence[Kernel], sizes: Array) -> list[str
 
 
 def gates(op: Op, kernels: Sequence[Kernel], sizes: Array, efficiency: Array) -> list[str]:
-    """The rules that open the way to much faster kernels, such as an alignment, strictest first.
+    """Return the rules that open the way to much faster kernels, such as an alignment, strictest first.
 
     Were they left to chance, a leaf that saw only unaligned problems would give an aligned one a slow kernel.
     """

@@ -40,7 +40,7 @@ _PART_SPLITS = 48
 
 
 class Examples(NamedTuple):
-    """Shuffled problems, a row each."""
+    """Examples are shuffled problems, one row each, with the ranker's times."""
 
     sizes: Array
     inputs: Array  # the values of the formulas that the tree may split on
@@ -64,7 +64,7 @@ def regret(efficiency: Array) -> Array:
 
 
 def overall_weights(work: KernelWork, examples: Examples) -> Array:
-    """For each kernel, the weights that suit all problems at once."""
+    """Return for each kernel, the weights that suit all problems at once."""
     some = examples.take(slice(_OVERALL_EXAMPLES))
     problems, kernels = map(np.arange, some.log_time.shape)
     values = work.terms(some.counts, problems, kernels[:, None])[None]
@@ -74,7 +74,9 @@ def overall_weights(work: KernelWork, examples: Examples) -> Array:
 
 
 class Student:
-    """The first `gates` inputs are tests to make before any other. A leaf has `least` examples or more.
+    """A student is a decision tree that is fitted to the ranker's answers.
+
+    Its first `gates` inputs are tests to make before any other. A leaf has `least` examples or more.
 
     Each of `nudged` has the inputs of the examples with their sizes moved a little. An example visits the
     leaves that these reach. A leaf's own examples seldom fill it, and visitors show who wins in its corners.
@@ -108,7 +110,7 @@ class Student:
         self._fill_leaves(np.array([place for place, node in enumerate(self._nodes) if not node.split]))
 
     def _visitors_by_node(self, nudged: Iterable[Array]) -> list[Array]:
-        """For each node, a row of examples and a row of their counts of visits."""
+        """Return for each node a row of visiting examples and a row of their counts of visits."""
         inputs, gates, visits = self._examples.inputs, slice(self._gates), [np.zeros(0, int)]
         homes = leaves_of(self._nodes, inputs)
         for moved in nudged:
@@ -144,7 +146,7 @@ class Student:
         self._lists[slots] = np.where(_worth_keeping(costs, self._regret[pairs], weight), lists, -1)
 
     def _neighbourhood(self, leaf: int) -> tuple[Array, Array]:
-        """A leaf's examples, its visitors, then its nearest relatives' examples, and what each counts for."""
+        """Return a leaf's examples, its visitors, its nearest relatives' examples, and their weights."""
         node, (visitors, visits) = self._nodes[leaf], self._visitors[leaf][:, :_MOST_A_LEAF]
         rows = [node.examples[:_MOST_A_LEAF], visitors]
         while node.depth and sum(map(len, rows)) < self._width and (parent := self._nodes[node.parent]).split:
@@ -161,7 +163,7 @@ class Student:
         )
 
     def most_useful(self, count: int) -> list[int]:
-        """The places of the gates, and of the inputs whose splits gained most."""
+        """Return the places of the gates, and of the inputs whose splits gained most."""
         gains = np.zeros(self._examples.inputs.shape[1])
         gains[: self._gates] = np.inf
         for split in (node.split for node in self._nodes if node.split):
@@ -170,7 +172,10 @@ class Student:
         return sorted(best[gains[best] > 0].tolist())
 
     def efficiency(self, examples: Examples) -> Array:
-        """Of the pick for each example. Where no kernel of its list runs, the overall costs choose."""
+        """Return the efficiency of the pick for each example.
+
+        Where no kernel of its list runs, the overall costs choose.
+        """
         leaves, every = leaves_of(self._nodes, examples.inputs), np.arange(len(examples.inputs))
         lists = self._lists[leaves]
         values = self._work.terms(examples.counts, every[:, None], lists)
@@ -185,7 +190,7 @@ class Student:
         return np.exp(examples.log_time.min(axis=1, initial=1e3) - examples.log_time[every, picks])
 
     def to_json(self, formulas: Sequence[str], reach: str, trust: float) -> dict[str, Any]:
-        """A selector file's tree. `formulas` are those of the inputs."""
+        """Return a selector file's tree. `formulas` are those of the inputs."""
         counts, roots = [0] * len(self._nodes), [0]
         for place, node in reversed(list(enumerate(self._nodes))):
             counts[place] = 1 + counts[node.low] + counts[node.low + 1] if node.split else 0
@@ -210,7 +215,7 @@ class Student:
 
 
 def _sample(rows: Array, weight: Array, lost: Array, count: int) -> tuple[Array, Array]:
-    """`count` rows that weigh as all do, leaning toward those on which the leaf's first kernel loses."""
+    """Return `count` rows that weigh as all do, leaning toward those on which the leaf's first kernel loses."""
     odds = np.sqrt(weight) * (np.minimum(lost, 10 * _EASY) + _EASY)
     step = odds.sum() / count
     chosen, times = np.unique(
@@ -220,7 +225,7 @@ def _sample(rows: Array, weight: Array, lost: Array, count: int) -> tuple[Array,
 
 
 def _cover(lost: Array, weight: Array) -> list[int]:
-    """Kernels among which each example has one of little regret. `lost` is examples × kernels."""
+    """Return kernels among which each example has one of little regret. `lost` is examples × kernels."""
     chosen, reached = list[int](), np.full((len(lost), 1), lost.max() + 1)
     contenders = np.flatnonzero((lost <= lost.min(axis=1, keepdims=True) + _CONTENDS).any(axis=0))
     lost = lost[:, contenders]
@@ -235,7 +240,10 @@ def _cover(lost: Array, weight: Array) -> list[int]:
 
 
 def _worth_keeping(costs: Array, lost: Array, weight: Array) -> Array:
-    """Leaves × kernels. Latest first, drops those without which the cheapest kernel is about as good."""
+    """Say which kernels each leaf keeps.
+
+    Latest first, it drops those without which the cheapest kernel is about as good.
+    """
     keep, share = np.ones(costs.shape[:2], bool), weight / weight.sum(axis=1, keepdims=True)
     # Complex numbers are ordered by their real part, so the least cost brings its regret along.
     ranked = costs + 1j * lost
@@ -251,6 +259,6 @@ def _worth_keeping(costs: Array, lost: Array, weight: Array) -> Array:
 
 
 def _threshold(formula: str, split: Split) -> float:
-    """Python compares whole numbers quickest with whole numbers."""
+    """Round a threshold, to a whole number if the formula is whole, which Python compares quickest."""
     whole = "/" not in formula.replace("//", "") and "." not in formula
     return math.floor(split.threshold) if whole else float(f"{split.threshold:.7g}")

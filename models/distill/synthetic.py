@@ -25,7 +25,10 @@ _MORE_SIZE, _MORE_FLOPS = 2, 8
 
 
 class Inventor:
-    """`data` is one variant's, and `every` has the sizes of all variants. Problems come as rows of sizes."""
+    """An inventor makes up problems for one variant, as rows of sizes.
+
+    `data` is that variant's, and `every` has the sizes of all variants.
+    """
 
     def __init__(self, data: Dataset, every: Array, rng: np.random.Generator) -> None:
         self._op, self._variant, self._every, self.rng = data.op, data.variants[0], every, rng
@@ -38,28 +41,28 @@ class Inventor:
         self._most_flops = _MORE_FLOPS * self._flops(every).max()
 
     def anywhere(self, count: int, share_across: float = _ACROSS) -> Array:
-        """Shuffled, and fewer than `count` if there are not that many."""
+        """Return `count` shuffled problems from anywhere in the range, or fewer if there are not that many."""
         across = round(share_across * count)
         return self.rng.permutation(np.vstack([self.like_measured(count - across), self.across(across)]))
 
     def like_measured(self, count: int) -> Array:
-        """Half start from the variant's own problems, and half from those of all."""
+        """Return problems near measured ones: half near the variant's own, and half near those of all."""
         starts = self._measured[self.rng.integers(len(self._measured), size=2 * count)]
         return self._moved(starts, self._spread, _BORROWED, count)
 
     def near(self, sizes: Array, weight: Array, count: int) -> Array:
-        """Close to problems drawn by `weight`, with their alignments."""
+        """Return problems close to some that are drawn by `weight`, with their alignments."""
         chances = weight.astype(float) / weight.sum(dtype=float)
         return self._moved(sizes[self.rng.choice(len(sizes), 2 * count, p=chances)], 0.35, 0, count)
 
     def nudged(self, sizes: Array) -> Array:
-        """Row for row, a problem nearby with the same alignments."""
+        """Return for each row a problem nearby with the same alignments."""
         moved = np.clip(sizes * np.exp(self.rng.normal(0, _NUDGE, sizes.shape)), 1, self._highest)
         free = [name in self._op.free_fields for name in self._op.problem.size_fields]
         return np.where(free, _aligned_like(moved, sizes), sizes)
 
     def across(self, count: int) -> Array:
-        """Log-uniform in the measured range, whose corners few measured problems are near."""
+        """Return problems that are log-uniform in the measured range, and so reach its corners."""
         rng, every, width = self.rng, self._every, self._every.shape[1]
         like = every[rng.integers(len(every), size=10 * count)]
         other = every[rng.integers(len(every), size=like.shape), np.arange(width)]
@@ -78,7 +81,7 @@ class Inventor:
         return np.unique(np.array(rows, np.int64).reshape(-1, width), axis=0)
 
     def reach(self) -> str:
-        """A formula that is true of the problems that may be made up."""
+        """Return a formula that is true of the problems that may be made up."""
         tests = [
             f"({name} <= {high})"
             for name, high in zip(self._op.problem.size_fields, self._highest, strict=True)

@@ -29,7 +29,7 @@ class MeasuredLines:
             self._near[variant] = Neighbours(list(won), list(won.values()), running)
 
     def among(self, problems: Sequence[Problem]) -> set[Problem]:
-        """Those that lie on a measured line."""
+        """Return the problems that lie on a measured line."""
         keys = {v: set(line_keys(np.array(near.sizes), near.running)) for v, near in self._near.items()}
         return {
             p
@@ -39,7 +39,7 @@ class MeasuredLines:
         }
 
     def nearest(self) -> Method:
-        """For GEMM, the winner of the nearest m at the same (n, k); failing that, of the nearest shape."""
+        """Return the baseline that takes the nearest winner on a problem's line, or else the nearest of all."""
 
         def ranking(problem: Problem) -> Iterable[str]:
             if (near := self._near.get(problem.variant)) is None:
@@ -54,7 +54,7 @@ class MeasuredLines:
 
 
 def agreement(results: Sequence[Outcome], gaps: Collection[Problem]) -> dict[str, dict[str, Any]]:
-    """For all problems, those in `gaps`, and the rest."""
+    """Return how often picks are the tuner's, for all problems, those in `gaps`, and the rest."""
     parts: Mapping[str, Sequence[Outcome]] = {
         ALL: results,
         GAPS: [result for result in results if result.problem in gaps],

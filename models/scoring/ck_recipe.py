@@ -30,7 +30,10 @@ _PARAMETERS = {
 
 
 def fit_ck_recipe(data: Dataset, seed: int = 0) -> Method:
-    """Predicts log1p(TFLOPS) from sizes and tiles. It gets the same kernels and rules as our model."""
+    """Fit CK's recipe, which predicts log1p(TFLOPS) from sizes and tiles.
+
+    It gets the same kernels and rules as our model.
+    """
     import lightgbm
 
     parts = trusted_parts(data)

@@ -34,7 +34,7 @@ Scorer = Callable[[Variant, Array, Sequence[Kernel]], Array]
 
 
 def methods_of(path: Path) -> dict[str, Method]:
-    """What a model folder answers, and the baselines that can be had from the same training data."""
+    """Return what a model folder answers, and the baselines that can be had from the same training data."""
     folder = ModelFolder(path)
     op, device = folder.op, folder.device
     forget_models()
@@ -93,7 +93,7 @@ def _from_selectors(
 
 
 def _nearest(selector: TreeSelector, problem: Problem) -> Iterable[int]:
-    """The winners of the closest measured problems, by the logarithms of the sizes."""
+    """Return the winners of the closest measured problems, by the logarithms of the sizes."""
     (closest,) = _neighbours(selector).kneighbors(np.log([problem.sizes]), return_distance=False)
     winners = list(selector.measured.values())
     return chain(*(winners[index] for index in closest), selector.by_mean_efficiency)

@@ -47,7 +47,7 @@ class Score:
 
 
 def outcomes(method: Method, data: Dataset) -> list[Outcome]:
-    """One for each problem on which some kernel worked."""
+    """Return an outcome for each problem on which some kernel worked."""
     indices = np.flatnonzero(~np.isnan(data.best_us)).tolist()
     results = []
     for index, ranking in zip(indices, method([data.problems[index] for index in indices]), strict=True):
@@ -102,7 +102,7 @@ def score(results: Sequence[Outcome]) -> Score:
 
 
 def sliced(op: Op, results: Sequence[Outcome]) -> dict[str, Score]:
-    """Scores by ranges of the op's main sizes, and by each variant field that some problem states."""
+    """Return scores by ranges of the op's main sizes, and by each variant field that some problem states."""
     slices: dict[str, list[Outcome]] = {}
     for name in op.slice_fields:
         for result in sorted(results, key=lambda result: getattr(result.problem, name)):
@@ -124,7 +124,7 @@ def _range_label(name: str, size: int) -> str:
 
 
 def time_errors(predictor: Predictor, data: Dataset) -> Array:
-    """|predicted time / measured time − 1| for each row; NaN where either is missing."""
+    """Return |predicted time / measured time − 1| for each row, or NaN where either is missing."""
     errors = np.full(len(data), np.nan)
     for variant in data.variants:
         member = np.array([problem.variant == variant for problem in data.problems])

@@ -19,7 +19,7 @@ def groups(data: Dataset) -> list[tuple[int, ...]]:
 
 
 def group_places(data: Dataset, seed: object) -> Array:
-    """For each problem, its group's place in a seeded shuffle of the groups.
+    """Return for each problem its group's place in a seeded shuffle of the groups.
 
     Two groups keep their order as others are added, and from one release of a library to the next, which
     scikit-learn's shuffles do not promise. Nightly runs and published scores rest on that.
@@ -31,7 +31,9 @@ def group_places(data: Dataset, seed: object) -> Array:
 
 
 def held_out_masks(data: Dataset, seed: object) -> list[Array]:
-    """The problems to hold out in each round: one round, several for small data, none for a single group."""
+    """Return the problems to hold out in each round: one round, several for small data, none for a single
+    group.
+    """
     places = group_places(data, seed)
     count = places.max() + 1
     # A table of winners is used to fill its own gaps, so half of its groups give up single problems.
@@ -44,7 +46,10 @@ def held_out_masks(data: Dataset, seed: object) -> list[Array]:
 
 
 def validation_masks(data: Dataset, folds: int) -> list[Array]:
-    """Up to `folds` folds of training data, for choosing settings. They hold about as many problems each."""
+    """Return up to `folds` folds of training data, for choosing settings.
+
+    They hold about as many problems each.
+    """
     places = group_places(data, "validation")
     if (count := min(folds, places.max() + 1)) < 2:
         return []

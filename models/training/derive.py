@@ -57,13 +57,13 @@ class _Sample:
         return function(text, tuple(self.columns))(*self.columns.values())
 
     def error(self, *factors: Array) -> float:
-        """What is left of the log times, once the best powers of these factors are taken out."""
+        """Return what is left of the log times, once the best powers of these factors are taken out."""
         basis = np.column_stack([self._interaction(np.log(factor)) for factor in factors])
         powers = np.linalg.solve(basis.T @ basis + 1e-3 * np.eye(len(factors)), basis.T @ self._target)
         return float(np.square(self._target - basis @ powers).sum())
 
     def _interaction(self, values: Array) -> Array:
-        """Weighted, and less what the problem alone or the kernel alone accounts for."""
+        """Return the values weighted, less what the problem alone or the kernel alone accounts for."""
         for index, total in self._groups * 2:
             values = values - (np.bincount(index, self._weight * values) / total)[index]
         return values * np.sqrt(self._weight)
@@ -101,7 +101,7 @@ def derive(data: Mapping[Variant, Dataset], seed: int) -> Derived:
 
 
 def _last_word(setting: str) -> str:
-    """BLOCK_SIZE_M, tile_m and BM are all likely to tile m."""
+    """Return the size that a setting is likely to tile, which is m for BLOCK_SIZE_M, tile_m and BM."""
     return re.sub(r"^(block|tile|b)_?(size_?)?|.*_", "", setting.lower(), count=1)
 
 
@@ -114,7 +114,7 @@ def _product(factors: Iterable[Factor]) -> str:
 
 
 def _fits(size: str, tile: str) -> list[str]:
-    """How many tiles a size takes, and how much of them it fills."""
+    """Return formulas for how many tiles a size takes, and how much of them it fills."""
     return [f"{size} / {tile}", f"{size} / ({_tile_count(size, tile)} * {tile})"]
 
 
@@ -123,7 +123,7 @@ def _products_and_ratios(names: Iterable[str]) -> list[str]:
 
 
 def _best_grid(sample: _Sample, sizes: list[str], tiles: list[str], named: list[Factor], units: int) -> Grid:
-    """A beam search that adds, replaces or drops one factor at a time."""
+    """Find the grid by a beam search that adds, replaces or drops one factor at a time."""
     if not (sizes and tiles):
         return frozenset()
     # A setting that multiplies the blocks, as split-K does, can be 1.
@@ -157,7 +157,7 @@ def _best_grid(sample: _Sample, sizes: list[str], tiles: list[str], named: list[
 
 
 def _best_loop(sample: _Sample, size: str, tiles: list[str], named: list[Factor]) -> Factor:
-    """The size with the setting that it seems to advance by, if any."""
+    """Return the size with the setting that it seems to advance by, if any."""
 
     def cost(factor: Factor) -> float:
         return sample.error(sample.evaluate(_product([factor]))) * (1 if factor[1] == "1" else _FACTOR_COST)
@@ -166,7 +166,7 @@ def _best_loop(sample: _Sample, size: str, tiles: list[str], named: list[Factor]
 
 
 def _most_useful(sample: _Sample, offered: list[str], certain: list[str], seed: int) -> list[str]:
-    """Those on which a small model of efficiency gains most. More would only add noise."""
+    """Return the formulas on which a small model of efficiency gains most. More would only add noise."""
     import lightgbm
 
     if len(offered) <= _MOST_CHOSEN:

@@ -27,7 +27,10 @@ _LEAST_STEPS, _ROWS_A_STEP = 300, 8
 
 @dataclass(frozen=True)
 class Settings:
-    """`trees`, `leaves`, `rows_a_leaf` and `network_steps` are upper limits: small data gets less."""
+    """These settings steer a fit.
+
+    `trees`, `leaves`, `rows_a_leaf` and `network_steps` are upper limits: small data gets less.
+    """
 
     trees: int = 250
     leaves: int = 127
@@ -51,13 +54,16 @@ class _Rows(NamedTuple):
 
 
 def extra_effort(data: Iterable[Dataset]) -> float:
-    """Few problems are quick to learn, and gain most from longer training, unless their rows are few too."""
+    """Return a factor on training time, which is above 1 for few problems unless their rows are few too."""
     problems, rows = map(sum, zip(*((len(part.problems), len(part)) for part in data), strict=True))
     return float(np.clip(min(_MANY_PROBLEMS / problems, rows / _FEW_ROWS), 1, _MOST_EXTRA))
 
 
 def fit(data: Mapping[Variant, Dataset], settings: Settings, start: Predictor | None = None) -> Predictor:
-    """Goes on from `start` if there is one, with its columns and one for each trait that is new to it."""
+    """Fit the ranker.
+
+    It goes on from `start` if there is one, with its columns and one for each trait that is new to it.
+    """
     variant, first = next(iter(data.items()))
     encoder = (
         _widened(start.encoder, data)
@@ -91,7 +97,7 @@ def fit(data: Mapping[Variant, Dataset], settings: Settings, start: Predictor | 
 
 
 def _likely_best_us(encoder: Encoder, network: Network, variant: Variant, data: Dataset) -> Array:
-    """Each problem's best time, less what a kernel that was not measured on it would gain."""
+    """Return each problem's best time, less what a kernel that was not measured on it would gain."""
     if len(data) >= _DENSE * valid_pairs(data.op, data.kernels, data.sizes).sum():
         return data.best_us
 
@@ -137,7 +143,7 @@ def _fit_scale(features: Array, target: Array, seed: int) -> Any:
 
 
 def _widened(encoder: Encoder, data: Mapping[Variant, Dataset]) -> Encoder:
-    """New columns come last, so the trees and the network that know the others still find them."""
+    """Add columns for new traits at the end, so that the trees and the network still find the others."""
     variant, first = next(iter(data.items()))
     kernels = [kernel for part in data.values() for kernel in part.kernels]
     wanted = Encoder.fitted(encoder.op, encoder.device, kernels, list(data)).trait_columns

@@ -17,7 +17,10 @@ _MOST_PROCESSES = 4
 
 
 def each_of(function: Callable[[_Item], _Result], items: Sequence[_Item], data: Dataset) -> Iterator[_Result]:
-    """Like `map`, for work on parts of `data`. A declared op may not be importable in another process."""
+    """Map a function over work on parts of `data`, in processes where that pays.
+
+    A declared op stays in this process, since another may be unable to import it.
+    """
     processes = min(len(items), cpu_count(), _MOST_PROCESSES)
     if processes < 2 or len(data) < _MANY_ROWS or is_declared(data.op):
         return map(function, items)

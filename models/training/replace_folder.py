@@ -32,6 +32,9 @@ def replace_folder(folder: Path, files: Mapping[str, bytes]) -> None:
 
 
 def _exchange(one: Path, other: Path) -> bool:
-    """In one step. Linux can on local file systems, but not on NFS."""
+    """Swap two paths in one step, and say whether that worked.
+
+    Linux can on local file systems, but not on NFS.
+    """
     rename = getattr(ctypes.CDLL(None), "renameat2", None)
     return rename is not None and not rename(_AT_FDCWD, bytes(one), _AT_FDCWD, bytes(other), _RENAME_EXCHANGE)

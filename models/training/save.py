@@ -29,7 +29,7 @@ class Model:
 
 
 def check_destination(folder: Path) -> None:
-    """A model replaces another model, but nothing else."""
+    """Raise unless the folder can be written and holds nothing but a model."""
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file; choose a folder for the model")
     ours = {MANIFEST, RANKER_FILE, VENDOR_FILE, *(path.name for path in folder.glob(selector_file(("*",))))}
@@ -39,7 +39,7 @@ def check_destination(folder: Path) -> None:
 
 
 def save_model(model: Model, folder: Path, notes: Mapping[str, Any]) -> None:
-    """The folder is written beside its place and then moved there, so a failure leaves the old model."""
+    """Write a model beside its folder and then move it there, so that a failure leaves the old model."""
     check_destination(folder)
     contents = {selector_file(variant): selector for variant, selector in model.selectors.items()}
     contents[RANKER_FILE] = model.predictor.to_json() | {"earlier_groups": sorted(model.earlier_groups)}

@@ -16,7 +16,9 @@ _COVERAGE_BONUS = 100.0
 
 
 def greedy_subset(value: Array, count: int, start: list[int] | None = None) -> list[int]:
-    """Up to `count` columns of a problems × kernels matrix, each adding most to the sum of the row maxima."""
+    """Return up to `count` columns of a problems × kernels matrix, each adding most to the sum of the row
+    maxima.
+    """
     chosen = list(start or [])
     reached = value[:, chosen].max(axis=1, initial=0)
     while len(chosen) < count:
@@ -29,7 +31,7 @@ def greedy_subset(value: Array, count: int, start: list[int] | None = None) -> l
 
 
 def best_subset(data: Dataset, count: int) -> tuple[Dataset, dict[str, list[dict[str, Any]]]]:
-    """The data of each variant's best `count` kernels, and each variant's efficiency curve, in sample."""
+    """Return the data of each variant's best `count` kernels, and each variant's efficiency curve, in sample."""
     kept: dict[tuple[Variant, str], Kernel] = {}
     curves = {}
     for variant, whole in data.by_variant():
@@ -63,7 +65,7 @@ def best_subset(data: Dataset, count: int) -> tuple[Dataset, dict[str, list[dict
 
 
 def _improved_by_swaps(value: Array, chosen: list[int]) -> list[int]:
-    """Early greedy choices are compromises that later ones make redundant, so each gets a second look."""
+    """Give each greedy choice a second look, since later ones may have made it redundant."""
     for _ in range(2 * len(chosen)):
         chosen = greedy_subset(value, len(chosen), chosen[1:])
     return chosen

@@ -24,7 +24,7 @@ _EXAMPLES = 20_000
 
 
 def trusted_parts(data: Dataset) -> dict[Variant, Dataset]:
-    """Each variant's data, with only the kernels that a model may name."""
+    """Return each variant's data, with only the kernels that a model may name."""
     parts = {variant: screened(part) for variant, part in data.by_variant()}
     if not any(parts.values()):
         raise InputError("no kernel in the data is free of wrong results and crashes; see the status column")
@@ -38,7 +38,7 @@ def train(
     baseline: str | None = None,
     say: Callable[[str], None] = lambda _: None,
 ) -> Model:
-    """With the name of a `baseline`, that is what picks come from."""
+    """Fit the ranker and distil each variant's selector, from the `baseline` if one is named."""
     parts = trusted_parts(data)
     say(f"  fitting the ranker to {len(data)} rows")
     predictor, from_winners = fit(parts, settings, start), has_many_winners(data)

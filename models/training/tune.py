@@ -22,7 +22,7 @@ _MOST_FOLDS = 3
 
 
 def tuned(data: Dataset, settings: Settings) -> Settings:
-    """One pass over the settings, keeping each change that raises the mean efficiency."""
+    """Make one pass over the settings, keeping each change that raises the mean efficiency."""
     masks = validation_masks(data, FOLDS)[:_MOST_FOLDS]
     folds = [(trusted_parts(data.with_problems(~mask)), data.with_problems(mask)) for mask in masks]
 

@@ -51,7 +51,7 @@ def vendor_rows(data: Dataset) -> Array:
 
 
 def without_vendor(data: Dataset) -> tuple[Dataset, VendorTimes]:
-    """The other kernels' rows, and the vendor's time on each problem that both ran."""
+    """Return the other kernels' rows, and the vendor's time on each problem that both ran."""
     rows = vendor_rows(data)
     others, timed = data.with_rows(~rows), rows & ~np.isnan(data.time_us)
     problems = (data.problems[index] for index in data.problem_index[timed])
@@ -69,7 +69,7 @@ def without_vendor(data: Dataset) -> tuple[Dataset, VendorTimes]:
 def compare_with_vendor(
     data: Dataset, vendor_us: VendorTimes, settings: Settings, say: Callable[[str], None]
 ) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The content of the model's vendor file, and each variant's scores as served, out of fold."""
+    """Return the content of the model's vendor file, and each variant's scores as served, out of fold."""
     pick_us = _held_out_pick_us(data, settings, say)
     parts = {}
     for variant, part in trusted_parts(data).items():
@@ -119,7 +119,9 @@ def compare_with_vendor(
 
 
 def _held_out_pick_us(data: Dataset, settings: Settings, say: Callable[[str], None]) -> dict[Problem, float]:
-    """The time of each problem's pick among its measured kernels, by a ranker that never saw its group."""
+    """Return the time of each problem's pick among its measured kernels, by a ranker that never saw its
+    group.
+    """
     quick, found = replace(settings, trees=_PICK_TREES, network_steps=_PICK_STEPS), {}
     for number, mask in enumerate(masks := validation_masks(data, _PICK_FOLDS), 1):
         say(f"  comparing held-out picks with the vendor's, round {number} of {len(masks)}")
@@ -141,7 +143,10 @@ def _held_out_pick_us(data: Dataset, settings: Settings, say: Callable[[str], No
 
 
 def _formulas(part: Dataset, variants: list[Variant]) -> list[str]:
-    """The trees' inputs. All variants share the trees, so that one with few problems learns from the rest."""
+    """Return the trees' inputs.
+
+    All variants share the trees, so that one with few problems learns from the rest.
+    """
     op, (variant,) = part.op, part.variants
     p = op.symbolic(variant)
     values = sorted({pair for other in variants for pair in enumerate(other)})
@@ -159,7 +164,7 @@ def _near(part: Dataset) -> list[str]:
 
 
 def _boosted(how: _Fit, inputs: Array, target: Array, folds: Array, seed: int) -> tuple[list[Branch], Array]:
-    """The trees of a fit on all rows, and for each row their sum in a fit that lacks its fold."""
+    """Return the trees of a fit on all rows, and for each row their sum in a fit that lacks its fold."""
     import lightgbm
 
     parameters = lightgbm_parameters(

@@ -20,7 +20,7 @@ _NEIGHBOURS = 50
 
 @dataclass(frozen=True)
 class Baseline(Predictor):
-    """Only its order is the baseline's. What it says of times is the ranker's."""
+    """A baseline orders kernels in its own way, and takes what it says of times from the ranker."""
 
     name: str
     parts: Mapping[Variant, Dataset]

@@ -28,7 +28,7 @@ def has_many_winners(data: Dataset) -> bool:
 
 
 def fit_winners(base: Predictor, parts: Mapping[Variant, Dataset], seed: int) -> WinnerPredictor:
-    """`base` is the ranker, fitted to the same parts."""
+    """Fit the chance of winning on top of `base`, the ranker that was fitted to the same parts."""
     import lightgbm
 
     rng = np.random.default_rng(seed)
@@ -67,7 +67,10 @@ def _dense_share(data: Dataset) -> float:
 def _examples(
     encoder: Encoder, data: Dataset, neighbours: Neighbours, rng: np.random.Generator
 ) -> Iterator[tuple[Array, Array]]:
-    """Features and labels. A problem comes once as a gap in its line, and once as if its line were new."""
+    """Yield features and labels.
+
+    A problem comes once as a gap in its line, and once as if its line were new.
+    """
     for first in range(0, len(data.problems), _PROBLEMS_AT_ONCE):
         some = slice(first, first + _PROBLEMS_AT_ONCE)
         sizes, rows = data.sizes[some], (data.problem_index >= first) & (data.problem_index < some.stop)

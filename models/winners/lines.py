@@ -7,7 +7,9 @@ from tilepick.ops.op import Op
 
 
 def running_size(op: Op, sizes: Array) -> int:
-    """The column that varies along a line: of the sizes outside the op's group, that with the most values."""
+    """Return the column that varies along a line: of the sizes outside the op's group, that with the most
+    values.
+    """
     names = op.problem.size_fields
     free = [column for column, name in enumerate(names) if name not in op.group_fields] or range(len(names))
     return max(free, key=lambda column: len(np.unique(sizes[:, column])))

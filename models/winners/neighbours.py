@@ -30,7 +30,7 @@ class Neighbours:
 
     @classmethod
     def of(cls, data: Dataset) -> "Neighbours":
-        """Every problem of `data` must have a time."""
+        """Collect the winners of a dataset in which every problem has a time."""
         best = np.flatnonzero(data.efficiency == 1)
         best = best[np.unique(data.problem_index[best], return_index=True)[1]]
         names = [data.kernels[index].name for index in data.kernel_index[best]]
@@ -50,14 +50,14 @@ class Neighbours:
         return np.log2(sizes) * np.where(np.arange(sizes.shape[1]) == self.running, 1, others)
 
     def _closest(self, sizes: Array, count: int, others: float = _EVENLY) -> tuple[Array, Array]:
-        """Distances, in doublings, and indices."""
+        """Return the distances, in doublings, and the indices of the closest measured problems."""
         distances, indices = self._trees[others].query(
             self._place(sizes, others), min(count, len(self.winners))
         )
         return distances, indices
 
     def nearest_first(self, sizes: Array, count: int, line_first: bool) -> Array:
-        """The indices of the closest problems, after the closest on the same line if `line_first`."""
+        """Return the indices of the closest problems, after the closest on the same line if `line_first`."""
         _, indices = self._closest(sizes, count)
         if not line_first:
             return indices
@@ -65,12 +65,15 @@ class Neighbours:
         return np.hstack([np.where(self._offsets(sizes, first)[0], first, indices[:, :1]), indices])
 
     def columns_of(self, kernels: Sequence[Kernel]) -> Array:
-        """Each winner's place among `kernels`, or one past their end."""
+        """Return each winner's place among `kernels`, or one past their end."""
         places = {kernel.name: place for place, kernel in enumerate(kernels)}
         return np.array([places.get(name, len(kernels)) for name in self.winners])
 
     def votes(self, sizes: Array, kernels: Sequence[Kernel], hidden: str | None = None) -> Array:
-        """Problems × kernels × `VOTES`. Training hides the "problem" itself, or its whole "line"."""
+        """Return the neighbours' votes as problems × kernels × `VOTES`.
+
+        Training hides the "problem" itself, or its whole "line".
+        """
         columns, rows = self.columns_of(kernels), np.arange(len(sizes))[:, None]
         votes = np.zeros((len(sizes), len(kernels) + 1, len(VOTES)), np.float32)
 
@@ -98,7 +101,7 @@ class Neighbours:
         return votes[:, :-1]
 
     def _offsets(self, sizes: Array, indices: Array) -> tuple[Array, Array]:
-        """Whether each neighbour is on the problem's line, and how far above it."""
+        """Return whether each neighbour is on the problem's line, and how far above it."""
         differences = self._sizes[indices] - sizes[:, None]
         apart = np.count_nonzero(np.delete(differences, self.running, axis=2), axis=2)
         return apart == 0, differences[..., self.running]

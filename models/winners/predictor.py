@@ -26,7 +26,10 @@ _ESTIMATE = "estimate_over_roofline"
 
 @dataclass(frozen=True)
 class WinnerPredictor(Predictor):
-    """The best time of a problem is learned as ever. The times of its other kernels only keep their order."""
+    """This predictor orders kernels by their chance of winning.
+
+    Only a problem's best time is a real prediction.
+    """
 
     chance: Booster  # the logit of a kernel's winning a problem
     neighbours: Mapping[Variant, Neighbours]
@@ -41,7 +44,10 @@ class WinnerPredictor(Predictor):
         leaders_only: bool = False,
         among: Array | None = None,
     ) -> Array:
-        """Kernels outside the mask `among` are taken as unable to run."""
+        """Blend the ranker's scores with the chances of winning.
+
+        Kernels outside the mask `among` are taken as unable to run.
+        """
         share, scores = self.dense_shares[variant], np.zeros((len(sizes), len(kernels)), np.float32)
         if share:
             scores += share * super().scores(variant, sizes, kernels, leaders_only, among)
@@ -84,7 +90,7 @@ class WinnerPredictor(Predictor):
 def pair_features(
     encoder: Encoder, variant: Variant, sizes: Array, kernels: Sequence[Kernel], votes: Array, asked: Array
 ) -> Array:
-    """For each pair that the mask `asked` holds, the ranker's columns and then the votes."""
+    """Return the ranker's columns and then the votes, for each pair that the mask `asked` holds."""
     problems, columns = np.nonzero(asked)
     features = encoder.pair_columns(variant, sizes[problems], encoder.table(kernels), columns)
     return np.hstack([stack(features, len(columns)), votes[asked]])

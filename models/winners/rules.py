@@ -23,7 +23,10 @@ _ONE_SHAPE = re.compile(r"_m\d+_n\d+_k\d{3}")
 
 
 def rules_from_wins(data: Dataset, kernel: Kernel, won: Array) -> list[Rule]:
-    """`won` indexes problems of `data`, which is one variant's."""
+    """Return rules that keep a kernel near its wins.
+
+    `won` indexes problems of `data`, which is one variant's.
+    """
     running, rules = running_size(data.op, data.sizes), []
     reach = 1 if _ONE_SHAPE.search(kernel.name) else _FAR if len(won) >= _MANY_WINS else _NEAR
     for column, name in enumerate(data.op.problem.size_fields):
@@ -47,7 +50,7 @@ def rules_from_wins(data: Dataset, kernel: Kernel, won: Array) -> list[Rule]:
 
 
 def _tile(kernel: Kernel, size: str) -> int:
-    """What one block covers of a size, splits included; 0 if that is not known."""
+    """Return what one block covers of a size, splits included; 0 if that is not known."""
     tile = kernel.traits.get(f"tile_{size}", 0)
     return max(tile * _splits(kernel, size), 0) if isinstance(tile, int) else 0
 
@@ -58,7 +61,7 @@ def _splits(kernel: Kernel, size: str) -> int:
 
 
 def _telling_alignment(every: Array, seen: Array) -> int:
-    """The alignment that the wins share, if it is rare among sizes in their range."""
+    """Return the alignment that the wins share, if it is rare among sizes in their range."""
     among = every[(every >= seen.min()) & (every <= seen.max())]
     step = math.gcd(_USUAL_TILE, *seen.tolist())
     return step if np.mean(among % step == 0) ** len(seen) < _CHANCE else 1

@@ -26,7 +26,7 @@ _LADDER = sorted({*range(1, 16), *(-(-(i << e) // 16) * 16 for e in range(44) fo
 def with_steps(
     selector: dict[str, Any], teacher: Predictor, datasets: Mapping[Variant, Dataset], variant: Variant
 ) -> dict[str, Any]:
-    """`selector` is the content of one variant's selector file. It gets the lines of every variant."""
+    """Add the measured lines of every variant to `selector`, the content of one variant's selector file."""
     data, every = datasets[variant], np.unique(np.vstack([part.sizes for part in datasets.values()]), axis=0)
     running, names = running_size(data.op, every), data.op.problem.size_fields
     measured = defaultdict(list)
@@ -61,7 +61,7 @@ def with_steps(
 def _steps(
     teacher: Predictor, data: Dataset, kernels: Sequence[Kernel], sizes: Array, running: int
 ) -> dict[int, list[int]]:
-    """For the sizes up to each end, its best kernels, and the best that can also run the first of them."""
+    """Return for the sizes up to each end its best kernels, and the best that can run the first of them."""
     scores = teacher.scores(data.variants[0], sizes, kernels)
     starts = sizes.copy()
     starts[:, running] = np.r_[0, sizes[:-1, running]] + 1

@@ -32,7 +32,7 @@ Device = Annotated[
 
 @dataclass(frozen=True)
 class CkSource:
-    """Where the kernels come from. Each is the field of CkOptions that has its name."""
+    """These options say where CK's kernels come from. Each is the field of CkOptions that has its name."""
 
     ck_dir: Annotated[Path | None, _option(help="A CK checkout, to use its dispatcher. Implies ck.")] = None
     ck_config: Annotated[
@@ -47,7 +47,7 @@ class CkSource:
     ] = False
 
     def are_chosen(self, backend: str | None, device: DeviceLike | None = None) -> bool:
-        """Whether the options mean CK."""
+        """Say whether the options mean CK."""
         if backend == "ck" or (backend is None and (self.ck_dir or self.build_dir)):
             return True
         if given(self) or device:
@@ -57,7 +57,10 @@ class CkSource:
         return False
 
     def options(self, device: DeviceLike | None, **settings: Any) -> CkOptions:
-        """`settings` are further fields of CkOptions; None leaves a default."""
+        """Return the options for CK's runner.
+
+        `settings` are further fields of CkOptions; None leaves a default.
+        """
         from tilepick.kernels.ck.options import CkOptions
 
         stated = {name: value for name, value in settings.items() if value is not None}
@@ -69,7 +72,7 @@ class CkSource:
 
 @dataclass(frozen=True)
 class CkFlags(CkSource):
-    """For a command that also runs them."""
+    """These are CK's options for a command that also runs its kernels."""
 
     verify: Annotated[
         str | None, _option(help="Where an executable computes its reference: gpu (default) or cpu.")

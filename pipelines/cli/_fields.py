@@ -50,14 +50,17 @@ def required_sizes(op: Op) -> list[str]:
 
 @dataclass(frozen=True)
 class VariantFields:
-    """The text given for each field. Which op is meant is known only later, so each method checks them."""
+    """This holds the text given for each field.
+
+    Which op is meant is known only later, so each method checks them.
+    """
 
     given: Mapping[str, str] = field(default_factory=dict)
     with_sizes: ClassVar[bool] = False
 
     @classmethod
     def options(cls, arguments: Sequence[str], taken: Collection[str]) -> dict[str, tuple[str, Any]]:
-        """By parameter name, a flag and its annotation.
+        """Return a flag and its annotation for each parameter name.
 
         Help lists the fields of tilepick's own ops. Any other flag with a value may be a declared op's field.
         """
@@ -81,7 +84,7 @@ class VariantFields:
 
     @classmethod
     def parsed(cls, values: Mapping[str, Any]) -> Self:
-        """From the value of each flag of `options`."""
+        """Collect the fields from the value of each flag of `options`."""
         pairs = [(spelt[2:], text) for spelt, text in values.items() if spelt != _ANY and text is not None]
         for item in values[_ANY] or ():
             name, equals, text = item.partition("=")
@@ -103,7 +106,7 @@ class VariantFields:
                 )
 
     def texts(self, op: Op) -> tuple[str | None, ...]:
-        """For each variant field, in order."""
+        """Return the text given for each variant field, in order."""
         self.check(op)
         return tuple(self.given.get(name) for name in op.problem.variant_fields)
 
@@ -127,7 +130,7 @@ class VariantFields:
         return tuple(op.problem.canonical(name, text) if text else usual for name, text, usual in given)
 
     def variants_among(self, model: ModelFolder) -> list[Variant]:
-        """The model's variants that match the comma-separated values; all of them when none is given."""
+        """Return the model's variants that match the comma-separated values; all of them when none is given."""
         op, variants = model.op, model.variants
         for index, (name, text) in enumerate(zip(op.problem.variant_fields, self.texts(op), strict=True)):
             if text:
@@ -140,7 +143,7 @@ class VariantFields:
 
 @dataclass(frozen=True)
 class ProblemFields(VariantFields):
-    """For a command that takes one problem, and so its sizes too."""
+    """These fields include the sizes, for a command that takes one problem."""
 
     with_sizes: ClassVar[bool] = True
 
@@ -148,7 +151,7 @@ class ProblemFields(VariantFields):
         return {name: text for name, text in self.given.items() if name in op.problem.size_fields}
 
     def problem_sizes(self, op: Op, positional: Sequence[int] | None) -> tuple[int, ...]:
-        """All of the op's sizes. Positional sizes fill the required ones that were not named."""
+        """Return all of the op's sizes. Positional sizes fill the required ones that were not named."""
         self.check(op)
         # What is not a whole number is left for the problem to refuse.
         named = {n: int(t) if re.fullmatch(r"-?[0-9]{1,30}", t) else t for n, t in self.sizes(op).items()}

@@ -14,7 +14,10 @@ _Parameters = dict[str, inspect.Parameter]
 
 
 def flattened(command: Callable[..., None], arguments: Sequence[str]) -> Callable[..., None]:
-    """The command as typer needs it, with a parameter for each option. `arguments` is the command line."""
+    """Return the command as typer needs it, with a parameter for each option.
+
+    `arguments` is the command line.
+    """
     flat: _Parameters = {}
     fields = _collect(command, flat)
     flags = fields.options(arguments, _flags(flat)) if fields else {}
@@ -40,7 +43,7 @@ def flattened(command: Callable[..., None], arguments: Sequence[str]) -> Callabl
 
 
 def given(*groups: Any) -> dict[str, Any]:
-    """The options of these groups that the user set, by name."""
+    """Return the options of these groups that the user set, by name."""
     found: dict[str, Any] = {}
     for group in groups:
         if isinstance(group, VariantFields):

@@ -74,7 +74,7 @@ def job_count(jobs: int | None) -> int:
 
 
 def op_of_model(text: str | None, model: Path | None, device: str | None = None) -> Op:
-    """For a command that asks a model, which knows its op. By name, that is the model last trained for it."""
+    """Find the op for a command that asks a model. An op's name stands for the model last trained for it."""
     if text is None:
         return ModelFolder(model).op if model else open_op("gemm")
     if is_op_file(text):

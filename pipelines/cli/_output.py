@@ -22,7 +22,7 @@ def print_json(result: Any) -> None:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int = 1) -> None:
-    """Plain and never wrapped, so that long kernel names can be copied. Numbers align right."""
+    """Print a plain table that never wraps, so that long kernel names can be copied. Numbers align right."""
     lines = [[printable(str(cell)) for cell in row] for row in (header, *rows) if row]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
@@ -43,7 +43,7 @@ def print_nested(result: Mapping[str, Any], indent: str = "") -> None:
 
 
 def printable(text: str) -> str:
-    """Names come from files, and must not steer the terminal."""
+    """Escape text from a file, so that it cannot steer the terminal."""
     return text if text.isprintable() else ascii(text)
 
 

@@ -25,7 +25,10 @@ Shapes = Annotated[str | None, typer.Option(help="Shape sets, as in classic,wide
 
 @dataclass(frozen=True)
 class ShapeOptions:
-    """How to read shape sets and files. The command takes their names, as an option or an argument."""
+    """These options say how to read shape sets and files.
+
+    The command takes their names, as an option or an argument.
+    """
 
     tp: Annotated[
         int | None, typer.Option(min=1, help="For a config.json: tensor-parallel ranks. Default: 1.")
@@ -45,7 +48,7 @@ class ShapeOptions:
     def calls(
         self, shapes: str | None, fields: VariantFields, op: Op, device: Device, seed: int = 0
     ) -> dict[Problem, int]:
-        """In whatever variants a file brings up."""
+        """Count the calls of each problem, in whatever variants a file brings up."""
         settings = self.settings(fields, lambda variant: True)
         return _drawn(shapes, op, fields.variants(op, device), device, seed, settings)
 
@@ -57,7 +60,7 @@ class ShapeOptions:
     def calls_to_measure(
         self, shapes: str | None, fields: VariantFields, runner: Runner, seed: int, swept: bool = True
     ) -> dict[Problem, int]:
-        """A file's problems are kept to the variants that the runner has kernels for."""
+        """Count the calls of each problem, keeping a file's to the variants that the runner has kernels for."""
 
         def has_kernels(variant: Variant) -> bool:
             try:
@@ -70,7 +73,7 @@ class ShapeOptions:
         return _drawn(shapes, runner.op, variants, runner.device, seed, self.settings(fields, has_kernels))
 
     def for_model(self, shapes: str | None, fields: VariantFields, model: ModelFolder) -> list[Problem]:
-        """A trained model answers for the requested variants and no others.
+        """Return the problems to ask a model about, in the requested variants and no others.
 
         A problem has an optional field, such as an epilogue, only if the user or the file states it.
         """

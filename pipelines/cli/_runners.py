@@ -40,7 +40,7 @@ Repeat = Annotated[
 
 @dataclass(frozen=True)
 class DeviceOptions:
-    """For a command that measures on one device."""
+    """These are the options of a command that measures on one device."""
 
     backend: options.Backend = None
     jobs: options.Jobs = None
@@ -76,7 +76,7 @@ class DeviceOptions:
         return replace(fields, given={**default_fields(op), **fields.given})
 
     def open_device(self, op: Op, device: DeviceLike | None = None) -> AbstractContextManager[Runner]:
-        """`device` is for CK: the GPU that runs it."""
+        """Open a runner on one device. `device` names the GPU that runs CK."""
         if self.ck.are_chosen(self.backend, device):
             from tilepick.kernels.ck.host import open_fleet
 
@@ -96,7 +96,7 @@ class DeviceOptions:
 
 @dataclass(frozen=True)
 class RunnerOptions(DeviceOptions):
-    """For one that measures on every GPU of this machine, or of a cluster."""
+    """These are the options of a command that measures on every GPU of this machine, or of a cluster."""
 
     gpus: Annotated[
         str | None, typer.Option(help="Which of the visible GPUs to use, as in 0,2. Default: all.")
@@ -106,7 +106,7 @@ class RunnerOptions(DeviceOptions):
     )
 
     def suited_to(self, op: Op, pool: Sequence[Kernel], vendor: str) -> Self:
-        """With the backend that runs a model's kernels, unless the user chose one."""
+        """Choose the backend that runs a model's kernels, unless the user chose one."""
         if self.backend or self.ck.build_dir or self.ck.ck_dir:
             return self
         if all(kernel.traits.get("family") in _ck.FAMILIES for kernel in pool):
@@ -121,7 +121,11 @@ class RunnerOptions(DeviceOptions):
         deadline: float | None = None,
         only: Sequence[str] | None = None,
     ) -> AbstractContextManager[Runner]:
-        """The last three are for CK: the GPU that runs it, when its build stops, and the kernels to offer."""
+        """Open a fleet.
+
+        The last three arguments are for CK: the GPU that runs it, when its build stops, and the kernels to
+        offer.
+        """
         with_ck = self.ck.are_chosen(self.backend, device)
         if self.scheduler is not None:
             return self._open_cluster(op, self.scheduler)

@@ -31,7 +31,10 @@ def write_report(
     scores: dict[str, Any] | None,
     data_folder: Path | None = None,
 ) -> None:
-    """`scores` is `Comparison.to_json()`. `data_folder`, where `data` is from, tells the failures apart."""
+    """Write the report.
+
+    `scores` is `Comparison.to_json()`. `data_folder`, where `data` is from, tells the failures apart.
+    """
     if out.is_dir():
         raise InputError(f"{out} is a folder; name a file for the report, such as {out / 'report.html'}")
     timed = scores if scores and scores["slices"] else None

@@ -38,14 +38,14 @@ def _kernels(rows: pd.DataFrame) -> Html:
 
 
 def _stored(data: Dataset, folder: Path) -> pd.DataFrame:
-    """The rows that `load_dataset` took."""
+    """Return the rows that `load_dataset` took."""
     cache = "warm" if "warm" in data.provenance.get("cache", ()) else "cold"
     frame = rows_that_count(parts_of_device(folder, data.device.name), ["reason"], cache)
     return frame.loc[frame["status"] != "ok", ["kernel", "status", "reason"]].astype(object).fillna("")
 
 
 def _coarse(data: Dataset) -> pd.DataFrame:
-    """A dataset keeps only whether a failure is the kernel's fault."""
+    """Tabulate failures from a dataset, which keeps only whether one is the kernel's fault."""
     failed = np.isnan(data.time_us)
     kinds = np.where(data.faulty[failed], "wrong, crashed or build_failed", "unsupported or timeout")
     names = [data.kernels[index].name for index in data.kernel_index[failed]]

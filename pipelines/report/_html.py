@@ -5,11 +5,11 @@ from html import escape
 
 
 class Html(str):
-    """Finished markup."""
+    """This text is finished markup, which is not escaped again."""
 
 
 def tag(name: str, /, *children: object, **attributes: object) -> Html:
-    """`class_` is written as `class`, and `text_anchor` as `text-anchor`."""
+    """Return an element. `class_` is written as `class`, and `text_anchor` as `text-anchor`."""
     written = "".join(
         f' {key.rstrip("_").replace("_", "-")}="{escape(f"{x:.1f}" if isinstance(x, float) else str(x))}"'
         for key, x in attributes.items()
@@ -27,7 +27,7 @@ def code(text: str) -> Html:
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]], text_columns: int = 1) -> Html:
-    """Columns after the first `text_columns` hold numbers, and align right."""
+    """Return a table. Columns after the first `text_columns` hold numbers, and align right."""
 
     def line(kind: str, cells: Sequence[object]) -> Html:
         classes = ("text" if index < text_columns else "number" for index in range(len(cells)))

@@ -12,7 +12,10 @@ _SHOWN = 15
 
 
 def gain_shares(model: ModelFolder) -> dict[str, float]:
-    """Each feature's share of the ranker's gain, largest first. Features that no tree uses are left out."""
+    """Return each feature's share of the ranker's gain, largest first.
+
+    Features that no tree uses are left out.
+    """
     predictor, variant = load_predictor(model), model.variants[0]
     encoder = predictor.encoder
     # The trees know their columns by position only, so encode any one pair to learn the names.

@@ -12,7 +12,7 @@ _MOST_TICKS = 16
 
 @dataclass(frozen=True)
 class Axis:
-    """Runs from base ** low to base ** high."""
+    """An axis runs from base ** low to base ** high."""
 
     label: str
     base: int
@@ -65,7 +65,7 @@ class Plot:
 
 
 def _short(value: float, base: int) -> str:
-    """Powers of two are written as 4K and 2M, which fit under a narrow cell."""
+    """Write a tick's label, with powers of two as 4K and 2M, which fit under a narrow cell."""
     if base == 2:
         thousands = min(int(math.log2(value)) // 10, 4)
         return f"{value / 1024**thousands:g}{' KMGT'[thousands].strip()}"

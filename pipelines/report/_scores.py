@@ -12,7 +12,7 @@ from tilepick.selection.model_folder import MANIFEST, ModelFolder
 
 
 def unseen_scores(model: ModelFolder, data: Dataset, say: Say) -> dict[str, Any] | None:
-    """A model recites the winners of the problems that it has seen, so those are never scored."""
+    """Return scores on unseen problems, since a model recites the winners of those that it has seen."""
     if (unseen_mask(model, data) & ~np.isnan(data.best_us)).any():
         return evaluate_stored(model, data, with_ck_recipe=False, say=say).to_json()
     if not model.device.same_chip(data.device):

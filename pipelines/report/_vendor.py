@@ -49,7 +49,7 @@ def against_vendor(model: ModelFolder, data: Dataset) -> list[Html]:
 
 
 def _speedups(model: ModelFolder, data: Dataset) -> Iterator[_Speedups]:
-    """`data` holds one variant."""
+    """Yield the speed-ups on each problem of `data`, which holds one variant."""
     (variant,) = data.variants
     selector = TreeSelector(model, variant, "model", Overrides()) if variant in model.variants else None
     vendors = {kernel.name for kernel in data.kernels if data.op.is_vendors(kernel)}

@@ -31,14 +31,17 @@ class Cell(NamedTuple):
 
 
 def map_fields(op: Op) -> tuple[str, str]:
-    """The size that changes from call to call, and one that belongs to the layer: for GEMM, m and n."""
+    """Return the size that changes from call to call, and one that belongs to the layer: for GEMM, m and n."""
     across = op.slice_fields[0]
     others = [name for name in (*op.group_fields, *op.problem.size_fields) if name != across]
     return across, next((name for name in others if name in op.free_fields), [*others, across][0])
 
 
 def cells(data: Dataset) -> list[Cell]:
-    """`data` holds one variant. A kernel that lacks a time on a problem scores 0 there."""
+    """Group the problems of `data`, which holds one variant.
+
+    A kernel that lacks a time on a problem scores 0 there.
+    """
     columns = [data.op.problem.size_fields.index(name) for name in map_fields(data.op)]
     members: dict[tuple[int, int], list[int]] = {}
     for index in np.flatnonzero(~np.isnan(data.best_us)).tolist():
@@ -76,7 +79,7 @@ def winners(data: Dataset) -> list[Html]:
 
 
 def tile_sides(op: Op) -> list[str]:
-    """The traits that give a tile its height and width."""
+    """Return the traits that give a tile its height and width."""
     return [name for name in op.assumed_traits if name.startswith("tile_")][:2]
 
 

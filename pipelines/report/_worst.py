@@ -53,7 +53,7 @@ def worst_picks(model: ModelFolder, data: Dataset, worst: Sequence[Mapping[str, 
 
 
 def _fall(data: Dataset, problem: Problem, kernel: Kernel) -> dict[str, float] | None:
-    """How a kernel's blocks fall on the device; None where its tile would be a guess."""
+    """Return how a kernel's blocks fall on the device; None where its tile would be a guess."""
     op, units = data.op, data.device.compute_units
     if not tile_sides(op) or any(name not in kernel.traits for name in tile_sides(op)):
         return None

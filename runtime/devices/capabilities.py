@@ -19,7 +19,7 @@ class Capability(StrEnum):
 
 
 def bare_arch(arch: str) -> str:
-    """An architecture without the suffixes that other tools give it.
+    """Return an architecture without the suffixes that other tools give it.
 
     >>> bare_arch("sm_100a"), bare_arch("gfx90a:xnack-")
     ('sm_100', 'gfx90a')
@@ -28,7 +28,7 @@ def bare_arch(arch: str) -> str:
 
 
 def compute_capability(arch: str) -> int:
-    """90 for sm_90, and 0 for an architecture that is not NVIDIA's."""
+    """Return 90 for sm_90, and 0 for an architecture that is not NVIDIA's."""
     match = re.fullmatch(r"sm_(\d+)", bare_arch(arch))
     return int(match[1]) if match else 0
 

@@ -13,7 +13,10 @@ from tilepick.errors import InputError
 
 @dataclass(frozen=True)
 class Device:
-    """Rates are datasheet figures. They only scale features, so they need not be exact."""
+    """A device describes a GPU or a CPU core.
+
+    Rates are datasheet figures. They only scale features, so they need not be exact.
+    """
 
     name: str
     vendor: str  # nvidia, amd or cpu
@@ -30,18 +33,18 @@ class Device:
 
     @property
     def capabilities(self) -> frozenset[Capability]:
-        """They follow from the architecture, so no stored device or description file has to list them."""
+        """Return what the architecture can do, so that no stored device or description file has to list it."""
         return capabilities_of(self.arch)
 
     def has(self, *wanted: Capability) -> bool:
         return self.capabilities.issuperset(wanted)
 
     def peak(self, dtype: str) -> float:
-        """TFLOPS for a dtype; for one that is not listed, the slowest listed."""
+        """Return tFLOPS for a dtype; for one that is not listed, the slowest listed."""
         return self.peak_tflops.get(element_dtype(dtype)) or min(self.peak_tflops.values())
 
     def same_chip(self, other: Device) -> bool:
-        """Whether tiles and waves fall the same way on both."""
+        """Say whether tiles and waves fall the same way on both devices."""
         return self.compute_units == other.compute_units and bare_arch(self.arch) == bare_arch(other.arch)
 
     def __str__(self) -> str:
@@ -49,7 +52,7 @@ class Device:
 
 
 def device_from_dict(description: Mapping[str, Any], origin: str) -> Device:
-    """A device from its fields, as found in `origin`, a file."""
+    """Make a device from its fields, as found in the file `origin`."""
     kinds = {f.name: f.type for f in fields(Device)}
     for name, value in description.items():
         if name not in kinds:

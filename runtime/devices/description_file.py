@@ -60,7 +60,7 @@ def _each_once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 
 def _rates(device: Device, path: Path) -> dict[str, float]:
-    """Under tilepick's names, since a dtype that is absent gets no kernels."""
+    """Return a device's rates under tilepick's names, since a dtype that is absent gets no kernels."""
     rates = {}
     for dtype, rate in device.peak_tflops.items():
         try:

@@ -23,13 +23,13 @@ for attribute in (75, 76, 16, 97):
 
 
 def local_device() -> Device:
-    """The first visible GPU, else the CPU."""
+    """Return the first visible GPU, else the CPU."""
     return host_gpu() or host_cpu()
 
 
 @cache
 def host_gpu(index: int = 0) -> Device | None:
-    """Counted among the visible ones, as PyTorch does."""
+    """Describe a GPU by its index among the visible ones, as PyTorch counts them."""
     return _nvidia_gpu(Path("/"), index) or amd_gpu(Path("/"), index)
 
 
@@ -53,7 +53,7 @@ def _nvidia_gpu(root: Path, index: int = 0) -> Device | None:
 
 
 def _only_product(driver: Path, first_visible: str) -> Device | None:
-    """The preset of every GPU that the driver lists, if the visible one is surely a whole one of them."""
+    """Return the preset of every GPU that the driver lists, if the visible one is surely a whole one of them."""
     cards = [_fields(path).get("Model", "") for path in driver.glob("gpus/*/information")]
     listed = first_visible.startswith("GPU-") or first_visible in map(str, range(len(cards)))
     # A container that is given a MIG slice sees its card's name, and no variable that says otherwise.
@@ -63,7 +63,10 @@ def _only_product(driver: Path, first_visible: str) -> Device | None:
 
 @cache
 def host_cpu() -> Device:
-    """One core, as the CPU kernels use. Its rates are nominal: two fused multiply-adds a cycle at 3 GHz."""
+    """Describe one core, as the CPU kernels use.
+
+    Its rates are nominal: two fused multiply-adds a cycle at 3 GHz.
+    """
     info = _fields(Path("/proc/cpuinfo"))
     flags = info.get("flags", info.get("Features", "")).split()
     widths = (("avx512f", "avx512", 16), ("avx2", "avx2", 8), ("asimd", "neon", 4))
@@ -83,7 +86,7 @@ def host_cpu() -> Device:
 
 
 def _fields(path: Path) -> dict[str, str]:
-    """The `name: value` lines at the start of a /proc file."""
+    """Return the `name: value` lines at the start of a /proc file."""
     try:
         with path.open(errors="replace") as file:
             lines = [line.partition(":") for line in file.read(8192).splitlines()]

@@ -37,7 +37,7 @@ def amd_gpu(root: Path, index: int = 0) -> Device | None:
 
 
 def hip_visible_devices() -> str | None:
-    """HIP's list, which numbers the GPUs that ROCr leaves; None for all of them.
+    """Return hIP's list, which numbers the GPUs that ROCr leaves; None for all of them.
 
     An empty list hides every GPU. Older runtimes, such as ROCm 5.2's, take it for unset.
     """
@@ -45,7 +45,10 @@ def hip_visible_devices() -> str | None:
 
 
 def _usable_gpus(root: Path) -> list[_Node]:
-    """A container sees the topology of every GPU, but has the render nodes of its own only."""
+    """List the GPUs that can be used.
+
+    A container sees the topology of every GPU, but has the render nodes of its own only.
+    """
     folders = [path for path in root.glob("sys/class/kfd/kfd/topology/nodes/*") if path.name.isdigit()]
     nodes = [_Node(path, read_properties(path)) for path in sorted(folders, key=lambda path: int(path.name))]
     return [
@@ -58,7 +61,10 @@ def _usable_gpus(root: Path) -> list[_Node]:
 
 
 def _chosen(nodes: Sequence[_Node], listed: str) -> list[_Node]:
-    """Each entry is an index or the start of a UUID. The list ends at one that names no new GPU."""
+    """Return the GPUs that a list names.
+
+    Each entry is an index or the start of a UUID. The list ends at one that names no new GPU.
+    """
     chosen: list[_Node] = []
     for entry in (text.strip().upper() for text in listed.split(",")):
         if entry.startswith("GPU-"):
@@ -86,7 +92,7 @@ def _device(node: _Node) -> Device:
 
 
 def read_properties(folder: Path) -> dict[str, int]:
-    """Empty for a GPU that the process's control group may not use."""
+    """Read a node's properties. They are empty for a GPU that the process's control group may not use."""
     try:
         lines = [line.partition(" ") for line in (folder / "properties").read_text().splitlines()]
     except OSError:

@@ -81,7 +81,10 @@ _DETAILS = re.compile(r"(-(\d+gb?|hbm\w+|3e|sxm\d?|pcie|nvl|oam|vf|hf|graphics))
 
 
 def preset_for_card(card: str) -> Device | None:
-    """By whole words, since an H200 is no H20. Whoever has the card should still compare the units."""
+    """Find a card's preset by whole words, since an H200 is no H20.
+
+    Whoever has the card should still compare the units.
+    """
     if _OTHER_PRODUCTS.search(product := _product(card)):
         return None
     preset = next((d for d in _PRESETS if f"{product}-".startswith(f"{_product(d.card)}-")), None)
@@ -90,12 +93,12 @@ def preset_for_card(card: str) -> Device | None:
 
 
 def is_lookalike(card: str) -> bool:
-    """Whether a card's name holds a preset's, though it has other numbers of units."""
+    """Say whether a card's name holds a preset's, though it has other numbers of units."""
     return any(pattern.search(_product(card)) for pattern in (_OTHER_PRODUCTS, _OTHER_UNITS))
 
 
 def preset_for_product(name: str) -> Device | None:
-    """The preset that a product name means, however it is spelt.
+    """Return the preset that a product name means, however it is spelt.
 
     >>> preset_for_product("NVIDIA_A100-SXM4-80GB").name, preset_for_product("RTX 4090").name
     ('a100', 'rtx4090')
@@ -113,7 +116,7 @@ def _product(card: str) -> str:
 
 
 def preset_for_arch(arch: str) -> Device:
-    """The usual card of an architecture."""
+    """Return the usual card of an architecture."""
     usual = {device.arch: device for device in reversed(_PRESETS)}
     bare = bare_arch(arch)
     if bare not in usual:
@@ -122,7 +125,7 @@ def preset_for_arch(arch: str) -> Device:
 
 
 def identify_amd(card: str, arch: str, compute_units: int, cache_bytes: int, **limits: int) -> Device:
-    """As `identify`, from what ROCm reports. A limit of zero is one that it does not know."""
+    """Identify a device from what ROCm reports. A limit of zero is one that it does not know."""
     named = preset_for_card(card)
     # A name that matches no preset says little: many cards call themselves "AMD Radeon Graphics".
     known = card if named and named.arch == arch else ""
@@ -134,7 +137,7 @@ def identify_amd(card: str, arch: str, compute_units: int, cache_bytes: int, **l
 
 
 def identify(vendor: str, card: str, arch: str, compute_units: int, **limits: Any) -> Device:
-    """The device that a driver reports. A card with an unusual CU count is a device of its own."""
+    """Return the device that a driver reports. A card with an unusual CU count is a device of its own."""
     same_vendor = [device for device in _PRESETS if device.vendor == vendor]
     same_arch = [device for device in same_vendor if device.arch == arch]
     named = preset_for_card(card)
@@ -158,13 +161,13 @@ def identify(vendor: str, card: str, arch: str, compute_units: int, **limits: An
 
 
 def unlisted_name(device: Device) -> str:
-    """What a card is called while it has no preset."""
+    """Return what a card is called while it has no preset."""
     stem = slug(device.card.removeprefix("NVIDIA")) if device.vendor == "nvidia" else ""
     return f"{stem or device.arch}-{device.compute_units}cu"
 
 
 def as_named_today(stored: Device) -> Device:
-    """A card that was measured before it had a preset takes the preset's name, and keeps its own figures."""
+    """Give a card that was measured before it had a preset the preset's name. It keeps its own figures."""
     if stored.name != unlisted_name(stored):
         return stored
     named = [preset_for_card(stored.card)] if stored.vendor == "nvidia" else _PRESETS
@@ -173,5 +176,5 @@ def as_named_today(stored: Device) -> Device:
 
 
 def slug(text: str) -> str:
-    """Text reduced to what is safe in a file name."""
+    """Return text reduced to what is safe in a file name."""
     return re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")[:80]

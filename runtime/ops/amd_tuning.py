@@ -15,7 +15,7 @@ _MOST_WAVES = 2**32 // 64 - 1
 
 
 class AmdTuning(NamedTuple):
-    """The fields have Triton's names."""
+    """These are Triton's compiler options for AMD GPUs, under Triton's names."""
 
     matrix_instr_nonkdim: int = 16  # the side of one MFMA or WMMA instruction's output
     kpack: int = 1  # 2 reads two instructions' operands from LDS at once
@@ -33,7 +33,8 @@ class AmdTuning(NamedTuple):
 
 
 def tunings(device: Device, search: bool) -> list[AmdTuning]:
-    """The usual options of a chip, or with `search` those worth trying on a tile that its matrix units bound.
+    """Return the usual options of a chip, or with `search` those worth trying on a tile that its matrix units
+    bound.
 
     A choice that the chip lacks is left out, since Triton would build one binary under two names.
     """
@@ -47,7 +48,7 @@ def tunings(device: Device, search: bool) -> list[AmdTuning]:
 
 
 def split_tuning(name: str) -> tuple[str, AmdTuning | None]:
-    """A name without its AMD suffix, and what the suffix says.
+    """Return a name without its AMD suffix, and what the suffix says.
 
     >>> split_tuning("gemm_mi32_kp2_we0")
     ('gemm', AmdTuning(matrix_instr_nonkdim=32, kpack=2, waves_per_eu=0))
@@ -57,7 +58,7 @@ def split_tuning(name: str) -> tuple[str, AmdTuning | None]:
 
 
 def configured(op: Op, traits: Mapping[str, Any]) -> Kernel:
-    """One of an op's own kernels, in the pool or not, from all its traits, AMD's options included."""
+    """Return one of an op's own kernels, in the pool or not, from all its traits, AMD's options included."""
     source, options = op.source_of(traits["family"]), amd_options(traits)
     assert source and source.configuration
     own = {name: value for name, value in traits.items() if name not in ("family", *options)}
@@ -66,5 +67,5 @@ def configured(op: Op, traits: Mapping[str, Any]) -> Kernel:
 
 
 def amd_options(traits: Mapping[str, Any]) -> dict[str, int]:
-    """What to tell Triton; nothing, for a kernel that is not tuned for AMD."""
+    """Return what to tell Triton; nothing, for a kernel that is not tuned for AMD."""
     return {name: traits[name] for name in AmdTuning._fields if name in traits}

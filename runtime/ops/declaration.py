@@ -36,7 +36,7 @@ _TAKEN = {
 
 
 def free_name(name: str, others: Collection[str]) -> str:
-    """A name for a field that is called `name` elsewhere, and which none of `others` has.
+    """Return a name for a field that is called `name` elsewhere, and which none of `others` has.
 
     >>> free_name("_n", ()), free_name("run", ["run_"])
     ('n', 'run__')
@@ -48,7 +48,7 @@ def free_name(name: str, others: Collection[str]) -> str:
 
 
 def canonical_variant(field: str, value: object) -> str:
-    """A truth value or a known dtype gets its usual name. Any other value keeps the user's spelling."""
+    """Give a truth value or a known dtype its usual name. Any other value keeps the user's spelling."""
     if not (text := str(value).strip()):
         raise InputError(f"{field} is empty; give it a value")
     if text.lower() in ("true", "false"):
@@ -60,7 +60,7 @@ def canonical_variant(field: str, value: object) -> str:
 
 
 def variant_value(text: str) -> Any:
-    """What a variant field stands for. Problems and folders hold it as text.
+    """Return what a variant field stands for. Problems and folders hold it as text.
 
     >>> [variant_value(text) for text in ("False", "None", "2", "1e-05", "007", "nhwc")]
     [False, None, 2, 1e-05, '007', 'nhwc']
@@ -72,7 +72,7 @@ def variant_value(text: str) -> Any:
 
 @dataclass(frozen=True)
 class Declaration:
-    """`Op` describes the fields."""
+    """A declaration holds an op's fields and hints as plain data. `Op` describes them."""
 
     name: str
     sizes: tuple[str, ...]
@@ -106,7 +106,9 @@ class Declaration:
         return {name: value for name, value in vars(self).items() if value}
 
     def problem_class(self) -> type[Problem]:
-        """The same class for the same fields, so that problems from a file and from a folder are equal."""
+        """Return the same class for the same fields, so that problems from a file and from a folder are
+        equal.
+        """
         return _problem_class(self.name, self.sizes, self.variants, tuple(sorted(self.defaults.items())))
 
     def _check_fields(self) -> None:

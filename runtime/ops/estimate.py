@@ -44,14 +44,14 @@ def assumed_traits(op: Op) -> dict[str, int]:
 
 
 def working_traits(op: Op, kernel: Kernel) -> dict[str, Number]:
-    """The traits that an estimate reads, with assumptions where the kernel has no usable value."""
+    """Return the traits that an estimate reads, with assumptions where the kernel has no usable value."""
     stated = {name: value for name, value in kernel.traits.items() if isinstance(value, int | float)}
     stated["cluster_blocks"] = op.cluster_blocks(kernel)
     return {name: stated[name] if stated.get(name, 0) >= 1 else x for name, x in assumed_traits(op).items()}
 
 
 def blocks_per_unit(device: Device, threads: Number, registers: Number, shared_bytes: Number) -> Number:
-    """Occupancy: the tightest of the thread, register and shared-memory limits."""
+    """Return the occupancy: the tightest of the thread, register and shared-memory limits."""
     # Registers are handed out in eights, and NVIDIA keeps 1 KB of shared memory for each block.
     by_registers = device.registers_per_cu // (cdiv(registers, 8) * 8 * threads)
     reserved = 1024 if device.vendor == "nvidia" else 0
@@ -60,14 +60,14 @@ def blocks_per_unit(device: Device, threads: Number, registers: Number, shared_b
 
 
 def resident_blocks(device: Device, traits: TraitValues, work: Work) -> Number:
-    """Occupancy, with guesses for the resources that are unknown."""
+    """Return a kernel's occupancy, with guesses for the resources that are unknown."""
     registers = traits["registers"] + 96 * (traits["registers"] < 1)
     shared = traits["shared_bytes"] + work.step_bytes * traits["num_stages"] * (traits["shared_bytes"] < 1)
     return blocks_per_unit(device, traits["num_warps"] * device.warp_size, registers, shared)
 
 
 def block_slots(device: Device, resident: Number, cluster_blocks: Number) -> Number:
-    """The blocks that run at once. A cluster must fit within one GPC, which leaves some units idle."""
+    """Return the blocks that run at once. A cluster must fit within one GPC, which leaves some units idle."""
     units = device.compute_units
     gpcs = _GPCS.get((device.arch, units)) or (*[_USUAL_GPC] * (units // _USUAL_GPC), units % _USUAL_GPC)
     clustered = larger(sum(gpc * resident // cluster_blocks for gpc in gpcs), 1) * cluster_blocks
@@ -93,7 +93,7 @@ def estimate(op: Op, device: Device, p: ProblemLike, traits: TraitValues) -> Est
 
 
 def roofline_us(op: Op, device: Device, p: ProblemLike) -> Number:
-    """The time that no kernel beats by much."""
+    """Return the time that no kernel beats by much."""
     compute = op.flops(p) / (device.peak(op.dtype(p)) * 1e6)
     return LAUNCH_US + larger(compute, op.bytes_moved(p) / (device.bandwidth_gbs * 1e3))
 
@@ -103,5 +103,8 @@ def estimated_us(op: Op, device: Device, p: ProblemLike, kernel: Kernel) -> Numb
 
 
 def restriction_factor(kernel: Kernel) -> float:
-    """A kernel gives up generality only to gain speed, through wider loads, say. So that counts for it."""
+    """Return a factor on a kernel's estimate that favours restricted kernels.
+
+    A kernel gives up generality only to gain speed, through wider loads, say.
+    """
     return (1 + 0.5 ** sum(rule.test.endswith("== 0") for rule in kernel.rules)) / 1.25

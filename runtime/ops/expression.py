@@ -45,7 +45,10 @@ _GRAMMAR = (ast.BinOp, ast.Compare, ast.BoolOp, ast.And, ast.Or, ast.UnaryOp, as
 
 
 def names_in(text: str, known: Collection[str]) -> set[str]:
-    """The names that an expression reads. ValueError for one that is not `known`, or for other syntax."""
+    """Return the names that an expression reads.
+
+    ValueError for one that is not `known`, or for other syntax.
+    """
     nodes = list(ast.walk(_parsed(text)))
     called = [node.func for node in nodes if isinstance(node, ast.Call)]
     names = {node.id for node in nodes if isinstance(node, ast.Name) and node not in called}
@@ -55,7 +58,7 @@ def names_in(text: str, known: Collection[str]) -> set[str]:
 
 
 def evaluate(text: str, values: Mapping[str, Number]) -> Number:
-    """Works on numbers, arrays and formulas alike.
+    """Evaluate an expression on numbers, arrays or formulas.
 
     >>> evaluate("cdiv(rows, BLOCK) <= 8 or BLOCK == 64", {"rows": 1000, "BLOCK": 64})
     True
@@ -105,7 +108,10 @@ def _value(node: ast.expr, values: Mapping[str, Number]) -> Number:
 
 
 def _all(tests: Iterable[Number]) -> Number:
-    """A product, since numpy adds booleans as a logical or. A plain False ends it, as it may be a guard."""
+    """Multiply tests together, since numpy adds booleans as a logical or.
+
+    A plain False ends the product, as it may be a guard.
+    """
     product: Number = 1
     for test in tests:
         product = product * test

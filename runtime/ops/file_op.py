@@ -69,14 +69,14 @@ class FileOp(Op):
 
     @property
     def files(self) -> list[Path]:
-        """Beside the op file itself, those whose content decides a timing."""
+        """Return the files, beside the op file itself, whose content decides a timing."""
         paths = [(self.file or Path()).parent / name for name in self._files]
         if missing := [path for path in paths if not path.is_file()]:
             raise self.mistake("files", f"{missing[0]} is not a file; paths are relative to the op file")
         return paths
 
     def pool(self, device: Device, variant: Variant) -> list[Kernel]:
-        """Every configuration that the rules allow for some problem."""
+        """Return every configuration that the rules allow for some problem."""
         if variant not in self._pools:
             entries = self._configurations(self.variant_values(variant))
             # A pick's `config` would lack it.
@@ -90,15 +90,18 @@ class FileOp(Op):
         return list(self._pools[variant])
 
     def variant_values(self, variant: Variant) -> dict[str, Any]:
-        """As the file's own functions and commands get them: text only where the default is text."""
+        """Return a variant as the file's functions and commands get it: text only where the default is text."""
         return {n: self._value(n, x) for n, x in zip(self.problem.variant_fields, variant, strict=True)}
 
     def mistake(self, field: str, remedy: str) -> InputError:
-        """While the file is still being read, its reader adds the path."""
+        """Return the error for a mistake in the file.
+
+        While the file is still being read, its reader adds the path.
+        """
         return InputError(f"{self.file}, {field}: {remedy}" if self.file else f"{field}: {remedy}")
 
     def raised(self, field: str, error: BaseException) -> InputError:
-        """For an error in one of the file's functions."""
+        """Return the error to report when one of the file's functions has raised."""
         return self.mistake(field, f"it raised {described(error, self.file)}; mend that function")
 
     def _value(self, name: str, text: str) -> Any:
@@ -131,7 +134,7 @@ class FileOp(Op):
         return entries
 
     def _problems(self, request: Any) -> Iterator[Problem]:
-        """Where hints tell a problem's cost, long ones are mostly drawn again."""
+        """Draw problems without end. Where hints tell a problem's cost, long ones are mostly drawn again."""
         rng = request.generator()
         while True:
             for _ in range(_DRAWS):
@@ -146,7 +149,7 @@ class FileOp(Op):
 
 
 def described(error: BaseException, file: Path | None) -> str:
-    """An error in a few words, with the last line of the file that it passed through."""
+    """Return an error in a few words, with the last line of the file that it passed through."""
     line, frame = "", error.__traceback__
     while frame:
         if frame.tb_frame.f_code.co_filename == str(file):
@@ -160,7 +163,10 @@ def _plain(value: object) -> bool:
 
 
 def _drawn(values: Sequence[int], rng: random.Random) -> int:
-    """A list's values are equally likely. A range's are log-uniform, and often round, as real sizes are."""
+    """Draw a size.
+
+    A list's values are equally likely. A range's are log-uniform, and often round, as real sizes are.
+    """
     if not isinstance(values, range):
         return rng.choice(values)
     values = values if values.step > 0 else values[::-1]

@@ -16,20 +16,20 @@ _BUILT_IN = {"fmha": "tilepick.ops.fmha:OP", "gemm": "tilepick.ops.gemm:OP"}
 
 
 def op_names() -> list[str]:
-    """Those of tilepick's own ops."""
+    """Return the names of the built-in ops."""
     return list(_BUILT_IN)
 
 
 @cache
 def get_op(name: str) -> Op:
-    """One of tilepick's own."""
+    """Return a built-in op."""
     if name not in _BUILT_IN:
         raise unknown("op", name, _BUILT_IN)
     return loaded(_BUILT_IN[name])
 
 
 def stored_op(declaration: Declaration) -> Op:
-    """The op that a folder is for. A declared one comes without the means to measure it."""
+    """Return the op that a folder is for. A declared one comes without the means to measure it."""
     return get_op(declaration.name) if declaration.name in _BUILT_IN else declared_op(declaration)
 
 
@@ -38,7 +38,7 @@ def is_op_file(text: str) -> bool:
 
 
 def open_op(text: str) -> Op:
-    """What --op names: one of tilepick's own, the `OP` of a Python file, which is run, or a TOML file."""
+    """Open what --op names: a built-in op, the `OP` of a Python file, which is run, or a TOML file."""
     if not is_op_file(text):
         if text not in _BUILT_IN:
             raise unknown("op", text, [*_BUILT_IN, "or a FILE.py or FILE.toml that declares one"])

@@ -27,7 +27,7 @@ TWIN_DTYPES = {"bf16": "fp16", "fp16": "bf16", "bf8": "fp8", "fp8": "bf8", "fp8_
 
 
 class Work(NamedTuple):
-    """How a kernel cuts a problem into equal blocks, padding included."""
+    """Work says how a kernel cuts a problem into equal blocks, padding included."""
 
     blocks: Number
     steps: Number  # main-loop iterations of one block
@@ -37,7 +37,7 @@ class Work(NamedTuple):
 
 
 class Op:
-    """An operation whose fastest kernel depends on the problem. It needs a name and sizes.
+    """An op is an operation whose fastest kernel depends on the problem. It needs a name and sizes.
 
     `sizes` names its whole numbers and `variants` its other fields, such as a dtype; or `sizes` is a Problem
     class that has both. `defaults` has values for fields that may be left out. `config` names a kernel's
@@ -115,7 +115,7 @@ class Op:
         self.assumed_traits: Mapping[str, int] = dict.fromkeys(self.declaration.config, 1)
 
     def __eq__(self, other: object) -> bool:
-        """An op stays the same op when it gains a field or a hint."""
+        """Compare by name, since an op stays the same op when it gains a field or a hint."""
         return isinstance(other, Op) and other.name == self.name
 
     def __hash__(self) -> int:
@@ -139,11 +139,14 @@ class Op:
 
     @property
     def counts_flops(self) -> bool:
-        """If not, `flops` is a placeholder, and no rate should be shown."""
+        """Say whether the op states its FLOPs.
+
+        If not, `flops` is a placeholder, and no rate should be shown.
+        """
         return bool(self.declaration.flops) or type(self).flops is not Op.flops
 
     def dtype(self, p: ProblemLike) -> str:
-        """The one that decides the peak rate and the size of an element."""
+        """Return the dtype that decides the peak rate and the size of an element."""
         return getattr(p, "dtype", "fp32")
 
     def item_bytes(self, p: ProblemLike) -> Number:
@@ -153,7 +156,7 @@ class Op:
         return self._hint(self.declaration.flops, p, {})
 
     def bytes_moved(self, p: ProblemLike) -> Number:
-        """Each input read once and the output written once."""
+        """Return the bytes moved when each input is read once and the output is written once."""
         return self._hint(self.declaration.bytes_moved, p, {})
 
     def work(self, p: ProblemLike, traits: TraitValues) -> Work:
@@ -172,37 +175,37 @@ class Op:
         return self.vendor_prefix is not None and kernel.name.startswith(self.vendor_prefix)
 
     def cluster_blocks(self, kernel: Kernel) -> int:
-        """How many of a kernel's blocks are launched together as a cluster."""
+        """Return how many of a kernel's blocks are launched together as a cluster."""
         return 1
 
     def twin_name(self, name: str, theirs: Variant, ours: Variant) -> str:
-        """What a kernel of one variant is called in another."""
+        """Return what a kernel of one variant is called in another."""
         for old, new in zip(theirs, ours, strict=True):
             name = name.replace(f"_{old}_", f"_{new}_")
         return name
 
     def overridden_by(self, variant: Variant) -> Variant:
-        """A variant whose pins and denials also hold for this one."""
+        """Return a variant whose pins and denials also hold for this one."""
         return variant
 
     def as_twin(self, p: ProblemLike, twin: Variant) -> dict[str, Number]:
-        """The sizes to change so that a problem is the same work in a twin variant."""
+        """Return the sizes to change so that a problem is the same work in a twin variant."""
         return {}
 
     def twin_rules(self, kernel: Kernel, variant: Variant, twin: Variant) -> tuple[Rule, ...]:
-        """Keep a kernel from the problems on which what it did in a twin variant would mislead."""
+        """Return rules that keep a kernel from problems on which what it did in a twin would mislead."""
         return ()
 
     def shape_features(self, p: ProblemLike) -> dict[str, Number]:
-        """What is worth knowing about a problem, beyond its sizes, FLOPs and bytes."""
+        """Return what is worth knowing about a problem, beyond its sizes, FLOPs and bytes."""
         return {}
 
     def tile_features(self, p: ProblemLike, traits: TraitValues) -> dict[str, Number]:
-        """What is worth knowing about a kernel on a problem, beyond its `work`."""
+        """Return what is worth knowing about a kernel on a problem, beyond its `work`."""
         return {}
 
     def pool(self, device: Device, variant: Variant) -> list[Kernel]:
-        """The op's own kernels for a device; empty when the device cannot run the variant."""
+        """Return the op's own kernels for a device; empty when the device cannot run the variant."""
         variant = self.whole(variant)
         return [k for source in self.sources if source.suits(device) for k in source.pool(device, variant)]
 
@@ -210,12 +213,15 @@ class Op:
         return next((source for source in self.sources if source.family == family), None)
 
     def kernel(self, config: Mapping[str, Any], name: str | None = None) -> Kernel:
-        """The kernel with these settings, under the op's rules. By default the settings are its name."""
+        """Return the kernel with these settings, under the op's rules.
+
+        By default the settings are its name.
+        """
         name = name or ",".join(f"{setting}={value}" for setting, value in config.items())
         return Kernel(name, config, self.rules_for(config))
 
     def rules_for(self, config: Mapping[str, Any]) -> tuple[Rule, ...]:
-        """The declared rules with these settings filled in, less those that then always hold."""
+        """Return the declared rules with these settings filled in, less those that then always hold."""
         values = {**config, **{name: Formula(name) for name in self.problem.size_fields}}
         rules = []
         for text in self.declaration.rules:
@@ -232,7 +238,7 @@ class Op:
         return tuple(rules)
 
     def config_of(self, kernel: Kernel) -> Mapping[str, Any]:
-        """A kernel's settings: all its traits, if the op does not say which they are."""
+        """Return a kernel's settings: all its traits, if the op does not say which they are."""
         if not (names := self.declaration.config):
             return kernel.traits
         # A model stores None as it stores a missing trait, but the name tells them apart.
@@ -240,14 +246,14 @@ class Op:
         return {x: kernel.traits.get(x) for x in names if x in kernel.traits or f"{x}=None" in stated}
 
     def whole(self, variant: Variant) -> Variant:
-        """With the defaults of any last fields that it leaves out."""
+        """Complete a variant with the defaults of any last fields that it leaves out."""
         return (*variant, *self.default_variant[len(variant) :])
 
     def make(self, sizes: Iterable[Any], variant: Variant) -> Problem:
         return self.problem(**vars(self.view(sizes, variant)))
 
     def view(self, sizes: Iterable[Number], variant: Variant) -> ProblemLike:
-        """Stands in for a problem, unchecked, so that each size may be an array or a Formula."""
+        """Return an unchecked stand-in for a problem, in which each size may be an array or a Formula."""
         variant = self.whole(variant)
         fields = self.problem.size_fields + self.problem.variant_fields
         return SimpleNamespace(**dict(zip(fields, (*sizes, *variant), strict=True)))
@@ -256,7 +262,10 @@ class Op:
         return self.view(map(Formula, self.problem.size_fields), variant)
 
     def _hint(self, text: str | None, p: ProblemLike, traits: TraitValues) -> Number:
-        """At least 1, even if there is none. A constant takes the form of a size, which may be an array."""
+        """Evaluate a hint, to at least 1 even if there is none.
+
+        A constant takes the form of a size, which may be an array.
+        """
         fields = vars(p) | {name: variant_value(getattr(p, name)) for name in self.problem.variant_fields}
         values = {**traits, **fields, "item_bytes": self.item_bytes(p)}
         try:
@@ -273,12 +282,12 @@ def declared_op(declaration: Declaration) -> Op:
 
 
 def variant_in_each_dtype(op: Op, device: Device) -> dict[str, Variant]:
-    """The op's default variant in each dtype of the device; none, for an op that has no dtype."""
+    """Return the op's default variant in each dtype of the device; none, for an op that has no dtype."""
     defaults = dict(zip(op.problem.variant_fields, op.default_variant, strict=True))
     dtypes = device.peak_tflops if "dtype" in defaults else ()
     return {dtype: tuple((defaults | {"dtype": dtype}).values()) for dtype in dtypes}
 
 
 def own_dtypes(op: Op, device: Device) -> list[str]:
-    """Those in which the op has kernels of its own for the device."""
+    """Return the dtypes in which the op has kernels of its own for the device."""
     return [dtype for dtype, variant in variant_in_each_dtype(op, device).items() if op.pool(device, variant)]

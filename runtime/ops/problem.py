@@ -14,7 +14,7 @@ Variant = tuple[str, ...]
 
 
 class Problem:
-    """Base of the frozen dataclass that describes one op's problem. Its `int` fields are the sizes.
+    """Each op's problem is a frozen dataclass with this base. Its `int` fields are the sizes.
 
     Its `str` fields are the variant (for GEMM, the dtype, layout and epilogue). A variant has its own
     kernels, and sizes choose among them.
@@ -44,19 +44,19 @@ class Problem:
 
     @classmethod
     def checked_sizes(cls, sizes: Iterable[object]) -> Sizes:
-        """As plain ints, with the fallbacks in place of None; InputError if they make no problem."""
+        """Return sizes as plain ints, with fallbacks for None. Raise InputError if they make no problem."""
         named = dict(zip(cls.size_fields, sizes, strict=True))
         named |= {name: named[other] for name, other in cls.size_fallbacks.items() if named[name] is None}
         return tuple([checked_size(name, size) for name, size in named.items()])
 
     @classmethod
     def canonical(cls, field: str, value: object) -> str:
-        """The one spelling of a variant field's value; InputError if it has none."""
+        """Return the one spelling of a variant field's value; InputError if it has none."""
         raise NotImplementedError
 
     @classmethod
     def stated(cls, variant: Variant) -> dict[str, str]:
-        """A variant's fields, less those that go unsaid."""
+        """Return a variant's fields, less those that go unsaid."""
         pairs = zip(cls.variant_fields, variant, strict=False)
         return {name: x for name, x in pairs if name not in cls.optional_fields or x != cls.defaults[name]}
 
@@ -66,7 +66,7 @@ class Problem:
 
     @classmethod
     def built_for(cls, traits: Mapping[str, Any]) -> dict[str, Any]:
-        """The variant fields that a kernel's traits fix."""
+        """Return the variant fields that a kernel's traits fix."""
         return {name: traits[name] for name in cls.variant_fields if name in traits}
 
     @property
@@ -87,13 +87,13 @@ class Problem:
 
 
 def table_of(problems: Collection[Problem]) -> list[dict[str, Any]]:
-    """A row for each of one op's problems, with no column for a field that all of them leave unsaid."""
+    """Return a row for each of one op's problems, with no column for a field that all of them leave unsaid."""
     stated = {name for p in problems for name in p.stated(p.variant)}
     return [{x: v for x, v in p.as_dict().items() if x in stated or x in p.size_fields} for p in problems]
 
 
 def unchecked(kind: type[Problem], fields: Iterable[tuple[str, object]]) -> Problem:
-    """For every field's name and value, known to be sound. Checking takes longer than picking a kernel."""
+    """Make a problem from fields that are known to be sound. Checking takes longer than picking a kernel."""
     problem = object.__new__(kind)
     for name, value in fields:
         object.__setattr__(problem, name, value)
@@ -101,7 +101,7 @@ def unchecked(kind: type[Problem], fields: Iterable[tuple[str, object]]) -> Prob
 
 
 def checked_size(name: str, value: Any) -> int:
-    """`value` as a plain int. numpy integers pass; floats and booleans do not."""
+    """Return `value` as a plain int. numpy integers pass; floats and booleans do not."""
     try:
         size = 0 if isinstance(value, bool) else operator.index(value)
     except TypeError:

@@ -84,13 +84,13 @@ class ProgramOp(FileOp):
             raise self.mistake("device", 'write "cpu", or leave it out for the GPU if there is one')
 
     def pool(self, device: Device, variant: Variant) -> list[Kernel]:
-        """A variant field that the build reads is part of a kernel."""
+        """Return every configuration. A variant field that the build reads is part of a kernel."""
         fields = self.variant_values(variant)
         built, kernels = {name: fields[name] for name in self._built_for}, super().pool(device, variant)
         return [self.kernel({**kernel.traits, **built}) for kernel in kernels] if built else kernels
 
     def times_in(self, output: str) -> tuple[float, ...]:
-        """Empty if a match is not a number."""
+        """Return the times in a program's output, or none if a match is not a number."""
         matches = list(self.time_pattern.finditer(output))
         for match in matches:
             start, end = match.span(1)
@@ -103,7 +103,7 @@ class ProgramOp(FileOp):
             return ()
 
     def _sizes(self, sizes: Any) -> Any:
-        """TOML has no ranges, so one is a table of `from`, `to` and `step`."""
+        """Read the sizes. TOML has no ranges, so one is a table of `from`, `to` and `step`."""
         if not isinstance(sizes, dict):
             return sizes
         for name, values in sizes.items():
@@ -148,7 +148,9 @@ class ProgramOp(FileOp):
 
 
 def filled(words: list[str], values: Mapping[str, object]) -> list[str]:
-    """Each value stays within its word, whatever it holds. Doubled braces stand for themselves.
+    """Fill in a command's placeholders.
+
+    Each value stays within its word, whatever it holds. Doubled braces stand for themselves.
 
     >>> filled(["-DKIND={KIND}", "{{x}}", "{fast}"], {"KIND": "a b; {c}", "fast": True})
     ['-DKIND=a b; {c}', '{x}', 'true']

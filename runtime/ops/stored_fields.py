@@ -19,7 +19,7 @@ _FORMAT_1 = {
 
 
 def declaration_in(header: Mapping[str, Any], origin: object) -> Declaration:
-    """From a part's header or a model's manifest."""
+    """Read the op's declaration from a part's header or a model's manifest."""
     try:
         if "declaration" in header:
             return Declaration.from_json(header["declaration"])
@@ -31,7 +31,10 @@ def declaration_in(header: Mapping[str, Any], origin: object) -> Declaration:
 
 
 class StoredFields:
-    """InputError if the op has lost a field, or gained one that has no default: rows would be misread."""
+    """This maps a file's fields onto the op's.
+
+    It raises InputError if the op has lost a field, or gained one that has no default: rows would be misread.
+    """
 
     def __init__(self, stored: Declaration, op: Op, origin: object) -> None:
         self.stored, self._kind = stored, op.problem
@@ -57,7 +60,7 @@ class StoredFields:
         return whole
 
     def sizes(self, stored: Iterable[int]) -> tuple[int, ...]:
-        """From a row that starts with the stored sizes."""
+        """Return the op's sizes from a row that starts with the stored sizes."""
         if self.stored.sizes == self._kind.size_fields:
             return tuple(stored)[: len(self.stored.sizes)]
         whole = self.completed(dict(zip(self.stored.sizes, stored, strict=False)))

@@ -52,7 +52,7 @@ class AnalyticalSelector(Selector):
 
     @cached_property
     def _core_estimates(self) -> Callable[..., Sequence[float] | None]:
-        """One program, with a kernel's traits among its inputs, is much quicker to make than one for each."""
+        """Compile all estimates as one program with the traits among its inputs, which is quick to make."""
         op = self.op
         # A declared op's hints may use its traits in ways that no formula can express.
         if op.is_declared or not core.extension:
@@ -65,7 +65,7 @@ class AnalyticalSelector(Selector):
 
     @cached_property
     def _estimates(self) -> Callable[..., Sequence[float]]:
-        """`estimated_us` of every kernel, as one function."""
+        """Compile `estimated_us` of every kernel as one function."""
         op, p, names = self.op, self.op.symbolic(self.variant), self.op.problem.size_fields
         limits = [estimate(op, self.device, p, working_traits(op, kernel)).limits for kernel in self._kernels]
         sources = iter(shared_sources([str(limit) for each in limits for limit in each], names))
@@ -81,7 +81,7 @@ class AnalyticalSelector(Selector):
 
 
 def _offered(op: Op, device: Device, variant: Variant) -> str:
-    """The dtypes that the op has kernels in, which are fewer than those that the device computes in."""
+    """Return the dtypes that the op has kernels in, which are fewer than those that the device computes in."""
     dtypes, fields = own_dtypes(op, device), op.problem.stated(variant)
     if (dtype := fields.pop("dtype", None)) in dtypes:
         return f"it has {dtype} kernels for another {' or '.join(fields)}, or "

@@ -7,7 +7,7 @@ from tilepick.kernel import Kernel, Rule
 
 
 class Catalog(NamedTuple):
-    """Plain lists, so that it is its own JSON."""
+    """A catalog holds kernels as plain lists, so that it is its own JSON."""
 
     names: Sequence[str]
     traits: Mapping[str, Sequence[Any]]  # a value for each kernel, None where it lacks the trait

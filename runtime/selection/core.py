@@ -43,7 +43,10 @@ Offer = Callable[[int], tuple[str, Pick, Pick]]
 
 
 class Core:
-    """`inside` is the formula of the trained range, and `reach` that of what the tree answers for."""
+    """The core finds a tree's usual pick in C.
+
+    `inside` is the formula of the trained range, and `reach` that of what the tree answers for.
+    """
 
     def __init__(self, tree: Tree, kernels: int, offer: Offer, inside: str = "1", reach: str = "1") -> None:
         names, formulas, made = tree.names, [*tree.formulas, inside, reach], []
@@ -76,7 +79,9 @@ class Core:
     def answering(
         self, search: Callable[..., Pick | None], special: Iterable[Sizes]
     ) -> Callable[..., Pick | None]:
-        """`search`, made quick. It still gets the `special` problems, and those with no favourite."""
+        """Return a quick form of `search`, which still gets the `special` problems and those with no
+        favourite.
+        """
         recent = bytearray(8 * _RECENT * self._size_count), [None] * _RECENT
         tables = (*self._tables, search, bytearray(_SPECIAL_BITS // 8), *recent)
         for sizes in special:
@@ -87,7 +92,7 @@ class Core:
 def compiled_estimates(
     limits: Iterable[str], inputs: tuple[str, ...], rows: Iterable[Sequence[float]]
 ) -> Callable[..., list[float] | None]:
-    """From sizes to each row's `(launch + the soft maximum of the limits) * factor`, or to None.
+    """Compile a function from sizes to each row's `(launch + the soft maximum of the limits) * factor`.
 
     `inputs` names the sizes and then the traits. A row has a kernel's traits, its launch and its factor.
     """
@@ -126,7 +131,7 @@ def _assembled(root: Node, inputs: tuple[str, ...]) -> bytes:
 
 
 def _nodes(root: Branch, size: int, formula_count: int) -> bytes:
-    """The core follows places within a part unchecked, so all of them are worked out here."""
+    """Lay out a part for the core, which follows places within it unchecked."""
     splits, ends = [root] if _is_split(root) else [], list[float]()
     for split in splits:
         splits += filter(_is_split, split[2:])

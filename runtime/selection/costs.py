@@ -24,7 +24,8 @@ def terms(
     slots: Number,
     cdiv: Callable[..., Number] = cdiv,
 ) -> list[Number]:
-    """The launch, the busiest unit's blocks and its steps, the busiest slot's steps, all steps, all bytes.
+    """Return the launch, the busiest unit's blocks and its steps, the busiest slot's steps, all steps, all
+    bytes.
 
     The device runs `slots` blocks at a time, on `units` units.
     """
@@ -57,7 +58,7 @@ class Costs:
         return [[weight * scale for weight, scale in zip(row, self._scales, strict=True)] for row in weights]
 
     def terms(self, kernel: int, formulas: Sequence[str], size: str) -> list[str]:
-        """`size` is the name of the problem's bytes."""
+        """Return a kernel's cost terms as formulas, in which `size` names the problem's bytes."""
         blocks, steps, units, slots = self.work[kernel]
         counts = Formula(f"({formulas[blocks]})"), Formula(f"({formulas[steps]})"), Formula(size)
         return list(map(str, terms(*counts, units, slots)))

@@ -27,7 +27,7 @@ PartialVariant = Sequence[str | None]
 
 
 def named_model(op: Op | str, model: ModelLike | None) -> ModelFolder | None:
-    """The model given as an argument, else the one in the environment if it is for this op."""
+    """Return the model given as an argument, else the one in the environment if it is for this op."""
     name, known = (op, None) if isinstance(op, str) else (op.name, op)
     if model is None:
         chosen = os.environ.get(MODEL_VARIABLE)
@@ -42,7 +42,7 @@ def named_model(op: Op | str, model: ModelLike | None) -> ModelFolder | None:
 
 
 def last_trained(op: str, device: Device) -> Path | None:
-    """Where `tilepick train` last wrote a model of this op for the device, if it is still there."""
+    """Return where `tilepick train` last wrote a model of this op for the device, if it is still there."""
     pointer = _pointer(op, device)
     if not is_file(pointer):
         # It may have been trained before the card had a preset.
@@ -58,8 +58,10 @@ def last_trained(op: str, device: Device) -> Path | None:
 
 
 def default_model(op: Op, device: Device, wanted: PartialVariant) -> ModelFolder | None:
-    """The first of these that has the variant, else the first that has a twin of it: the model last trained
-    for the device, and the shipped one for its chip. Failing those, a shipped one for its architecture.
+    """Return the first of these that has the variant, else the first that has a twin of it: the model last
+    trained for the device, and the shipped one for its chip.
+
+    Failing those, a shipped one for its architecture.
     """
     found = []
     for folder in default_models(op, device):
@@ -72,7 +74,7 @@ def default_model(op: Op, device: Device, wanted: PartialVariant) -> ModelFolder
 
 
 def learned_variant(folder: ModelFolder, variant: Variant) -> Variant | None:
-    """The variant itself if the model has it, else a twin whose kernels the op also has for this one."""
+    """Return the variant itself if the model has it, else a twin whose kernels the op also has for this one."""
     if variant in folder.variants:
         return variant
     twin = next((twin for twin in twins_of(folder.op, variant) if twin in folder.variants), None)
@@ -85,7 +87,7 @@ def learned_variant(folder: ModelFolder, variant: Variant) -> Variant | None:
 
 
 def default_models(op: Op, device: Device) -> Iterator[ModelFolder]:
-    """Those for the device's architecture, whatever their variants."""
+    """Yield the default models for the device's architecture, whatever their variants."""
     folders = (ModelFolder(path, op) for path in _default_paths(op, device) if is_file(path / MANIFEST))
     return (folder for folder in folders if folder.op == op and folder.device.arch == device.arch)
 

@@ -27,7 +27,7 @@ MANIFEST = "model.json"
 
 
 def selector_file(variant: Variant) -> str:
-    """A declared op's values may be any text."""
+    """Name a variant's selector file, by a checksum if its values are not safe in a file name."""
     name = "-".join(variant)
     if len(name) > 100 or not all(re.fullmatch("[a-z0-9_*]+", value) for value in variant):
         name = f"{zlib.crc32(json.dumps(variant).encode()):08x}"
@@ -35,19 +35,19 @@ def selector_file(variant: Variant) -> str:
 
 
 def manifest_checksum(manifest: dict[str, Any]) -> int:
-    """Covers what decides a pick. Notes such as the provenance may be edited."""
+    """Return a checksum of what decides a pick. Notes such as the provenance may be edited."""
     deciding = [manifest[name] for name in ("op", "device", "variants", "files")]
     deciding += [manifest["declaration"]] if manifest["format"] > 1 else []
     return zlib.crc32(json.dumps(deciding, sort_keys=True).encode())
 
 
 def set_aside(path: Path) -> list[Path]:
-    """Where `train` moves a model for the instant in which it replaces it."""
+    """Return where `train` moves a model for the instant in which it replaces it."""
     return sorted(path.parent.glob(f".{escape(path.name)}.????????.old"))
 
 
 def surviving(path: Path) -> Path:
-    """The folder itself, unless a `train` was killed in that instant."""
+    """Return the path, or the model that was set aside if a `train` was killed while replacing it."""
     with suppress(OSError):
         if not path.exists() and (kept := [old for old in set_aside(path) if is_file(old / MANIFEST)]):
             message = f"{path} was being replaced, so the model before it is read from {kept[0]}; train again"
@@ -58,7 +58,7 @@ def surviving(path: Path) -> Path:
 
 class ModelFolder:
     def __init__(self, path: Path, op: Op | None = None) -> None:
-        """`op` is the op as it is now, if the caller has it and the model is for it."""
+        """Open a model. `op` is the op as it is now, if the caller has it and the model is for it."""
         # A link is followed once, so that every file comes from one model even if the link then moves.
         if os.path.islink(path):  # noqa: PTH114
             path = Path(os.path.realpath(path))
@@ -104,7 +104,7 @@ class ModelFolder:
             raise ModelError(f"{self.path / name} is damaged ({error}); restore it or train again") from error
 
     def read(self, name: str) -> bytes:
-        """The checked and decompressed content of a file."""
+        """Return the checked and decompressed content of a file."""
         with self.reading(name):
             content = (self.path / name).read_bytes()
             if zlib.crc32(content) != self.manifest["files"][name]:

@@ -24,7 +24,7 @@ class Overrides(NamedTuple):
 
 
 def overrides_from_environment() -> Overrides:
-    """Reads `{"deny": [name, ...], "pin": [{"kernel": name, "m": 1, ...}, ...]}`."""
+    """Read the file that $TILEPICK_OVERRIDES names: `{"deny": [name], "pin": [{"kernel": name, "m": 1}]}`."""
     path = os.environ.get(_OVERRIDES_VARIABLE)
     if not path:
         return Overrides()

@@ -39,7 +39,10 @@ def log_picks(selector: Selector) -> None:
 
 
 class _Log:
-    """Needs no lock, so a fork cannot inherit a held one: a line is one append, and repeats do no harm."""
+    """A problem log needs no lock, so a fork cannot inherit a held one.
+
+    A line is one append, and repeats do no harm.
+    """
 
     def __init__(self, path: str) -> None:
         self._path, self._warned = path, False

@@ -5,7 +5,7 @@ from typing import Any
 
 
 def ranked_by(tree: Any, sizes: Sequence[int]) -> Iterator[int]:
-    """Kernels' indices, best first. Some repeat, and those that have no cost may be missing.
+    """Yield kernels' indices, best first. Some repeat, and those that have no cost may be missing.
 
     A leaf's best kernel stands if the tree was taught such problems. Beyond that the leaf is less sure, so
     its kernels compete with all others by the overall costs, at a discount of `tree.trust`.

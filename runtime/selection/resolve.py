@@ -25,7 +25,7 @@ from tilepick.selection.selector import Selector, TreeSelector
 
 
 def resolve_op(op: Op | str, device: DeviceLike | None, model: ModelLike | None) -> Op:
-    """A declared op is known by its name only through a model of it."""
+    """Find an op by its name. A declared op is known by its name only through a model of it."""
     if isinstance(op, Op):
         return op
     if not isinstance(op, str):
@@ -48,7 +48,10 @@ def resolve_selector(
     overrides: Overrides,
     warned: set[str],
 ) -> Selector:
-    """`given` has a value, or None, for each variant field. A warning in `warned` is not repeated."""
+    """Return the selector that answers a call.
+
+    `given` has a value, or None, for each variant field. A warning in `warned` is not repeated.
+    """
     wanted = [
         None if value is None else op.problem.canonical(field, value)
         for field, value in zip_longest(op.problem.variant_fields, given)

@@ -30,7 +30,7 @@ _MODEL_KEY: Any = getattr(os.environ, "encodekey", str)(MODEL_VARIABLE)
 
 
 class _State:
-    """Replaced whole when pins change, so a pick in flight cannot leave a stale answer behind."""
+    """The caches are replaced whole when pins change, so a pick in flight leaves no stale answer behind."""
 
     def __init__(self, overrides: Overrides, warned: set[str]) -> None:
         self.overrides, self.warned = overrides, warned
@@ -54,7 +54,7 @@ def select_kernel(
     device: DeviceLike | None = None,
     model: ModelLike | None = None,
 ) -> Pick:
-    """The fastest kernel that can compute C[m, n] = A[m, k] · B[k, n].
+    """Return the fastest kernel that can compute C[m, n] = A[m, k] · B[k, n].
 
     `dtype` and `layout` default to fp16 and rcr, or to the model's own where it has just one. `epilogue` is
     as for `Gemm`. `device` is a preset or a description file, and defaults to this machine's. `model` is a
@@ -110,7 +110,7 @@ def select_attention_kernel(
     device: DeviceLike | None = None,
     model: ModelLike | None = None,
 ) -> Pick:
-    """The fastest kernel that can compute forward attention.
+    """Return the fastest kernel that can compute forward attention.
 
     `kv_heads` defaults to `heads`, and `v_dim` to `head_dim`. `causal` is False, "top_left" (PyTorch's
     `is_causal`) or "bottom_right" (FlashAttention's `causal`, and the meaning of True). `causal`, `dtype` and
@@ -143,7 +143,7 @@ def select_attention_kernel(
 def select(
     op: Op | str, /, *, device: DeviceLike | None = None, model: ModelLike | None = None, **fields: object
 ) -> Pick:
-    """The fastest kernel of any op for the problem with these fields. Its `config` has its settings.
+    """Return the fastest kernel of any op for the problem with these fields. Its `config` has its settings.
 
     A variant field that is left out takes the model's only value, or else its default. `device` and `model`
     are as for `select_kernel`.
@@ -166,7 +166,7 @@ def select(
 
 
 def select_for(op: Op, problem: Problem, device: DeviceLike | None, model: ModelLike | None) -> Pick:
-    """Asks the public function, so that what is scored is what users get."""
+    """Pick for a problem through the public function, so that what is scored is what users get."""
     return select(op, **problem.as_dict(), device=device, model=model)
 
 
@@ -212,7 +212,7 @@ def selector_for(
 
 
 def generation() -> object:
-    """Unequal to an earlier value once picks may have changed, for callers that keep what they were told."""
+    """Return a value that changes whenever picks may have, for callers that keep what they were told."""
     return _state, _environment.get(_MODEL_KEY)
 
 
@@ -236,7 +236,7 @@ def reset() -> None:
 
 
 def forget_models() -> None:
-    """Like `reset`, but pins and denials stay."""
+    """Drop cached models and picks, but keep pins and denials."""
     _add(Overrides())
 
 

@@ -28,7 +28,10 @@ Offer = Callable[..., Pick | None]
 
 
 class Selector:
-    """Threads may share one: what it fills in lazily is the same whoever gets there first."""
+    """A selector picks among one variant's kernels.
+
+    Threads may share one: what it fills in lazily is the same whoever gets there first.
+    """
 
     source: str
     # Functions from sizes to kernels' indices, likeliest winner first. Between them they list every kernel.
@@ -56,19 +59,19 @@ class Selector:
         self._favourite: Offer = lambda *sizes: None
 
     def trained_range(self) -> str:
-        """An expression in the sizes that is true where the ranking has seen the like."""
+        """Return an expression in the sizes that is true where the ranking has seen the like."""
         raise NotImplementedError
 
     def kernel(self, index: int) -> Kernel:
         return self.catalog.kernel(index)
 
     def deny_larger_than(self, shared_bytes: int) -> None:
-        """Rules out the kernels that need more shared memory. For use before the first pick."""
+        """Rule out the kernels that need more shared memory. Call this before the first pick."""
         needs = self.catalog.traits.get("shared_bytes", ())
         self.denied |= {i for i, need in enumerate(needs) if isinstance(need, int) and need > shared_bytes}
 
     def pick(self, sizes: Sizes) -> Pick:
-        """`sizes` must be plain ints within the limits. The answer is left in `picks`."""
+        """Return the pick, and leave it in `picks`. `sizes` must be plain ints within the limits."""
         picks = self.picks
         if len(picks) >= _MOST_PICKS:
             picks.clear()
@@ -78,12 +81,12 @@ class Selector:
 
     @cached_property
     def answer(self) -> Offer:
-        """From sizes to their pick, or to None unless all are plain ints within the limits."""
+        """Return a function from sizes to their pick, or to None unless all are plain ints within the limits."""
         return self.plain_answer
 
     @cached_property
     def plain_answer(self) -> Offer:
-        """`answer` in Python, which asks `pick` about every problem that is not a recent one."""
+        """Return `answer` in plain Python, which asks `pick` about every problem that is not a recent one."""
         names = self.op.problem.size_fields
         whole = " is ".join(f"_type({name})" for name in names)
         sound = " and ".join(f"0 < {name} <= {LARGEST_SIZE}" for name in names)
@@ -110,7 +113,7 @@ class Selector:
         raise NoKernelError(self._why_none(sizes))
 
     def candidates(self, sizes: Sizes) -> Iterator[int]:
-        """The kernels that `pick` would choose if each earlier one were denied."""
+        """Return the kernels that `pick` would choose if each earlier one were denied."""
         ranked = dict.fromkeys(
             chain(self.measured.get(sizes, ()), *(ranking(*sizes) for ranking in self._rankings))
         )
@@ -140,7 +143,7 @@ class Selector:
         return offer
 
     def _picks_of(self, index: int) -> tuple[Pick, Pick]:
-        """Inside the trained range, and outside it."""
+        """Return a kernel as a pick inside the trained range, and as one outside it."""
         kernel = self.kernel(index)
         inside = Pick(
             kernel.name, kernel.traits, kernel.rules, self.source, config=Traits(self.op.config_of(kernel))
@@ -149,7 +152,7 @@ class Selector:
 
     @cached_property
     def last_resort(self) -> list[int]:
-        """The first kernel with each set of rules."""
+        """Return the first kernel with each set of rules."""
         firsts: dict[int, int] = {}
         for index, rule_set in enumerate(self.catalog.rule_set):
             if index not in self.denied:

@@ -18,7 +18,7 @@ class Node(NamedTuple):
 
 
 def shared_sources(texts: Sequence[str], names: tuple[str, ...]) -> list[str]:
-    """An expression for each formula. All must be evaluated, in order, in one function.
+    """Return an expression for each formula. All must be evaluated, in order, in one function.
 
     >>> shared_sources(["(m + 1) * n", "(m + 1) // 2"], ("m", "n"))
     ['((_0 := (m + 1)) * n)', '(_0 // 2)']

@@ -34,7 +34,7 @@ def _best({given}):
 
 
 class Tree:
-    """Each of `parts` is a Branch as JSON text. The first is the root."""
+    """A tree is stored in `parts`, each a Branch as JSON text. The first is the root."""
 
     def __init__(
         self,
@@ -58,7 +58,10 @@ class Tree:
         return ranked_by(self, sizes)
 
     def cost(self, kernel: int) -> Callable[..., float]:
-        """From the sizes, the bytes and some weights. Code for each leaf would seldom be in the cache."""
+        """Return a kernel's cost as a function of the sizes, the bytes and some weights.
+
+        Code for each leaf would seldom be in the cache.
+        """
         if not (made := self._costs[kernel]):
             made = self._costs[kernel] = compiled(
                 self.cost_source(kernel), (*self.names, *COST_ARGUMENTS), {}
@@ -81,10 +84,13 @@ class Tree:
         return [*branch[:2], *map(self._scaled, branch[2:])]
 
     def _compile_part(self, number: int) -> Callable[..., Any]:
-        """From sizes to a kernel, or to pairs of a kernel and its weights."""
+        """Compile a part into a function from sizes to a kernel, or to pairs of a kernel and its weights."""
 
         def source(branch: Branch, known: frozenset[int]) -> str:
-            """A formula that was computed on the way here is `known`, and is not computed again."""
+            """Return a branch as Python source.
+
+            A formula in `known` was computed on the way, and is reused.
+            """
             if isinstance(branch, int):
                 return f"{self._deferred(branch)}({', '.join(self.names)})"
             if len(branch) == 2:
@@ -106,7 +112,7 @@ class Tree:
 
     @cached_property
     def best(self) -> Callable[..., int]:
-        """From sizes to the best kernel of their leaf."""
+        """Return a function from sizes to the best kernel of their leaf."""
         root = self._compile_part(0)
         if not self.costs:
             return root
@@ -116,7 +122,7 @@ class Tree:
         return self._scope["_best"]
 
     def _deferred(self, number: int) -> str:
-        """The name of a function that compiles a part when first called, and gives way to it."""
+        """Return the name of a function that compiles a part when first called, and gives way to it."""
         name = f"_part_{number}"
 
         def compile_and_call(*sizes: int) -> Any:

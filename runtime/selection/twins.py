@@ -13,7 +13,7 @@ from tilepick.selection.model_folder import ModelFolder
 
 
 def twins_of(op: Op, variant: Variant) -> list[Variant]:
-    """The variant, and then those that behave like it, least different first."""
+    """Return the variant, and then those that behave like it, least different first."""
     fields = op.problem.variant_fields
     chains = [_chain(op.twins.get(field, {}), value) for field, value in zip(fields, variant, strict=True)]
 
@@ -33,7 +33,7 @@ def _chain(twins: Mapping[str, str], value: str) -> list[str]:
 
 
 def lendable(folder: ModelFolder, twin: Variant, variant: Variant) -> list[Kernel]:
-    """The variant's pool, less the kernels whose counterparts training left out as faulty."""
+    """Return the variant's pool, less the kernels whose counterparts training left out as faulty."""
     faulty = folder.manifest.get("provenance", {}).get("left_out_as_faulty", ())
     barred = {folder.op.twin_name(name, twin, variant) for name in faulty}
     return [kernel for kernel in folder.op.pool(folder.device, variant) if kernel.name not in barred]
@@ -45,7 +45,10 @@ class Borrowed(NamedTuple):
 
 
 def borrowed(op: Op, catalog: Catalog, twin: Variant, variant: Variant, pool: Sequence[Kernel]) -> Borrowed:
-    """Only kernels of the variant's own `pool` are ever named. They keep to the rules of both."""
+    """Rename a twin's kernels for a variant.
+
+    Only kernels of the variant's own `pool` are ever named, and they keep to the rules of both.
+    """
     own, kernels, missing = {kernel.name: kernel for kernel in pool}, [], set()
     for index, theirs in enumerate(catalog.names):
         name, kernel = op.twin_name(theirs, twin, variant), catalog.kernel(index)
@@ -59,5 +62,5 @@ def borrowed(op: Op, catalog: Catalog, twin: Variant, variant: Variant, pool: Se
 
 
 def with_sizes(formula: str, sizes: Mapping[str, object]) -> str:
-    """A formula with some sizes replaced by formulas."""
+    """Return a formula with some sizes replaced by formulas."""
     return re.sub(r"\w+", lambda word: str(sizes.get(word[0], word[0])), formula) if sizes else formula

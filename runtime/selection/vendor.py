@@ -32,7 +32,10 @@ class Speedup(NamedTuple):
 
 
 class VendorComparison:
-    """For one variant. Boosted trees give the log of the speed-up, and others the log of its usual error."""
+    """This predicts one variant's speed-up over the vendor's library.
+
+    Boosted trees give its log, and others the log of its usual error.
+    """
 
     def __init__(self, folder: ModelFolder, stored: dict[str, Any], own: dict[str, Any]) -> None:
         self.folder, names, fields = folder, folder.op.problem.size_fields, folder.fields
@@ -45,12 +48,12 @@ class VendorComparison:
         self._measured = {fields.sizes(row): float(row[-1]) for row in own["measured"]}
 
     def of_winner(self, sizes: Sizes) -> Speedup | None:
-        """That of the fastest kernel, if the problem itself was measured."""
+        """Return the speed-up of the fastest kernel, if the problem itself was measured."""
         speedup = self._measured.get(sizes)
         return None if speedup is None else Speedup(speedup, speedup)
 
     def of_pick(self, sizes: Sizes) -> Speedup | None:
-        """None far outside the problems that were compared."""
+        """Return the predicted speed-up of the pick, or None far outside the problems that were compared."""
         if not self._near(*sizes):
             return None
         inputs = self._inputs(*sizes)
@@ -59,7 +62,7 @@ class VendorComparison:
 
 
 def vendor_comparison(folder: ModelFolder, variant: Variant) -> VendorComparison | None:
-    """A variant that was not compared takes that of its twin both ways, or else of the plain product."""
+    """Load a variant's comparison, or else that of its twin both ways, or else that of the plain product."""
     if VENDOR_FILE not in folder.manifest["files"]:
         return None
     with folder.reading(VENDOR_FILE):
@@ -75,7 +78,7 @@ def vendor_comparison(folder: ModelFolder, variant: Variant) -> VendorComparison
 
 @lru_cache(maxsize=8)
 def _forest(trees: str, inputs: int) -> Callable[..., float]:
-    """The sum of the trees, given as JSON. Every variant has the same ones, and compiling them takes time."""
+    """Compile the sum of some trees, given as JSON. It is cached, since every variant has the same ones."""
     names = tuple(f"x{place}" for place in range(inputs))
     terms = ", ".join(_source(tree, names) for tree in json.loads(trees))
     return compiled(f"_sum(({terms},))", names, {"_sum": sum})

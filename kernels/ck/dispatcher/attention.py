@@ -46,7 +46,9 @@ class AttentionBridge:
         return [replace(config, mask=mask) for config in listed] if mask == "bottom_right" else listed
 
     def pool(self, kernels: list[Kernel]) -> list[Kernel]:
-        """A padded kernel runs any smaller head, but like CK we leave that to the smallest size that can.
+        """Add rules on head sizes.
+
+        A padded kernel runs any smaller head, but like CK we leave that to the smallest size that can.
 
         One kernel is spared the rule, so that even a small spread of the pool covers every head size.
         """
@@ -106,12 +108,12 @@ def _head(kernel: Kernel) -> tuple[int, int]:
 
 
 def _swapped(tensor: Array, p: Attention) -> Array:
-    """From bhsd to the problem's layout, or back."""
+    """Transpose a tensor from bhsd to the problem's layout, or back."""
     return tensor.swapaxes(1, 2) if p.layout == "bshd" else tensor
 
 
 def _attention(p: Attention, q: Array, k: Array, v: Array, rows: Array) -> Array:
-    """In bhsd, for some queries of every head. A query that sees no key gives zeros."""
+    """Compute attention in bhsd, for some queries of every head. A query that sees no key gives zeros."""
     output = np.empty((p.batch, p.heads, len(rows), p.v_dim), np.float32)
     group, keys = p.heads // p.kv_heads, np.arange(p.seqlen_k)
     step = max(_SCORES_AT_ONCE // (group * p.seqlen_k), 1)

@@ -42,19 +42,22 @@ class Launch(NamedTuple):
 
 
 class Bridge(Protocol):
-    """`configs`, `build` and `launch` run CK's code, in a child process."""
+    """A bridge adapts one op to CK's dispatcher.
+
+    `configs`, `build` and `launch` run CK's code, in a child process.
+    """
 
     dtypes: Sequence[str]
     defaults: Mapping[str, str]  # variant fields whose usual value under CK is not the op's
 
     def configs(self, ck: Checkout, arch: str, variant: Variant, sweep: dict[str, Any] | None) -> list[Any]:
-        """CK's own objects, which have a `name`. A name does not hold all that a build needs."""
+        """Return cK's own objects, which have a `name`. A name does not hold all that a build needs."""
 
     def pool(self, kernels: list[Kernel]) -> list[Kernel]:
-        """With any further rules that say which pairs are worth measuring."""
+        """Return the kernels with any further rules that say which pairs are worth measuring."""
 
     def build(self, ck: Checkout, config: Any, scratch: Path) -> Path | str:
-        """The library, or why there is none."""
+        """Build a configuration, and return its library or why there is none."""
 
     def case(self, problem: Any, device: Device, rng: np.random.Generator) -> Case: ...
 
@@ -62,14 +65,14 @@ class Bridge(Protocol):
 
 
 def normal_values(shape: Sequence[int], dtype: str, device: Device, rng: np.random.Generator) -> Array:
-    """In float32, and exact in `dtype`, so that it does not matter how CK rounds them."""
+    """Draw float32 values that are exact in `dtype`, so that it does not matter how CK rounds them."""
     count = min(_DISTINCT_VALUES, int(np.prod(shape)))
     values = decode(encode(rng.standard_normal(count), dtype, device), dtype, device)
     return np.resize(values.astype(np.float32), shape)
 
 
 def rows_to_check(count: int, flops: float, rng: np.random.Generator) -> Array:
-    """All of them if the host can afford it. Else the ends, and one from each of many equal stretches."""
+    """Choose all rows if the host can afford it, or else the ends and one from each of many stretches."""
     affordable = max(int(count * REFERENCE_FLOPS / flops), 1)
     if affordable >= count:
         return np.arange(count)

@@ -27,7 +27,7 @@ class Checkout:
 
     @classmethod
     def at(cls, folder: Path) -> "Checkout":
-        """`folder` is CK's, or that of rocm-libraries."""
+        """Find the checkout in CK's own folder, or in that of rocm-libraries."""
         for root in (folder, folder / _IN_MONOREPO):
             if (root / "dispatcher/python").is_dir():
                 return cls(root.resolve())
@@ -37,7 +37,9 @@ class Checkout:
         )
 
     def version(self) -> str:
-        """A hash of the sources that kernels are made from, so that an edit counts as well as a commit."""
+        """Return a hash of the sources that kernels are made from, so that an edit counts as well as a
+        commit.
+        """
         digest = hashlib.sha256()
         for path in sorted(path for folder in _SOURCES for path in (self.root / folder).rglob("*")):
             if path.suffix in _SOURCE_SUFFIXES and path.is_file():
@@ -45,7 +47,10 @@ class Checkout:
         return digest.hexdigest()[:16]
 
     def require_static_library(self) -> None:
-        """Every kernel links it. Without it CK would compile them all, and only then fail."""
+        """Raise unless the library that every kernel links is built.
+
+        Without it CK would compile them all, and only then fail.
+        """
         source, build = self.root / "dispatcher", self.root / "dispatcher/build"
         if not any((folder / _STATIC_LIBRARY).is_file() for folder in (build, build / "lib")):
             raise InputError(
@@ -65,7 +70,10 @@ class Checkout:
 
     @contextmanager
     def blamed_for(self, action: str) -> Iterator[None]:
-        """CK reports a kernel's failure in its result, so what it raises would befall every kernel."""
+        """Report an exception as CK's own trouble.
+
+        CK reports a kernel's failure in its result, so what it raises would befall every kernel.
+        """
         try:
             yield
         except (TilepickError, MemoryError):

@@ -62,7 +62,10 @@ class Dispatcher:
         return path if (path := self._library(name)).is_file() else None
 
     def build(self, names: Sequence[str], jobs: int, report: Report) -> dict[str, str]:
-        """A process for each kernel, so that a compiler that hangs costs one. CK's own pool has no limit."""
+        """Build each kernel in a process of its own, so that a compiler that hangs costs one.
+
+        CK's own pool has no limit.
+        """
         missing = [name for name in names if not self.binary(name)]
         failures = {name: "CK's dispatcher does not list it" for name in missing if name not in self._configs}
         if len(failures) == len(missing):
@@ -88,7 +91,10 @@ class Dispatcher:
         return Libraries(self._bridge, self._ck, self._device, self._library, seconds, environment)
 
     def _library(self, name: str) -> Path:
-        """In tilepick's cache: CK's own file names omit the architecture, the version and some settings."""
+        """Return a library's path in tilepick's cache.
+
+        CK's own file names omit the architecture, the version and some settings.
+        """
         key = f"{self._built_by} {name}".encode() + self._configs.get(name, b"")
         digest = hashlib.sha256(key).hexdigest()[:32]
         return home() / "ck/libraries" / f"{digest}.so"
@@ -125,7 +131,10 @@ def _configs(
 
 
 def _build(bridge: Bridge, ck: Checkout, config: bytes, scratch: Path, target: Path) -> str:
-    """Empty on success. A fresh folder each time, as CK would take half an object file for a whole one."""
+    """Build one kernel, and return why that failed, or "".
+
+    It takes a fresh folder each time, as CK would take half an object file for a whole one.
+    """
     ck.add_to_path()
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
         with ck.blamed_for("build"):

@@ -19,7 +19,10 @@ _SETUP_SECONDS = 600.0
 
 
 class Libraries:
-    """CK waits for each launch, so a fault belongs to the kernel that was being run."""
+    """This times CK's libraries in a child process.
+
+    CK waits for each launch, so a fault belongs to the kernel that was being run.
+    """
 
     def __init__(
         self,
@@ -74,7 +77,7 @@ class Libraries:
 
 
 class _Worker:
-    """Lives in the child, and holds one problem's operands and right answer for all of its kernels."""
+    """The worker lives in the child, and holds one problem's operands and reference for all its kernels."""
 
     def __init__(self, bridge: Bridge, ck: Checkout, device: Device) -> None:
         self._bridge, self._ck, self._device = bridge, ck, device

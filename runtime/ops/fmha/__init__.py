@@ -63,7 +63,10 @@ class AttentionOp(Op):
         return p.batch * rows * (p.head_dim + p.v_dim) * ITEM_BYTES[p.dtype]
 
     def work(self, p: ProblemLike, traits: TraitValues) -> Work:
-        """Under a causal mask blocks differ in length, and `steps` is about their mean."""
+        """Describe a kernel's blocks.
+
+        Under a causal mask blocks differ in length, and `steps` is about their mean.
+        """
         tile_m, tile_n, item = traits["tile_m"], traits["tile_n"], ITEM_BYTES[p.dtype]
         splits, keys = split_count(p, traits), visible_area(p) / p.seqlen_q
         if p.mask != "none":
@@ -79,7 +82,7 @@ class AttentionOp(Op):
         )
 
     def as_twin(self, p: ProblemLike, twin: Variant) -> dict[str, Number]:
-        """The two causal masks agree once the keys that no query sees are left out."""
+        """Leave out the keys that no query sees, after which the two causal masks agree."""
         return {} if p.mask in twin else {"seqlen_k": visible_keys(p)}
 
     def twin_rules(self, kernel: Kernel, variant: Variant, twin: Variant) -> tuple[Rule, ...]:

@@ -8,7 +8,7 @@ _MOST_SPLITS = 64
 
 
 def visible_area(p: ProblemLike) -> Number:
-    """The (query, key) pairs of one head that the mask lets through."""
+    """Return the (query, key) pairs of one head that the mask lets through."""
     if p.mask == "none":
         return p.seqlen_q * p.seqlen_k
     side = smaller(p.seqlen_q, p.seqlen_k)
@@ -18,12 +18,12 @@ def visible_area(p: ProblemLike) -> Number:
 
 
 def visible_keys(p: ProblemLike) -> Number:
-    """The keys that at least one query sees."""
+    """Return the keys that at least one query sees."""
     return smaller(p.seqlen_q, p.seqlen_k) if p.mask == "top_left" else p.seqlen_k
 
 
 def packed_heads(p: ProblemLike, traits: TraitValues) -> Number:
-    """The query heads whose rows share a tile."""
+    """Return the query heads whose rows share a tile."""
     pack = traits["pack_heads"]
     if isinstance(pack, int | float):
         return p.heads // p.kv_heads if pack else 1
@@ -31,7 +31,7 @@ def packed_heads(p: ProblemLike, traits: TraitValues) -> Number:
 
 
 def stream_rows(p: ProblemLike, traits: TraitValues) -> Number:
-    """The rows that one run of tiles covers, where each head's queries are padded to whole slabs."""
+    """Return the rows that one run of tiles covers, where each head's queries are padded to whole slabs."""
     slab = traits.get("slab_rows", 1)
     unpadded = isinstance(slab, int | float) and slab == 1
     return (p.seqlen_q if unpadded else cdiv(p.seqlen_q, slab) * slab) * packed_heads(p, traits)
@@ -42,7 +42,7 @@ def tile_count(p: ProblemLike, traits: TraitValues) -> Number:
 
 
 def split_count(p: ProblemLike, traits: TraitValues) -> Number:
-    """The blocks that share one tile's keys: as many as keep the launch within `split_blocks`."""
+    """Return the blocks that share one tile's keys: as many as keep the launch within `split_blocks`."""
     budget = traits["split_blocks"]
     if isinstance(budget, int | float) and not budget:
         return 1

@@ -47,5 +47,5 @@ def parse_cpu(name: str) -> Kernel | None:
 
 
 def _traits(match: re.Match[str]) -> dict[str, Any]:
-    """Attention's flags are 0 or 1."""
+    """Return the traits in a name, with attention's flags as 0 or 1."""
     return {name: 1 if value is True else value for name, value in match_traits(match).items()}

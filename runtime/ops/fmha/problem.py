@@ -65,5 +65,5 @@ class Attention(Problem):
 
     @property
     def diagonal(self) -> int:
-        """Query i sees the keys up to and including i + diagonal."""
+        """Return the offset of the mask: query i sees the keys up to and including i + diagonal."""
         return {"none": self.seqlen_k, "top_left": 0}.get(self.mask, self.seqlen_k - self.seqlen_q)

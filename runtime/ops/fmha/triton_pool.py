@@ -152,17 +152,17 @@ def _configs(device: Device, dtype: str) -> Iterator[TritonAttention]:
 
 
 def _multiplies_from_shared(device: Device) -> bool:
-    """Whether its matrix instructions run asynchronously, on operands in shared memory."""
+    """Say whether a device's matrix instructions run asynchronously, on operands in shared memory."""
     return device.has(Capability.WGMMA) or device.has(Capability.TCGEN05)
 
 
 def _keys(tile: Tile, v: int) -> int:
-    """Scores are held in registers, so tall tiles do not grow."""
+    """Return a tile's keys for a head size. Scores are held in registers, so tall tiles do not grow."""
     return tile.n // 2 if v > 128 else tile.n * 2 if v < 128 and tile.m < 64 else tile.n
 
 
 def _fitted(config: TritonAttention, device: Device) -> TritonAttention | None:
-    """The configuration with as many of its stages as the device has room for; None if it cannot fit."""
+    """Return the configuration with as many of its stages as the device has room for; None if it cannot fit."""
     held = config.tile_m * (config.tile_v + config.tile_n)
     # RDNA has no accumulation registers beside a thread's 256, and its operands take more of them.
     a_thread = 96 if device.vendor == "amd" and not device.has(Capability.MFMA) else 192
@@ -177,7 +177,10 @@ def _fitted(config: TritonAttention, device: Device) -> TritonAttention | None:
 
 
 def _shared_bytes(config: TritonAttention, stages: int, device: Device) -> int:
-    """An estimate. The build has the last word, and marks a kernel that needs too much as unsupported."""
+    """Estimate the shared memory.
+
+    The build has the last word, and marks a kernel that needs too much as unsupported.
+    """
     queries, step = config.tile_m * config.tile_d, config.tile_n * (config.tile_d + config.tile_v)
     # WGMMA and tcgen05 read shared memory while the next tiles arrive, which takes one buffer more.
     buffers = stages if _multiplies_from_shared(device) and config.tile_m >= 64 else max(stages - 1, 1)

@@ -72,7 +72,10 @@ class GemmOp(Op):
         )
 
     def cluster_blocks(self, kernel: Kernel) -> int:
-        """The CUDA GEMM multicasts, and adds up a tile's splits, within a cluster."""
+        """Return the cluster's size.
+
+        The CUDA GEMM multicasts, and adds up a tile's splits, within a cluster.
+        """
         sides = (int(kernel.traits.get(name, 1)) for name in ("cluster_m", "cluster_n", "split_k"))
         return prod(sides) if kernel.traits.get("family") == "cuda" else 1
 
@@ -84,7 +87,7 @@ class GemmOp(Op):
         return stem.removesuffix(epilogue_suffix(theirs[2])) + epilogue_suffix(ours[2]) + name[len(stem) :]
 
     def overridden_by(self, variant: Variant) -> Variant:
-        """A layer's kernel can be pinned or denied without knowing whether the layer has a bias."""
+        """Drop a bias, so that a layer's kernel can be pinned or denied without knowing whether it has one."""
         return (*variant[:2], "none", *variant[3:]) if "bias" in variant else variant
 
     def shape_features(self, p: ProblemLike) -> dict[str, Number]:

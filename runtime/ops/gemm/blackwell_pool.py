@@ -60,7 +60,7 @@ def pool(device: Device, dtype: str, layout: str, epilogue: str) -> list[Kernel]
 
 
 def _fitted(config: TritonGemm, device: Device) -> TritonGemm | None:
-    """With as many of its stages as fit; None if two do not."""
+    """Return the configuration with as many of its stages as fit, or None if two do not."""
     step = (config.tile_m + config.tile_n) * config.tile_k * ITEM_BYTES[config.dtype]
     room = device.shared_bytes - _BARRIER_BYTES - _STAGED_OUTPUT_BYTES * config.persistent
     # A warp-level instruction reads registers, so the stage that it works on needs no buffer.

@@ -10,7 +10,7 @@ from tilepick.ops.gemm.problem import epilogue_rules, epilogue_suffix
 
 @dataclass(frozen=True)
 class CpuGemm:
-    """Every configuration runs every size."""
+    """This configures the C GEMM. Every configuration runs every size."""
 
     dtype: str
     layout: str

@@ -23,7 +23,9 @@ _FEWEST_STREAMED_STEPS = 16
 
 @dataclass(frozen=True)
 class CudaGemm(GpuGemm):
-    """`num_warps` counts those that multiply. They share a tile if `pipeline` is "cooperative", and each
+    """This configures the CUDA GEMM.
+
+    `num_warps` counts the warps that multiply. They share a tile if `pipeline` is "cooperative", and each
     four have their own if it is "pingpong".
     """
 
@@ -40,7 +42,7 @@ class CudaGemm(GpuGemm):
 
     @property
     def consumers(self) -> int:
-        """The warpgroups that multiply."""
+        """Return the warpgroups that multiply."""
         return cdiv(self.num_warps, 4)
 
     @property
@@ -49,43 +51,46 @@ class CudaGemm(GpuGemm):
 
     @property
     def repacked(self) -> tuple[bool, bool]:
-        """Whether A, and whether B, may have lines that TMA cannot load, and so is copied first."""
+        """Say whether A, and whether B, may have lines that TMA cannot load, and so is copied first."""
         a, b = (getattr(self, f"align_{size}") for size in contiguous_sizes(self.layout)[:2])
         return a * ITEM_BYTES[self.dtype] % 16 > 0, b * ITEM_BYTES[self.dtype] % 16 > 0
 
     @property
     def mma_n(self) -> int:
-        """The side of the tile that one WGMMA spans: its N."""
+        """Return the side of the tile that one WGMMA spans: its N."""
         return self.tile_m if self.swap else self.tile_n
 
     @property
     def accumulators(self) -> int:
-        """The registers in which a thread holds its part of a tile."""
+        """Return the registers in which a thread holds its part of a tile."""
         partial = self.mma_n // 2 if ITEM_BYTES[self.dtype] == 1 else 0
         factors = self.mma_n // 4 if self.dtype == "fp8_block" and self.swap else 0
         return self._outputs_a_consumer // 128 + partial + factors
 
     @property
     def register_shares(self) -> tuple[int, int]:
-        """For a thread of the producer and of a consumer; zeros where equal shares are enough."""
+        """Return the registers of a producer's and of a consumer's thread, or zeros if equal shares suffice."""
         if self.consumers == 2 and self.accumulators > 96:
             return 40, 232
         return (32, 160) if self.consumers == 3 else (0, 0)
 
     @property
     def threads(self) -> int:
-        """One warp loads, and another any block scales. Registers change hands only between warpgroups."""
+        """Return a block's threads.
+
+        One warp loads, and another any block scales. Registers change hands only between warpgroups.
+        """
         loading = 128 if any(self.register_shares) else 64 if self.dtype == "fp8_block" else 32
         return 128 * self.consumers + loading
 
     @property
     def box_width(self) -> int:
-        """A persistent kernel stores C in boxes of 64 by this many elements."""
+        """Return the width of the boxes, 64 elements high, in which a persistent kernel stores C."""
         return max(gcd(self.mma_n, 64), 16)
 
     @property
     def boxes(self) -> int:
-        """How many each consumer has in shared memory: as many as fit, from 8 KB to its whole tile."""
+        """Return how many boxes each consumer has in shared memory: as many as fit, from 8 KB to its tile."""
         if not self.persistent:
             return 0
         fixed, ring = self._stage_bytes + self._tail_bytes, 128 * self.box_width * self.consumers
@@ -102,7 +107,7 @@ class CudaGemm(GpuGemm):
 
     @property
     def _tail_bytes(self) -> int:
-        """Each stage's block scales and two barriers, and the splits' barrier."""
+        """Return the bytes of each stage's block scales and two barriers, and of the splits' barrier."""
         scales = 4 * (self.tile_m + 4) * (self.tile_k // SCALE_BLOCK) if self.dtype == "fp8_block" else 0
         return (scales + 16) * self.num_stages + 16 * (self.split_k > 1)
 
@@ -112,7 +117,10 @@ class CudaGemm(GpuGemm):
 
     @property
     def _stage_bytes(self) -> int:
-        """An operand that is not contiguous along k comes in boxes 64 wide."""
+        """Return the bytes of all stages.
+
+        An operand that is not contiguous along k comes in boxes 64 wide.
+        """
         sides = zip((self.tile_m, self.tile_n), contiguous_sizes(self.layout), strict=False)
         lines = sum(side if size == "k" else cdiv(side, 64) * 64 for side, size in sides)
         return lines * self.tile_k * ITEM_BYTES[self.dtype] * self.num_stages

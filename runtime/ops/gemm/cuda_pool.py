@@ -17,7 +17,7 @@ _MOST_ACCUMULATORS = {1: 192, 2: 192, 3: 128}
 
 
 class OneTile(NamedTuple):
-    """One block, or one cluster of splits, for each tile."""
+    """These kernels have one block, or one cluster of splits, for each tile."""
 
     m: int
     n: int
@@ -30,7 +30,7 @@ class OneTile(NamedTuple):
 
 
 class Persistent(NamedTuple):
-    """Blocks that loop over tiles, with each of some heights and widths."""
+    """These kernels have blocks that loop over tiles, in each of some heights and widths."""
 
     m: tuple[int, ...]
     n: tuple[int, ...]
@@ -147,7 +147,7 @@ _REPACKED_RAGGED_OUTPUT = (
 
 
 def covers(device: Device, dtype: str, layout: str) -> bool:
-    """WGMMA transposes only 16-bit operands."""
+    """Say whether the CUDA GEMM has kernels for these operands. WGMMA transposes only 16-bit operands."""
     layouts = {"fp16": layout, "bf16": layout, "fp8": "rcr", "bf8": "rcr"}
     return device.has(Capability.WGMMA) and layouts.get(element_dtype(dtype)) == layout
 

@@ -13,7 +13,10 @@ _MOST_SPLIT_BLOCKS = 2048
 
 
 def largest_stride(traits: Mapping[str, Any]) -> int:
-    """For a kernel with 32-bit offsets. One that loads through pointers multiplies it by a tile's side."""
+    """Return the largest row stride of a kernel with 32-bit offsets.
+
+    One that loads through pointers multiplies it by a tile's side.
+    """
     if traits["pipeline"] != "ptr" or traits["dtype"] in SCALED:
         return LARGEST_ROW_STRIDE
     return 2**31 // max(traits["tile_m"], traits["tile_n"], traits["tile_k"], 64) - 1

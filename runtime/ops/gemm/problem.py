@@ -52,7 +52,9 @@ class Gemm(Problem):
 
     @classmethod
     def built_for(cls, traits: Mapping[str, Any]) -> dict[str, Any]:
-        """CK's `epilogue` trait, such as "cshuffle", says only how the plain product is stored.
+        """Return the variant fields that a kernel's traits fix.
+
+        CK's `epilogue` trait, such as "cshuffle", says only how the plain product is stored.
 
         For a kernel of no known family it is a setting like any other, which may mean anything.
         """
@@ -63,19 +65,19 @@ class Gemm(Problem):
 
 
 def offered(dtype: str, layout: str, epilogue: str) -> bool:
-    """Whether tilepick's own kernels have this epilogue for such operands."""
+    """Say whether tilepick's own kernels have this epilogue for such operands."""
     if epilogue in ACTIVATIONS and ITEM_BYTES[dtype] < 2:
         return False
     return epilogue != "swiglu" or layout == "rcr"
 
 
 def output_columns(n: Any, epilogue: str) -> Any:
-    """How many columns of C come from n of B. `n` may be an array or a formula."""
+    """Return how many columns of C come from n of B. `n` may be an array or a formula."""
     return n // 2 if epilogue == "swiglu" else n
 
 
 def epilogue_suffix(epilogue: str) -> str:
-    """What a kernel's name has for it."""
+    """Return the suffix that a kernel's name has for an epilogue."""
     return "" if epilogue == "none" else f"_{epilogue}"
 
 
@@ -84,12 +86,12 @@ def epilogue_rules(epilogue: str) -> list[Rule]:
 
 
 def output_dtype(dtype: str) -> str:
-    """C's dtype: narrower floats are multiplied into fp16, or with scales into bf16."""
+    """Return c's dtype: narrower floats are multiplied into fp16, or with scales into bf16."""
     return "bf16" if dtype in SCALED else "fp16" if dtype in ("fp8", "bf8", "fp4") else dtype
 
 
 def contiguous_sizes(layout: str) -> tuple[str, str, str]:
-    """The size along which each of A, B and C is contiguous in memory.
+    """Return the size along which each of A, B and C is contiguous in memory.
 
     >>> contiguous_sizes("rcr")
     ('k', 'k', 'n')

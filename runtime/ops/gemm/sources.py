@@ -15,7 +15,7 @@ _Pool = Callable[[Device, str, str, str], list[Kernel]]
 
 
 def _by_variant(pool: _Pool) -> Callable[[Device, Variant], list[Kernel]]:
-    """Every source writes a row-major C. Scales are for `x @ w.T`."""
+    """Adapt a pool to variants. Every source writes a row-major C. Scales are for `x @ w.T`."""
 
     def kernels(device: Device, variant: Variant) -> list[Kernel]:
         dtype, layout, epilogue = variant

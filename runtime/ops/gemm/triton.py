@@ -7,6 +7,6 @@ from tilepick.ops.gemm.gpu import GpuGemm
 
 @dataclass(frozen=True)
 class TritonGemm(GpuGemm):
-    """Its `pipeline` is "ptr", which loads through pointers, or "tma"."""
+    """This configures the Triton GEMM. Its `pipeline` is "ptr", which loads through pointers, or "tma"."""
 
     family = "triton"

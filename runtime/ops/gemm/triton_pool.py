@@ -187,7 +187,7 @@ def _plausible(config: TritonGemm, device: Device) -> bool:
 
 
 def _outclassed(config: TritonGemm) -> bool:
-    """By the CUDA GEMM, which needs aligned inputs and splits k only a few ways.
+    """Say whether the CUDA GEMM outclasses a kernel. It needs aligned inputs and splits k only a few ways.
 
     Plain and persistent kernels stay, since they teach a model to rank other people's Triton kernels.
     """
