@@ -23,6 +23,10 @@ class DeviceError(TilepickError):
     """A device, its driver or its compiler is missing or has failed."""
 
 
+class CaptureError(TilepickError):
+    """A launch cannot be replayed as a graph."""
+
+
 class NoKernelError(TilepickError, LookupError):
     """No kernel in the pool can run the problem."""
 

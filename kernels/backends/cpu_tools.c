@@ -36,8 +36,8 @@ void evict(void **arguments) {
     __asm__ volatile("dsb ish" : : : "memory");
 #else
     /* No flush instruction: crowd the range out instead. */
-    static volatile char ballast[64 << 20];
+    static volatile char flush_buffer[64 << 20];
     (void)start;
-    for (int64_t i = 0; i < (int64_t)sizeof ballast; i += 64) ballast[i]++;
+    for (int64_t i = 0; i < (int64_t)sizeof flush_buffer; i += 64) flush_buffer[i]++;
 #endif
 }

@@ -55,9 +55,9 @@ class TritonTools:
         self._comparer = cache(self._load_comparer)
         self._reader = self._load("read_through", {"words": "*i32", "blocks": "i32"}, {})
         # Reading leaves clean lines behind. Writing would make the timed kernel pay for the write-backs.
-        self._ballast_blocks = cdiv(2 * driver.device.cache_bytes, 4 * _BLOCK)
-        self._ballast = driver.allocate(self._ballast_blocks * 4 * _BLOCK)
-        driver.fill(self._ballast, 1, self._ballast_blocks * 4 * _BLOCK)
+        self._flush_blocks = cdiv(2 * driver.device.cache_bytes, 4 * _BLOCK)
+        self._flush_buffer = driver.allocate(self._flush_blocks * 4 * _BLOCK)
+        driver.fill(self._flush_buffer, 1, self._flush_blocks * 4 * _BLOCK)
         self._incrementer = self._load("increment", {"values": "*i32"}, {}, _SPACER_BLOCK)
         self._incremented = driver.allocate(4 * _SPACER_BLOCK)
 
@@ -84,14 +84,14 @@ class TritonTools:
         return comparer.bind(blocks, output, reference, result, tensor.elements, guard, typical)
 
     def evict(self, ranges: Sequence[tuple[int, int]]) -> list[Call]:
-        return [self._reader.bind(self._ballast_blocks, self._ballast, self._ballast_blocks)]
+        return [self._reader.bind(self._flush_blocks, self._flush_buffer, self._flush_blocks)]
 
     def idle(self) -> Call:
-        return self._reader.bind(1, self._ballast, 0)
+        return self._reader.bind(1, self._flush_buffer, 0)
 
     def spacer(self) -> Call:
         return self._incrementer.bind(1, self._incremented)
 
     def close(self) -> None:
-        self._driver.free(self._ballast)
+        self._driver.free(self._flush_buffer)
         self._driver.free(self._incremented)

@@ -15,9 +15,13 @@ from tilepick.kernels.ck.code_objects import CodeObjects
 from tilepick.kernels.ck.options import CkOptions
 from tilepick.kernels.ck.rocm import rocm_version
 from tilepick.kernels.ck.route import Route
+from tilepick.kernels.measuring.race import race
 from tilepick.kernels.runner import CHAIN, Build, Measurement, Progress, Runner, Timing
 from tilepick.ops.op import Op
 from tilepick.ops.problem import Problem, Variant
+
+# One of CK's runs averages many launches, so one round is enough.
+_ROUNDS = (math.inf,)
 
 
 class CkRunner(Runner):
@@ -98,11 +102,15 @@ class CkRunner(Runner):
     ) -> list[Measurement]:
         refusals = {kernel.name: kernel.refusal(problem) for kernel in kernels}
         refused = [Measurement(name, "unsupported", why) for name, why in refusals.items() if why]
-        able = [name for name, why in refusals.items() if not why]
-        with self._measuring:
-            results = self._timer.measure(
-                problem, able, timing, lambda: self._closed or _has_passed(deadline)
+        entrants = [Measurement(name) for name, why in refusals.items() if not why]
+
+        def clock(names: Mapping[str, float]) -> list[Measurement]:
+            return self._timer.measure(
+                problem, list(names), timing, lambda: self._closed or _has_passed(deadline)
             )
+
+        with self._measuring:
+            results = race(entrants, clock, _ROUNDS, seed=timing.seed)
         if self._closed:
             raise DeviceError("the worker was stopped")
         return refused + results

@@ -10,9 +10,9 @@ from tilepick.kernels.drivers import Driver
 from tilepick.kernels.harness.launcher import Launcher, Oracle, Tools
 from tilepick.kernels.harness.launcher_lookup import source_version
 from tilepick.kernels.harness.program import Program
-from tilepick.kernels.harness.race import race
 from tilepick.kernels.harness.trial import Bind, Trial
 from tilepick.kernels.harness.workbench import Workbench
+from tilepick.kernels.measuring.race import ROUNDS, THRIFTY_ROUNDS
 from tilepick.kernels.runner import CHAIN, NETWORK, Build, Measurement, Progress, Runner, Timing
 from tilepick.kernels.toolchains.binary import Binary
 from tilepick.kernels.toolchains.cache import build_all, build_one
@@ -59,7 +59,7 @@ class DriverRunner(Runner):
         self.device, self.driver_version = driver.device, driver.version
         self._oracle: Oracle = op.oracle
         self._bench = Workbench(driver, tools(driver))
-        self.timing_method: str | None = NETWORK if self._bench.spacer else CHAIN
+        self.timing_method: str | None = NETWORK if self._bench.stopwatch.spacer else CHAIN
         self._programs: dict[str, Program] = {}
 
     def pool(self, variant: Variant) -> list[Kernel]:
@@ -99,9 +99,9 @@ class DriverRunner(Runner):
             return refused
         trial = self._trial(problem, timing)
         # Under a budget more problems are worth more than exact losers. A CPU is too noisy for that.
-        thrifty = deadline is not None and self.device.vendor != "cpu"
+        rounds = THRIFTY_ROUNDS if deadline is not None and self.device.vendor != "cpu" else ROUNDS
         try:
-            return refused + race(trial, binds, timing, deadline, self._baselines(kernels), thrifty)
+            return refused + trial.measure(binds, deadline, self._baselines(kernels), rounds)
         finally:
             trial.close()
 

@@ -3,11 +3,11 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 import numpy as np
 
 from tilepick.kernels.harness.encoding import Array, item_bytes
+from tilepick.kernels.measuring.verifier import Tolerance
 
 
 @dataclass(frozen=True)
@@ -37,14 +37,6 @@ class Table:
 
 
 RandomFill = Normal | Scales
-
-
-class Tolerance(NamedTuple):
-    """A result passes if |result − reference| ≤ bound × (|reference| + typical) everywhere."""
-
-    bound: float
-    typical: float
-    probes: int = 16  # how many of the reference's values are checked against numpy; at least 2
 
 
 @dataclass(frozen=True)

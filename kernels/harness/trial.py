@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import random
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from itertools import cycle, islice
 
 import numpy as np
 
 from tilepick.errors import DeviceError
-from tilepick.kernels.drivers import Call, Handle
-from tilepick.kernels.harness.encoding import Array
+from tilepick.kernels.drivers import Call
 from tilepick.kernels.harness.launcher import COUNTER_BYTES, Oracle
 from tilepick.kernels.harness.operands import Buffers, Output
 from tilepick.kernels.harness.workbench import GUARD_ELEMENTS, Slots, Workbench, guarded_bytes
-from tilepick.kernels.runner import Timing
+from tilepick.kernels.measuring.race import ROUNDS, Clock, race
+from tilepick.kernels.measuring.stopwatch import Sample, launches_in_a_sample
+from tilepick.kernels.measuring.verifier import errors, verdict
+from tilepick.kernels.runner import Measurement, Timing
 from tilepick.ops.problem import Problem
 
 Bind = Callable[[Buffers], Call]
@@ -24,16 +27,6 @@ _POISON = 0xFF  # all ones is NaN in every float format
 _REFERENCE_BOUND = 1e-4
 # Beyond this, fetching a kernel's code is too small a part of its time to warm up for.
 _WARMUP_BELOW_US = 300
-
-
-class Verification(NamedTuple):
-    """Of several outputs, the one whose error is the largest share of its bound."""
-
-    output: str
-    error: float
-    bound: float
-    rough_us: float  # the one launch that was checked
-    fault: str | None = None  # why the kernel would not launch
 
 
 class Trial:
@@ -45,7 +38,7 @@ class Trial:
     def __init__(self, bench: Workbench, oracle: Oracle, problem: Problem, timing: Timing) -> None:
         self._bench, self._oracle, self._problem, self._timing = bench, oracle, problem, timing
         self._outputs = oracle.outputs(problem)
-        self._samples: dict[str, tuple[Handle, list[Call]]] = {}
+        self._samples: dict[str, Sample] = {}
         most = 1 if timing.cache == "warm" else timing.repeat + 1
         self._slots = Slots(bench, oracle.inputs(problem), self._outputs, most)
         self._evict_all, self._evict_first = (bench.tools.evict(self._slots.ranges(n)) for n in (None, 1))
@@ -74,16 +67,49 @@ class Trial:
         positions[:2] = 0, output.elements - 1
         expected = self._oracle.expected(self._problem, self._slots.read, name, positions)
         found = np.frombuffer(b"".join(driver.download(start + 4 * int(p), 4) for p in positions), np.float32)
-        return float(np.max(abs(found - expected) / (abs(expected) + typical)))
+        return float(np.max(errors(found, expected, typical)))
 
-    def verify(self, binds: Sequence[Bind], deadline: float | None) -> list[Verification]:
-        """One launch of each kernel into poisoned outputs. Shorter than `binds` if time runs out."""
+    def measure(
+        self,
+        binds: Mapping[str, Bind],
+        deadline: float | None = None,
+        baselines: Mapping[str, float] = {},
+        rounds: Sequence[float] = ROUNDS,
+    ) -> list[Measurement]:
+        """Verifies each kernel, and races those that pass. Those not started by `deadline` are left out.
+
+        The others are compared with `baselines`, each of which may exceed the tolerance by its factor.
+        """
+
+        def verify(names: Sequence[str], until: float | None = None) -> list[Measurement]:
+            return self._verify([(name, binds[name], baselines.get(name, 1)) for name in names], until)
+
+        seed = self._timing.seed
+        shuffled = random.Random(seed).sample(list(binds), len(binds))
+        verdicts = {result.kernel: result for result in verify(shuffled, deadline)}
+        entrants = [verdicts[name] for name in binds if name in verdicts]
+        return race(entrants, self.clock(binds), rounds, verify=verify, baselines=baselines, seed=seed)
+
+    def clock(self, binds: Mapping[str, Bind]) -> Clock:
+        def sample(paces: Mapping[str, float]) -> list[Measurement]:
+            for name, rough_us in paces.items():
+                if name not in self._samples:
+                    self._samples[name] = self._prepare(binds[name], rough_us)
+            times = self._bench.stopwatch.time([self._samples[name] for name in paces])
+            return [Measurement(name, samples_us=(us,)) for name, us in zip(paces, times, strict=True)]
+
+        return sample
+
+    def _verify(
+        self, kernels: Sequence[tuple[str, Bind, float]], deadline: float | None
+    ) -> list[Measurement]:
+        """Launches each kernel once into poisoned outputs. The result is shorter if time runs out."""
         bench, driver, first = self._bench, self._bench.driver, self._slots.buffers[0]
         row_bytes = 4 * len(self._outputs)
-        bench.errors.reserve(row_bytes * len(binds))
-        driver.fill(bench.errors.address, 0, row_bytes * len(binds))
+        bench.errors.reserve(row_bytes * len(kernels))
+        driver.fill(bench.errors.address, 0, row_bytes * len(kernels))
         faults: list[str | None] = []
-        for index, bind in enumerate(binds):
+        for index, (_, bind, _) in enumerate(kernels):
             if deadline is not None and time.monotonic() > deadline:
                 break
             driver.fill(bench.counters.address, 0, COUNTER_BYTES)
@@ -92,7 +118,7 @@ class Trial:
             try:
                 call = bind(first)
                 bench.run(self._evict_first)
-                with bench.stopwatch.lap():
+                with bench.stopwatch.interval():
                     driver.launch(call)
             except DeviceError as error:
                 driver.synchronize()  # raises if an earlier kernel has broken the context
@@ -101,11 +127,12 @@ class Trial:
             faults.append(None)
             bench.run(self.comparisons(bench.errors.address + row_bytes * index))
         driver.fill(bench.counters.address, 0, COUNTER_BYTES)
-        laps = iter(bench.stopwatch.read())
-        errors = np.frombuffer(driver.download(bench.errors.address, row_bytes * len(binds)), np.float32)
+        times = iter(bench.stopwatch.read())
+        found = np.frombuffer(driver.download(bench.errors.address, row_bytes * len(kernels)), np.float32)
+        rows = zip(kernels, found.reshape(-1, len(self._outputs)).tolist(), faults, strict=False)
         return [
-            Verification(*self._worst(row), 0.0 if fault else _less(next(laps), bench.lap_cost_us), fault)
-            for row, fault in zip(errors.reshape(-1, len(self._outputs)), faults, strict=False)
+            Measurement(name, "crashed", fault) if fault else self._verdict(name, row, leniency, next(times))
+            for (name, _, leniency), row, fault in rows
         ]
 
     def comparisons(self, results: int) -> list[Call]:
@@ -123,41 +150,25 @@ class Trial:
             for index, (name, output) in enumerate(self._outputs.items())
         ]
 
-    def _worst(self, errors: Array) -> tuple[str, float, float]:
-        found = zip(self._outputs.items(), errors.tolist(), strict=True)
-        checks = [(name, error, output.tolerance.bound) for (name, output), error in found]
+    def _verdict(self, kernel: str, found: Sequence[float], leniency: float, rough_us: float) -> Measurement:
+        """Of several outputs, the one whose error is the largest share of its bound decides."""
+        outputs = zip(self._outputs.items(), found, strict=True)
+        checks = [(error, output.tolerance.bound * leniency, name) for (name, output), error in outputs]
         # A bound of zero asks for the exact result.
-        return max(checks, key=lambda check: (check[1] > check[2], check[1] / (check[2] or 1)))
+        result = verdict(kernel, *max(checks, key=lambda x: (x[0] > x[1], x[0] / (x[1] or 1))))
+        return replace(result, samples_us=(rough_us,)) if result.status == "ok" else result
 
-    def sample(self, entries: Sequence[tuple[str, Bind, int, float]]) -> list[float]:
-        """Microseconds a launch, for each (name, bind, launches in a sample, rough time)."""
-        bench = self._bench
-        overheads = {launches: bench.overhead_us(launches) for _, _, launches, _ in entries}
-        for name, bind, launches, rough_us in entries:
-            if name not in self._samples:
-                self._samples[name] = self._prepare(bind, launches, rough_us)
-            graph, warmups = self._samples[name]
-            # Evicting also keeps the device busy while the host queues the lap behind it.
-            bench.run(self._evict_all if launches > 1 or warmups else self._evict_first)
-            bench.run(warmups)
-            with bench.stopwatch.lap():
-                bench.driver.replay(graph)
-        laps = zip(bench.stopwatch.read(), entries, strict=True)
-        return [_less(lap, overheads[launches]) / launches for lap, (_, _, launches, _) in laps]
-
-    def _prepare(self, bind: Bind, launches: int, rough_us: float) -> tuple[Handle, list[Call]]:
-        bench, timing, slots = self._bench, self._timing, self._slots.buffers
+    def _prepare(self, bind: Bind, rough_us: float) -> Sample:
+        timing, slots = self._timing, self._slots.buffers
+        launches = launches_in_a_sample(rough_us, timing.repeat)
         calls = [bind(slot) for slot in slots[:launches]]
-        graph = bench.driver.capture(bench.spaced([calls[index % len(calls)] for index in range(launches)]))
         if timing.cache == "warm":
-            return graph, calls * max(timing.warmup, 1)
-        return graph, [bind(slots[-1])] * (timing.warmup if rough_us < _WARMUP_BELOW_US else 0)
+            warm_ups = calls * max(timing.warmup, 1)
+        else:
+            warm_ups = [bind(slots[-1])] * (timing.warmup if rough_us < _WARMUP_BELOW_US else 0)
+        evictions = self._evict_all if launches > 1 or warm_ups else self._evict_first
+        return self._bench.stopwatch.prepare(list(islice(cycle(calls), launches)), [*evictions, *warm_ups])
 
     def close(self) -> None:
-        for graph, _ in self._samples.values():
-            self._bench.driver.discard(graph)
-
-
-def _less(lap_us: float, overhead_us: float) -> float:
-    # The floor keeps a tiny lap positive when noise exceeds what was calibrated.
-    return max(lap_us - overhead_us, lap_us / 10)
+        for sample in self._samples.values():
+            self._bench.driver.discard(sample.graph)

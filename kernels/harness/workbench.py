@@ -11,7 +11,7 @@ from tilepick.kernels.harness.encoding import Array, decode, encode, item_bytes
 from tilepick.kernels.harness.launcher import COUNTER_BYTES, SCRATCH_BYTES, Tools
 from tilepick.kernels.harness.memory import RandomValues, Region
 from tilepick.kernels.harness.operands import Buffers, Input, Output, RandomFill, Table
-from tilepick.kernels.harness.stopwatch import Stopwatch
+from tilepick.kernels.measuring.stopwatch import Stopwatch
 
 # Follow each output, to catch a write past its end.
 GUARD_ELEMENTS = 1024
@@ -23,35 +23,13 @@ class Workbench:
 
     def __init__(self, driver: Driver, tools: Tools) -> None:
         self.driver, self.tools = driver, tools
-        self.stopwatch = Stopwatch(driver)
+        self.stopwatch = Stopwatch(driver, tools.evict([]), tools.idle(), tools.spacer())
         self.tables, self.outputs, self.reference, self.errors, self.scratch, self.counters = (
             Region(driver) for _ in range(6)
         )
         self.scratch.reserve(SCRATCH_BYTES)
         self.counters.reserve(COUNTER_BYTES)
         self._values: dict[tuple[RandomFill, str], RandomValues] = {}
-        self.spacer, self._idle, self._evictions = tools.spacer(), tools.idle(), tools.evict([])
-        # What a lap around a graph costs however many launches it holds: the intercept of a line.
-        few, many = (self._lap_us([self._idle] * count) for count in (2, 10))
-        self.lap_cost_us = max(0.0, few - 2 * (many - few) / 8)
-        self._overheads: dict[int, float] = {}
-
-    def spaced(self, calls: Sequence[Call]) -> list[Call]:
-        """With the spacer on both sides of each, so that none overlaps another or borders on an event."""
-        if self.spacer is None:
-            return list(calls)
-        return [self.spacer, *(each for call in calls for each in (call, self.spacer))]
-
-    def overhead_us(self, launches: int) -> float:
-        """What the events, the replay and the spacers add to a lap around so many spaced launches."""
-        if self.spacer is None:
-            return self.lap_cost_us
-        if launches not in self._overheads:
-            self._overheads[launches] = self._lap_us([self.spacer] * (launches + 1))
-        return self._overheads[launches]
-
-    def _lap_us(self, calls: Sequence[Call]) -> float:
-        return self.stopwatch.median_us(calls, lambda: self.run([*self._evictions, self._idle]))
 
     def run(self, calls: Sequence[Call]) -> None:
         for call in calls:
@@ -87,7 +65,9 @@ class Slots:
         self._spans = {name: _aligned(operand.nbytes) for name, operand in inputs.items()}
         self._spans |= {name: _aligned(guarded_bytes(output)) for name, output in outputs.items()}
         weights = [name for name, operand in inputs.items() if not operand.activation]
-        steps = {name: span * (name in weights or not bench.spacer) for name, span in self._spans.items()}
+        steps = {
+            name: span * (name in weights or not bench.stopwatch.spacer) for name, span in self._spans.items()
+        }
         # A slot may be used again once enough has passed through the cache to have pushed it out.
         count = min(most, cdiv(3 * bench.driver.device.cache_bytes, max(sum(steps.values()), 1)) + 1)
         homes = {name: self._home(operand) for name, operand in inputs.items()}

@@ -2,13 +2,11 @@
 
 import hashlib
 import math
-import random
 import subprocess
 import tempfile
 import time
 import warnings
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -16,6 +14,7 @@ from tilepick.devices.discovery import host_cpu, local_device
 from tilepick.errors import TilepickWarning, last_words
 from tilepick.home import home
 from tilepick.kernel import Kernel
+from tilepick.kernels.measuring.race import race
 from tilepick.kernels.op_files.version import source_version
 from tilepick.kernels.runner import Build, Measurement, Progress, Runner, Timing
 from tilepick.kernels.toolchains.compilers import BUILD_SECONDS, Compilers
@@ -27,8 +26,8 @@ from tilepick.ops.problem import Problem, Variant
 from tilepick.ops.program_op import ProgramOp, filled
 
 _RUN_SECONDS = 60.0
-# Each round runs once more every configuration within that ratio of the leader.
-_ROUNDS = (1.5, 1.2)
+# A sample takes a whole process, so there are few.
+_ROUNDS = (math.inf, 1.5, 1.2)
 _MOST_OUTPUT, _QUOTED = 64 << 20, 300
 _UNCHECKED = "the program is trusted to check its own result"
 _SILENT = "it printed no positive time that time_us matches"
@@ -81,23 +80,20 @@ class ProgramRunner(Runner):
     def measure(
         self, problem: Problem, kernels: Sequence[Kernel], timing: Timing, deadline: float | None = None
     ) -> list[Measurement]:
-        results: dict[str, Measurement] = {}
-        field = random.Random(timing.seed).sample(list(kernels), len(kernels))
-        for ratio in (*_ROUNDS, 0):
-            for kernel in field:
+        named = {kernel.name: kernel for kernel in kernels}
+
+        def clock(names: Mapping[str, float]) -> Iterator[Measurement]:
+            for name in names:
                 if deadline is None or time.monotonic() < deadline:
-                    result, earlier = self._run(problem, kernel, timing), results.get(kernel.name)
-                    if earlier and result.time_us:
-                        result = replace(result, samples_us=earlier.samples_us + result.samples_us)
-                    results[kernel.name] = result
-            times = {name: result.time_us for name, result in results.items() if result.time_us}
-            limit = ratio * min(times.values(), default=0)
-            field = [kernel for kernel in field if times.get(kernel.name, math.inf) <= limit]
-        self._has_timed |= bool(times)
-        reasons = [str(result.reason) for result in results.values()]
+                    yield self._run(problem, named[name], timing)
+
+        entrants = [Measurement(name, reason=_UNCHECKED) for name in named]
+        results = race(entrants, clock, _ROUNDS, seed=timing.seed)
+        self._has_timed |= any(result.time_us for result in results)
+        reasons = [str(result.reason) for result in results]
         if reasons and not self._has_timed and all(reason.startswith(_SILENT) for reason in reasons):
             raise self._op.mistake("time_us", f"{reasons[0]}; make the pattern fit that")
-        return [results[kernel.name] for kernel in kernels if kernel.name in results]
+        return results
 
     def close(self) -> None:
         self._closed = True
@@ -141,7 +137,7 @@ class ProgramRunner(Runner):
         samples = self._op.times_in(output)
         if not (samples and all(0 < sample < math.inf for sample in samples)):
             return Measurement(kernel.name, "crashed", _SILENT + _tail(output))
-        return Measurement(kernel.name, reason=_UNCHECKED, samples_us=samples)
+        return Measurement(kernel.name, samples_us=samples)
 
 
 def _build(op: ProgramOp, traits: Mapping[str, object], binary: Path) -> str:

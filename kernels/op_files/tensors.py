@@ -7,13 +7,13 @@ from typing import Any
 
 import torch
 
+from tilepick.kernels.measuring.torch_answer import poison
 from tilepick.kernels.op_files.allocations import Allocations, Tensor, storage_bytes
 from tilepick.ops.problem import Problem
 from tilepick.ops.torch_op import TorchOp
 
 _DTYPES = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32", "fp64": "float64", "int8": "int8"}
 _EIGHT_BIT = {"fp8": ("float8_e4m3fn", "float8_e4m3fnuz"), "bf8": ("float8_e5m2", "float8_e5m2fnuz")}
-_INTEGER_POISON = 0x5A
 
 
 def tensors_in(value: Any) -> list[Tensor]:
@@ -70,12 +70,12 @@ class Inputs:
             self._written = {place: self.tensors[place].clone() for place in (*self._written, *changed)}
         return bool(changed)
 
-    def spoil(self, outputs: list[Tensor]) -> None:
+    def poison(self, outputs: list[Tensor]) -> None:
         """The allocator will give the next launch this memory, which must not hold the right answer."""
         shared = {tensor.untyped_storage().data_ptr() for tensor in self.tensors}
         for output in outputs:
             if output.untyped_storage().data_ptr() not in shared and output.is_contiguous():
-                output.fill_(torch.nan if output.is_floating_point() else _INTEGER_POISON)
+                poison(output)
 
     def copy(self) -> tuple[Any, ...]:
         """With the same strides and aliasing. What is not a tensor is shared."""

@@ -6,7 +6,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from tilepick.errors import DeviceError, InputError, TilepickError, TilepickWarning
+from tilepick.errors import CaptureError, DeviceError, InputError, TilepickWarning
 from tilepick.kernel import Kernel
 from tilepick.kernels.op_files.backlog import Backlog
 from tilepick.kernels.op_files.triton_jit import Compilation, compile_elsewhere
@@ -24,10 +24,6 @@ _MOST_COMPILERS = 32
 _SPARE_CORE_FROM = 8
 # A context of theirs would take memory, and be taken for another user of the GPU.
 _NO_GPU = {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": "-1"}
-
-
-class CaptureError(TilepickError):
-    """A launch cannot be replayed as a graph."""
 
 
 class TorchRunner(SupervisedRunner):

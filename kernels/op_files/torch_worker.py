@@ -18,13 +18,12 @@ import torch
 from tilepick.devices.discovery import host_cpu, host_gpu
 from tilepick.errors import DeviceError
 from tilepick.kernel import Kernel
-from tilepick.kernels.op_files.clocks import CpuClock, EventClock, GraphClock
+from tilepick.kernels.measuring.torch_timer import TorchTimer
 from tilepick.kernels.op_files.tensors import Inputs
-from tilepick.kernels.op_files.timing import Launch, time_launches
-from tilepick.kernels.op_files.trial import Trial
+from tilepick.kernels.op_files.trial import Launch, Trial
 from tilepick.kernels.op_files.triton_jit import Compilation, Interceptor, NotCompiled
 from tilepick.kernels.op_files.version import libraries
-from tilepick.kernels.runner import CHAIN, Measurement, Timing
+from tilepick.kernels.runner import CHAIN, NETWORK, Measurement, Timing
 from tilepick.ops.problem import Problem
 from tilepick.ops.torch_op import TorchOp
 
@@ -43,11 +42,9 @@ class TorchWorker:
         self.op, self.device, self.toolchain = op, gpu or host_cpu(), libraries(op)
         runtime = f"HIP {torch.version.hip}" if torch.version.hip else f"CUDA {torch.version.cuda}"
         self.driver_version = runtime if gpu else "cpu"
-        self.timing_method = CHAIN
+        self.timing_method = NETWORK if gpu else CHAIN
         self._place = torch.device("cuda" if gpu else "cpu")
-        self._clock = (CpuClock if not gpu else GraphClock if capture else EventClock)(
-            self.device.cache_bytes
-        )
+        self._timer = TorchTimer(self._place, self.device.cache_bytes, capture)
         self._interceptor = Interceptor()
         self._compiled: set[str] = set()
         self._current: tuple[Problem, Trial] | None = None
@@ -74,7 +71,7 @@ class TorchWorker:
                 except NotCompiled as stop:
                     needs[kernel.name] = stop.compilation
                 else:
-                    trial.inputs.spoil(outputs if isinstance(outputs, list) else [])
+                    trial.inputs.poison(outputs if isinstance(outputs, list) else [])
             if self._place.type == "cuda":
                 torch.cuda.synchronize()
         return needs
@@ -104,16 +101,13 @@ class TorchWorker:
                 others = {k.name: self._launch(k) for k in self._witnesses if k.supports(problem)}
                 results, votes = _verified_by_vote(trial, launches, others, deadline)
                 notes = {"reason": UNREFERENCED, "suspect": _ALONE if votes < 2 else None}
-            trial.raise_common_slip(list(launches))
-            trial.inputs.found_changed()
-            passed = {name: launches[name] for name, result in results.items() if result.status == "ok"}
-            for name, samples in time_launches(
-                self._clock, trial.inputs, passed, trial.is_right, timing
-            ).items():
-                results[name] = replace(results[name], samples_us=samples, **notes)
+            trial.raise_common_mistake(list(launches))
+            verdicts = [results[kernel.name] for kernel in kernels if kernel.name in results]
+            timed = trial.race(verdicts, launches, self._timer, timing)
+        passed = {result.kernel for result in timed if result.status == "ok"}
         if len(passed) > 1:
             self._witnesses = [kernel for kernel in shuffled if kernel.name in passed][:_WITNESSES]
-        return [results[kernel.name] for kernel in kernels if kernel.name in results]
+        return [replace(result, **notes) if result.kernel in passed else result for result in timed]
 
     def _launch(self, kernel: Kernel) -> Launch:
         return partial(_with_own_config, self.op, dict(self.op.config_of(kernel)))
@@ -121,7 +115,7 @@ class TorchWorker:
     def _trial(self, problem: Problem) -> Trial:
         if self._current is None or self._current[0] != problem:
             self._current = None
-            self._clock.tidy()
+            self._timer.release_memory()
             self._current = problem, Trial(self.op, self._inputs(problem))
         return self._current[1]
 

@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 
 import tilepick
-from tilepick.kernels.harness.operands import Input, Output, Tolerance
+from tilepick.kernels.harness.operands import Input, Output
+from tilepick.kernels.measuring.verifier import Tolerance
 from tilepick.kernels.toolchains.c import CRecipe
 from tilepick.ops.source import KernelSource
 

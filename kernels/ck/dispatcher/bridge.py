@@ -10,7 +10,7 @@ from tilepick.devices.description import Device
 from tilepick.kernel import Kernel
 from tilepick.kernels.ck.dispatcher.checkout import Checkout
 from tilepick.kernels.harness.encoding import Array, decode, encode
-from tilepick.kernels.harness.operands import Tolerance
+from tilepick.kernels.measuring.verifier import Tolerance, errors
 from tilepick.ops.problem import Variant
 
 # The host computes this much of the right answer, which takes it a few seconds.
@@ -30,8 +30,7 @@ class Case(NamedTuple):
     def error(self, output: Array) -> float:
         if not np.isfinite(output).all():
             return float("inf")
-        gap = np.abs(output[..., self.rows, :] - self.expected)
-        return float((gap / (np.abs(self.expected) + self.tolerance.typical)).max())
+        return float(errors(output[..., self.rows, :], self.expected, self.tolerance.typical).max())
 
 
 class Launch(NamedTuple):

@@ -1,8 +1,8 @@
 """Runs the dispatcher's libraries in a worker process, which is replaced whenever a kernel harms it."""
 
-import math
 import os
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +11,7 @@ from tilepick.devices.description import Device
 from tilepick.errors import DeviceError
 from tilepick.kernels.ck.dispatcher.bridge import Bridge, Case
 from tilepick.kernels.ck.dispatcher.checkout import Checkout
+from tilepick.kernels.measuring.verifier import verdict
 from tilepick.kernels.runner import Measurement, Timing
 from tilepick.kernels.workers.child import Child, ChildLostError
 from tilepick.ops.problem import Problem
@@ -103,12 +104,8 @@ class _Worker:
                 return Measurement(name, "crashed", f"its library does not start: {error}"[:500])
         if launch.output is None:
             return Measurement(name, launch.status, launch.reason)
-        gap, bound = self._case.error(launch.output), self._case.tolerance.bound
-        if not gap <= bound:
-            return Measurement(name, "wrong", f"its error is {gap:.2g}, over {bound:.2g}", error=gap)
-        if not 0 < launch.time_ms < math.inf:
-            return Measurement(name, "crashed", f"it gave a time of {launch.time_ms} ms")
-        return Measurement(name, samples_us=(launch.time_ms * 1e3,), error=gap)
+        result = verdict(name, self._case.error(launch.output), self._case.tolerance.bound)
+        return replace(result, samples_us=(launch.time_ms * 1e3,)) if result.status == "ok" else result
 
 
 _worker: _Worker

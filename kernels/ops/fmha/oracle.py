@@ -4,12 +4,13 @@ import numpy as np
 
 from tilepick.kernels.harness.encoding import Array
 from tilepick.kernels.harness.launcher import Oracle, ReadInput
-from tilepick.kernels.harness.operands import Input, Output, Tolerance
+from tilepick.kernels.harness.operands import Input, Output
+from tilepick.kernels.measuring.verifier import ROUNDING, Tolerance
 from tilepick.kernels.ops.fmha.operands import dense_strides, measuring_scale, shapes
 from tilepick.ops.fmha.problem import Attention
 
-# Two units in the last place: the softmax weights are rounded to the dtype, and then so is the output.
-_ROUNDING = {"fp32": 2**-14, "fp16": 2**-9, "bf16": 2**-6}
+# The softmax weights are rounded to the dtype, and then so is the output. In fp32, the exponential errs more.
+_ROUNDINGS = {"fp32": 16, "fp16": 2, "bf16": 2}
 # One output takes all of a head's K from the host, so long problems get fewer probes.
 _PROBED_ELEMENTS = 1 << 20
 _KEYS_AT_ONCE = 512
@@ -24,7 +25,7 @@ class AttentionOracle:
     def outputs(self, problem: Attention) -> dict[str, Output]:
         probes = min(max(_PROBED_ELEMENTS // (problem.seqlen_k * problem.head_dim), 2), 16)
         # An output is a weighted mean of V, whose elements are about 1.
-        tolerance = Tolerance(_ROUNDING[problem.dtype], 1.0, probes)
+        tolerance = Tolerance(_ROUNDINGS[problem.dtype] * ROUNDING[problem.dtype], 1.0, probes)
         return {"o": Output(_stored(problem)[3], problem.dtype, tolerance)}
 
     def expected(self, problem: Attention, read: ReadInput, output: str, positions: Array) -> Array:

@@ -8,12 +8,13 @@ from tilepick.dtypes import SCALE_BLOCK, SCALED, element_dtype
 from tilepick.formula import cdiv
 from tilepick.kernels.harness.encoding import Array
 from tilepick.kernels.harness.launcher import Oracle, ReadInput
-from tilepick.kernels.harness.operands import Input, Output, Scales, Tolerance
+from tilepick.kernels.harness.operands import Input, Output, Scales
+from tilepick.kernels.measuring.verifier import ROUNDING, Tolerance
 from tilepick.kernels.ops.gemm.operands import measured_alpha, scale_shapes, shapes
 from tilepick.ops.gemm.problem import WITH_BIAS, Gemm, output_dtype
 
-# One unit in the last place of the output. Hopper also sums 8-bit products in about 14 bits.
-_ROUNDING = {"fp32": 2**-18, "fp16": 2**-10, "bf16": 2**-7, "fp8": 2**-8, "bf8": 2**-8}
+# The output is rounded once. Hopper also sums 8-bit products in about 14 bits, which shows in fp16.
+_ROUNDINGS = {"fp8": 4, "bf8": 4}
 # Matrix units truncate as they add, so their error grows in step with k.
 _DRIFT_PER_TERM = 2**-25
 
@@ -32,10 +33,9 @@ class GemmOracle:
         return inputs
 
     def outputs(self, problem: Gemm) -> dict[str, Output]:
+        rounding = _ROUNDINGS.get(problem.dtype, 1) * ROUNDING[output_dtype(problem.dtype)]
         # Scales multiply some sums by up to 4, and their errors with them.
-        rounding, factor = (
-            (_ROUNDING["bf16"], 2) if problem.dtype in SCALED else (_ROUNDING[problem.dtype], 1)
-        )
+        factor = 2 if problem.dtype in SCALED else 1
         typical = factor * math.sqrt(problem.k) * measured_alpha(problem)
         # A bias may cancel a large sum, whose error stays. SwiGLU multiplies a sum's error by the other sum.
         typical *= {"none": 1, "swiglu": 4}.get(problem.epilogue, 2)

@@ -58,19 +58,19 @@ def bench():
         yield bench
 
 
-def entry(name, launches):
-    return name, lambda buffers: Call(name, storage=buffers), launches, 9.0
+def sampled(bench, timing, *names):
+    binds = {name: lambda buffers, name=name: Call(name, storage=buffers) for name in names}
+    return [x.time_us for x in Trial(bench, ORACLE, PROBLEM, timing).clock(binds)(dict.fromkeys(names, 9.0))]
 
 
 @pytest.mark.parametrize("cache", ["cold", "warm"])
 @pytest.mark.parametrize("launches", [1, 3, 10])
 def test_neither_overlap_nor_the_spacers_count(bench, cache, launches):
-    trial = Trial(bench, ORACLE, PROBLEM, Timing(cache))
-    assert trial.sample([entry("ours", launches), entry("theirs", launches)]) == pytest.approx([9, 9])
+    assert sampled(bench, Timing(cache, repeat=launches), "ours", "theirs") == pytest.approx([9, 9])
 
 
 def test_weights_are_cold_while_activations_and_outputs_stay_where_they_are(bench):
-    Trial(bench, ORACLE, PROBLEM, Timing()).sample([entry("ours", 4)])
+    sampled(bench, Timing(repeat=4), "ours")
     launched = bench.driver.launched
     eviction = max(place for place, call in enumerate(launched) if call.function == "evict")
     used = [call.storage for call in launched[eviction:] if call.function == "ours"]

@@ -11,11 +11,11 @@ from support import SUPPORT
 from tilepick import DeviceError
 from tilepick.kernels.backends.cpu import CpuTools
 from tilepick.kernels.drivers.host import HostDriver
-from tilepick.kernels.harness.operands import Input, Output, Scales, Table, Tolerance
+from tilepick.kernels.harness.operands import Input, Output, Scales, Table
 from tilepick.kernels.harness.program import Program
-from tilepick.kernels.harness.race import race
 from tilepick.kernels.harness.trial import Trial
 from tilepick.kernels.harness.workbench import Slots, Workbench
+from tilepick.kernels.measuring.verifier import Tolerance
 from tilepick.kernels.runner import Timing
 from tilepick.kernels.toolchains.c import CRecipe
 from tilepick.kernels.toolchains.cache import build_one
@@ -66,7 +66,7 @@ def test_each_output_is_held_to_its_own_tolerance(bench, cache):
     timing, binds = Timing(cache), {fault: partial(bind, bench, fault) for fault in FAULTS}
     trial = Trial(bench, Oracle(), None, timing)
     trial.compute_reference(binds["none"])
-    right, *wrong = race(trial, binds, timing, None)
+    right, *wrong = trial.measure(binds)
     assert right.status == "ok" and right.time_us > 0
     assert {result.status for result in wrong} == {"wrong"}
     skips, overruns, rounds = (result.reason for result in wrong[2:])

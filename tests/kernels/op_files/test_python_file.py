@@ -6,21 +6,19 @@ import pandas as pd
 import pytest
 
 from support import SUPPORT, cli
-from tilepick.errors import InputError
+from tilepick.errors import CaptureError, InputError
 from tilepick.kernels.op_files.version import libraries, source_version
-from tilepick.kernels.runner import Timing
+from tilepick.kernels.runner import Measurement, Timing
 from tilepick.ops.lookup import open_op
 
 pytest.importorskip("torch")
 
 import torch
 
-from tilepick.kernels.op_files.answer import Answer
-from tilepick.kernels.op_files.clocks import CpuClock
+from tilepick.kernels.measuring.torch_timer import TorchTimer
 from tilepick.kernels.op_files.tensors import Inputs
-from tilepick.kernels.op_files.timing import time_launches
-from tilepick.kernels.op_files.torch_runner import CaptureError
 from tilepick.kernels.op_files.torch_worker import UNREFERENCED, TorchWorker
+from tilepick.kernels.op_files.trial import Trial
 
 SOURCE = (SUPPORT / "faulty_op.py").read_text()
 VERDICTS = {
@@ -80,19 +78,6 @@ def test_without_a_majority_nothing_is_trusted(tmp_path):
     path = changed(tmp_path, "reference=None")
     assert {result.status for result in measured(path, only=("none", "off")).values()} == {"wrong"}
     assert measured(path, only=("off",))["off"].suspect
-
-
-@pytest.mark.parametrize("fill", [-1e4, -65504, -1e9, 1e9, -1e30, -3.4e38, -torch.inf])
-def test_a_masked_output_hides_no_error_in_the_others(fill):
-    answer = Answer([torch.tensor([1.0, 1.0, 1.0, fill])])
-    assert answer.error([torch.tensor([1.0, 1.0, 1.0, fill])]) == 0
-    assert answer.error([torch.tensor([1.0, 2.0, 1.0, fill])]) == pytest.approx(1 / (1 + 0.75**0.5))
-    assert answer.error([torch.tensor([1.0, 1.0, 1.0, 0.0])]) > 0.9
-
-
-def test_values_that_are_merely_large_still_set_the_scale():
-    values = torch.randn(1000, generator=torch.Generator().manual_seed(0)) * 1e6
-    assert Answer([values]).error([values + 100]) < 2e-4
 
 
 def test_a_tensor_may_be_resized_into_its_guard_band(tmp_path):
@@ -220,25 +205,26 @@ def test_a_launch_that_cannot_be_captured_is_timed_with_events(tmp_path):
 
 
 def test_a_winner_whose_graph_lacks_its_work_is_found_out(tmp_path):
-    class CapturingClock(CpuClock):
-        captures = True
+    class Capturing(TorchTimer):
+        def clock(self, launches, restore=None, warm_ups=0):
+            for works in launches.values():
+                works[0]()
+            return super().clock(launches, restore, warm_ups)
 
-        def prepare(self, work):
-            work()
-            return work
-
-    op, output, clock = open_op(str(changed(tmp_path))), torch.zeros(1), CapturingClock(64)
-    inputs = Inputs(op, op.make((9, 24), ("fp32",)), torch.device("cpu"), "", 0)
+    op, output = open_op(str(changed(tmp_path, "reference=lambda *_: torch.ones(1)"))), torch.zeros(1)
+    trial = Trial(op, Inputs(op, op.make((9, 24), ("fp32",)), torch.device("cpu"), "", 0))
+    timer = Capturing("cpu", 64)
+    timer.captures = True
 
     def whole(*_):
         time.sleep(0.002)
         return output.fill_(1)
 
     def timed(launches):
-        return time_launches(clock, inputs, launches, lambda result: bool(result == 1), Timing())
+        return trial.race([Measurement(name) for name in launches], launches, timer, Timing())
 
     launches = dict.fromkeys("abcd", whole)
-    assert timed(launches).keys() == launches.keys()
+    assert [result.kernel for result in timed(launches) if result.time_us] == list(launches)
     with pytest.raises(CaptureError):
         timed(launches | {"left out": lambda *_: output})
 

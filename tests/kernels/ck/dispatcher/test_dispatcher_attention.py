@@ -66,7 +66,7 @@ def test_masks_groups_and_layouts_are_verified(tmp_path):
 @pytest.mark.parametrize(
     ("fault", "status", "words"),
     [
-        ("wrong", "wrong", "its error is"),
+        ("wrong", "wrong", "its error of"),
         ("fails", "crashed", "rc=-2"),
         ("broken", "build_failed", "pipeline.hpp:7: error"),
     ],
