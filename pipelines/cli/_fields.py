@@ -126,6 +126,8 @@ class VariantFields:
 
     def stated_variant(self, op: Op, device: Device) -> Variant:
         """Return each field's text as one value, or else its default, which is empty if it has none."""
+        if not op.is_declared and (several := [name for name, text in self.given.items() if "," in text]):
+            raise InputError(f"this command takes one value for {flag(several[0])}")
         given = zip(op.problem.variant_fields, self.texts(op), op.default_variant_on(device), strict=True)
         return tuple(op.problem.canonical(name, text) if text else usual for name, text, usual in given)
 

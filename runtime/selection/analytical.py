@@ -81,7 +81,7 @@ class AnalyticalSelector(Selector):
 
 
 def _offered(op: Op, device: Device, variant: Variant) -> str:
-    """Return the dtypes that the op has kernels in, which are fewer than those that the device computes in."""
+    """Name the dtypes that the op has kernels in, which are fewer than those of the device."""
     dtypes, fields = own_dtypes(op, device), op.problem.stated(variant)
     if (dtype := fields.pop("dtype", None)) in dtypes:
         return f"it has {dtype} kernels for another {' or '.join(fields)}, or "

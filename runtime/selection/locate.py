@@ -74,7 +74,7 @@ def default_model(op: Op, device: Device, wanted: PartialVariant) -> ModelFolder
 
 
 def learned_variant(folder: ModelFolder, variant: Variant) -> Variant | None:
-    """Return the variant itself if the model has it, else a twin whose kernels the op also has for this one."""
+    """Return the variant if the model has it, else a twin whose kernels the op also has for this one."""
     if variant in folder.variants:
         return variant
     twin = next((twin for twin in twins_of(folder.op, variant) if twin in folder.variants), None)

@@ -81,7 +81,7 @@ class Selector:
 
     @cached_property
     def answer(self) -> Offer:
-        """Return a function from sizes to their pick, or to None unless all are plain ints within the limits."""
+        """Return a function from sizes to their pick, or to None unless all are plain ints in range."""
         return self.plain_answer
 
     @cached_property
