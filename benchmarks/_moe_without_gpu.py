@@ -19,7 +19,7 @@ Fields = Mapping[str, Any]  # of a problem
 _DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16, "fp8": torch.float8_e4m3fn}
 
 
-class _Hollow(TorchFunctionMode):  # type: ignore[misc]
+class _OnMeta(TorchFunctionMode):  # type: ignore[misc]
     """Weights and activations take no memory: only their shapes and alignment reach the compiler."""
 
     def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
@@ -40,7 +40,7 @@ class _AsIfOnGpu(TorchFunctionMode):  # type: ignore[misc]
 
 
 def compile_launches(engine: str, arch: str, sizes: Sequence[Fields], config: Config, afresh: bool) -> float:
-    """Returns its CPU seconds, with ptxas and without imports. `afresh` ignores what the cache holds."""
+    """Compiles a configuration, and returns the CPU seconds. `afresh` ignores what the cache holds."""
     only_compile_for(arch)
     triton.knobs.compilation.always_compile = afresh
     inputs = [_arguments(engine, **fields) for fields in sizes]
@@ -67,5 +67,5 @@ def only_compile_for(arch: str) -> None:
 def _arguments(engine: str, dtype: str, **sizes: int) -> tuple[Any, ...]:
     torch.set_num_threads(1)
     p = SimpleNamespace(**sizes, dtype=_DTYPES.get(dtype, dtype), device=torch.device("cpu"))
-    with _Hollow():
+    with _OnMeta():
         return _gemms.inputs(ENGINES[engine], p)

@@ -16,7 +16,7 @@ from unittest.mock import patch
 from benchmarks._moe_models import EngineName, Model, ModelNames, Results, chosen_models
 from benchmarks._options import CORES, Jobs, Seed, time_for
 from tilepick.errors import InputError
-from tilepick.integrations.moe.search import Entry, Search
+from tilepick.integrations.moe.search import Entry, LayerSearch
 from tilepick.integrations.moe.tuning import BUDGET_SECONDS, Tuning
 from tilepick.kernel import Kernel
 from tilepick.kernels.runner import Runner, Timing
@@ -95,7 +95,7 @@ def timed_again(runner: Runner, problem: Problem, kernels: Sequence[Kernel]) -> 
     return {name: median(times) for name, times in samples.items() if times}
 
 
-def _speed_ups(search: Search, problems: Sequence[Problem], entries: Sequence[Entry]) -> dict[str, Any]:
+def _speed_ups(search: LayerSearch, problems: Sequence[Problem], entries: Sequence[Entry]) -> dict[str, Any]:
     tables = {"default": search.baselines.default, "shipped_file": search.baselines.tuned}
     op, gains = search.runner.op, {name: dict[str, float]() for name in tables}
     for problem, entry in zip(problems, entries, strict=True):

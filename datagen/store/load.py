@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tilepick.datagen.store.folder import list_parts
+from tilepick.datagen.store.folder import list_parts, parts_for, read_parts
 from tilepick.datagen.store.newest import rows_that_count
 from tilepick.datagen.store.parts import VERSIONS, Part
 from tilepick.devices.description import Device
@@ -17,7 +17,7 @@ from tilepick.errors import InputError
 from tilepick.features.names import describe
 from tilepick.kernel import Kernel
 from tilepick.kernels.runner import FAILURES
-from tilepick.models.dataset import Dataset
+from tilepick.models.dataset import Dataset, Row
 from tilepick.ops.op import Op
 
 _PROVENANCE = ("cache", "timing_method", "run", *VERSIONS)
@@ -61,6 +61,15 @@ def load_dataset(folder: Path, device: str | None = None, cache: str | None = No
         winners_alone=frozenset(problems[index] for index in frame.loc[alone, "problem"]),
         originals={(problems[index], name): row for index, name, row in originals.itertuples(index=False)},
     )
+
+
+def stored_timings(folder: Path, op: Op, device: Device, cache: str) -> list[Row]:
+    """The rows that a search may start from; none if the folder has no timing of the device."""
+    if parts := parts_for(folder, op, device):
+        stored = read_parts(parts, ["status", "cache"])
+        if ((stored["status"] == "ok") & ((stored["cache"] == "warm") == (cache == "warm"))).any():
+            return load_dataset(folder, device.name, cache).rows()
+    return []
 
 
 def parts_of_device(folder: Path, device: str | None) -> list[Part]:

@@ -20,7 +20,7 @@ def measuring_order(
     outdated: Collection[Problem],
     seconds: float,
 ) -> list[Problem]:
-    """First the problems that cover the most of the user's time for each second of measuring."""
+    """Puts first the problems that cover the most of the user's time for each second of measuring."""
     # A list that names each problem once says nothing of where the time goes.
     shares = time_shares(runner.op, runner.device, calls) if max(calls.values(), default=0) > 1 else {}
     large = _LARGE_SHARE * seconds
@@ -31,7 +31,7 @@ def measuring_order(
 
 
 class Agenda:
-    """Any thread may use it. A variant that is built late catches up, since its problems are then first."""
+    """A queue of problems for any thread. A variant that is built late catches up, as its turn has come."""
 
     def __init__(self, order: Sequence[Problem], deadline: float | None) -> None:
         self._queues: dict[Variant, deque[tuple[int, Problem]]] = {}
@@ -59,7 +59,7 @@ class Agenda:
             self._changed.notify_all()
 
     def take(self) -> Problem | None:
-        """Waits for a build if it must. None when there is no problem, or no time, left."""
+        """Returns the next problem once its kernels are built, or None if no problem or no time is left."""
         with self._changed:
             while not self.stopped and any(self._queues.values()):
                 if ready := [self._queues[variant] for variant in self._ready if self._queues[variant]]:

@@ -42,14 +42,14 @@ def pair_states(
     pools: Mapping[Variant, Sequence[Kernel]],
     cache: str,
 ) -> dict[Variant, Array]:
-    """For each variant, a row for each of its distinct problems and a column for each kernel in its pool."""
+    """Gives each variant a table of states, with a row for each problem and a column for each kernel."""
     counts = [len(problems[variant]) for variant in pools]
     states = np.zeros((sum(counts), max(map(len, pools.values()), default=0)), np.int8)
     if parts and problems:
         # Every column is read, so that damage to any is found now, while its pairs can be measured again.
-        digests = read_each(parts, None, _Digester(runner, problems, pools, cache))
+        found = read_each(parts, None, _PartReader(runner, problems, pools, cache))
         attempts = np.zeros(states.size, np.uint8)
-        for rows in sorted((rows for digest in digests for rows in digest), key=lambda rows: rows[:2]):
+        for rows in sorted((rows for part in found for rows in part), key=lambda rows: rows[:2]):
             states.flat[rows.cells] = rows.states if rows.trusted else State.OUTDATED
             if not rows.trusted:
                 attempts[rows.cells] += rows.states != State.OUTDATED
@@ -59,7 +59,7 @@ def pair_states(
 
 
 def _problem_changes(table: pa.Table, fields: Sequence[str]) -> Array:
-    """True where a row's problem is not that of the row above. A run stores a problem's rows together."""
+    """Marks each row whose problem is not that of the row above. A run stores a problem's rows together."""
     changes = np.arange(len(table)) == 0
     for name in fields:
         values = (
@@ -69,7 +69,7 @@ def _problem_changes(table: pa.Table, fields: Sequence[str]) -> Array:
     return changes
 
 
-class _Digester:
+class _PartReader:
     def __init__(
         self,
         runner: Runner,
@@ -118,7 +118,7 @@ class _Digester:
 
 
 def _codes(table: pa.Table, name: str) -> tuple[Array, list[str | None]]:
-    """A text column as indices into its values, of which the last is None."""
+    """Returns a text column as indices into its values, of which the last is None."""
     column = table[name].combine_chunks()
     values = column.dictionary.to_pylist()
     return pc.fill_null(column.indices, len(values)).to_numpy(), [*values, None]

@@ -14,7 +14,7 @@ from tilepick.datagen.sweep.pools import pool_for
 from tilepick.features.matrix import Array
 from tilepick.formula import function
 from tilepick.kernel import Kernel
-from tilepick.kernels.runner import Build, Runner
+from tilepick.kernels.runner import Measurement, Runner
 from tilepick.ops.problem import Problem, Variant
 
 
@@ -26,10 +26,10 @@ class SweepPlan:
     skipped: dict[str, str] = field(default_factory=dict)  # problem: why
     _unbuilt: dict[Problem, set[str]] = field(default_factory=dict)
 
-    def needing_rows(self, problem: Problem, builds: Sequence[Build]) -> list[Build]:
-        """A build is tried again on each run, as its cause may be mended, but its failure is stored once."""
+    def needing_rows(self, problem: Problem, results: Sequence[Measurement]) -> list[Measurement]:
+        """Leaves out the failed builds that are stored already. They are tried again on each run."""
         known = self._unbuilt.get(problem, ())
-        return [b for b in builds if b.status != "build_failed" or b.kernel.name not in known]
+        return [r for r in results if r.status != "build_failed" or r.kernel not in known]
 
     def _add(self, problem: Problem, pool: Sequence[Kernel], needed: Array, states: Array) -> None:
         self.kernels[problem] = [pool[place] for place in np.flatnonzero(needed).tolist()]
@@ -48,9 +48,10 @@ def make_plan(
     guided: bool = False,
     again: Collection[Problem] = (),
 ) -> SweepPlan:
-    """For each problem, the kernels that can run it and need a row. Those in `again` need all of theirs.
+    """Lists, for each problem, the kernels that can run it and need a row.
 
-    A pair needs one if it has none, or if what it has is stale, suspect or a failed build.
+    A pair needs one if it has none, if what it has is stale, suspect or a failed build, or if its problem is
+    in `again`.
     """
     again, plan = set(again), SweepPlan()
     members: dict[Variant, list[Problem]] = defaultdict(list)
@@ -77,7 +78,7 @@ def make_plan(
 
 
 def _able(pool: Sequence[Kernel], problems: Sequence[Problem]) -> Array:
-    """`Kernel.supports` for every pair of one variant. Kernels share rules, and each is tested once."""
+    """Evaluates `Kernel.supports` for every pair of one variant. A rule that kernels share is tested once."""
     kind = type(problems[0])
     variant = dict(zip(kind.variant_fields, problems[0].variant, strict=True))
     tests = {rule.test for kernel in pool for rule in kernel.rules}

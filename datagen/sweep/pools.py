@@ -29,7 +29,7 @@ def pool_for(runner: Runner, variant: Variant, max_kernels: int | None = None) -
 
 
 def spread(kernels: Sequence[Kernel], count: int | None) -> list[Kernel]:
-    """`count` kernels from all over a pool, always with the one that has the fewest rules."""
+    """Takes `count` kernels from all over a pool, always with the one that has the fewest rules."""
     if count is None or count >= len(kernels):
         return list(kernels)
     general = min(kernels, key=lambda kernel: len(kernel.rules))

@@ -44,5 +44,5 @@ def _spells_its_traits(name: str) -> bool:
 
 
 def _digits(value: float | None, count: int) -> float | None:
-    """Digits beyond what a timer resolves are noise, and noise does not compress."""
+    """Rounds away the digits that a timer does not resolve, since noise does not compress."""
     return None if value is None else float(f"{value:.{count}g}")

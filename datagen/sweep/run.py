@@ -8,41 +8,29 @@ from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
-from typing import Protocol
 
 from rich.progress import Progress
 
 from tilepick.datagen.store.folder import Writer
 from tilepick.datagen.store.journal import Journal
 from tilepick.datagen.sweep.agenda import Agenda, measuring_order
+from tilepick.datagen.sweep.guide import Guide
 from tilepick.datagen.sweep.plan import SweepPlan, make_plan
 from tilepick.datagen.sweep.pools import OutOfTimeError, build_pool
 from tilepick.datagen.sweep.rows import row
 from tilepick.errors import TilepickWarning
 from tilepick.kernel import Kernel
 from tilepick.kernels.runner import Build, Measurement, Runner, Timing
-from tilepick.kernels.workers.fleet import Fleet
 from tilepick.ops.estimate import roofline_us
 from tilepick.ops.problem import Problem
+from tilepick.search import exhaustive, search
 
 # A pair costs a fixed time plus some multiple of its roofline time. The run corrects the scale as it goes.
 _PAIR_SECONDS, _ROOFLINES_A_PAIR = 5e-4, 8
 # A kernel that has taken down its worker this often is set aside for the rest of the run.
-_STRIKES = 3
-
-
-class Guide(Protocol):
-    """Chooses which pairs are worth measuring."""
-
-    # Set by a guide that also chooses what to build: about how many kernels it takes for a problem.
-    per_problem: int | None
-
-    def choose(self, problem: Problem, kernels: Sequence[Kernel]) -> list[Kernel]: ...
-
-    def observe(
-        self, problem: Problem, kernels: Sequence[Kernel], results: Sequence[Measurement]
-    ) -> None: ...
+_MOST_FAULTS = 3
 
 
 @dataclass(frozen=True)
@@ -85,7 +73,7 @@ def sweep(
 
 
 class _Sweep:
-    """A Fleet gets further threads, to measure and to build. Other runners use only this one."""
+    """One run of the sweep, with a thread for each of the runner's devices, and one that builds."""
 
     def __init__(
         self,
@@ -102,18 +90,16 @@ class _Sweep:
             already_stored=plan.already_stored, due_again=len(plan.first), skipped=dict(plan.skipped)
         )
         self._per_problem = options.guide.per_problem if options.guide else None
-        self._lanes = 1
-        if isinstance(runner, Fleet):
-            # A spare lane chooses the next problem's kernels, and stores the last one's, while the GPUs work.
-            self._lanes = runner.size + (runner.builds_while_timing and not self._per_problem)
+        # A spare thread chooses the next problem's kernels, and stores the last one's, while the GPUs work.
+        self._threads = runner.size + (runner.builds_while_timing and not self._per_problem)
         self._costs = {problem: self._cost(problem, kernels) for problem, kernels in plan.kernels.items()}
         self._task = progress.add_task("measuring", total=sum(self._costs.values()))
         order = measuring_order(runner, self._costs, options.calls, plan.first, self._seconds_left())
         self._agenda = Agenda(order, options.deadline)
         self._builds: dict[str, Build] = {}
-        self._strikes: Counter[str] = Counter()
+        self._faults: Counter[str] = Counter()
         self._predicted_seconds = self._spent_seconds = 0.0
-        self._lock = threading.Lock()  # for the summary and the guide
+        self._lock = threading.Lock()  # for the summary
         self._building = threading.Lock()
 
     def run(self) -> SweepSummary:
@@ -121,21 +107,18 @@ class _Sweep:
         try:
             if self._per_problem:
                 agenda.release(agenda.variants)
-            elif isinstance(runner, Fleet):
-                self._in_thread(lambda: self._build_all(runner.builds_while_timing))
             else:
-                self._build_all(by_variant=False)
-            lanes = [self._in_thread(self._measure_all) for _ in range(1, self._lanes)]
+                self._in_thread(self._build_all)
+            threads = [self._in_thread(self._measure_all) for _ in range(1, self._threads)]
             self._measure_all()
-            for lane in lanes:
-                lane.join()
+            for thread in threads:
+                thread.join()
         finally:
             agenda.stop()
         if agenda.error:
             raise agenda.error
         summary.out_of_time += len(agenda)
-        if isinstance(runner, Fleet):
-            summary.workers, summary.left_out = dict(runner.measured), dict(runner.left_out)
+        summary.workers, summary.left_out = dict(runner.measured), dict(runner.left_out)
         return summary
 
     def _in_thread(self, work: Callable[[], None]) -> threading.Thread:
@@ -150,9 +133,9 @@ class _Sweep:
         thread.start()
         return thread
 
-    def _build_all(self, by_variant: bool) -> None:
+    def _build_all(self) -> None:
         variants = self._agenda.variants
-        for batch in [[variant] for variant in variants] if by_variant else [variants]:
+        for batch in [[variant] for variant in variants] if self._runner.builds_while_timing else [variants]:
             if self._agenda.stopped:
                 return
             try:
@@ -177,7 +160,7 @@ class _Sweep:
             results = self._measure(problem) if fits else []
             with self._lock:
                 seconds = time.monotonic() - started
-                self._summary.measure_seconds += seconds / self._lanes
+                self._summary.measure_seconds += seconds / self._threads
                 self._summary.out_of_time += not fits
                 # The time that it takes to trace a fault says nothing of the next problem's.
                 if results and not any(result.fatal for result in results):
@@ -186,41 +169,52 @@ class _Sweep:
             self._progress.advance(self._task, cost)
 
     def _measure(self, problem: Problem) -> list[Measurement]:
-        runner, guide, summary = self._runner, self._options.guide, self._summary
-        planned = self._plan.kernels[problem]
-        if guide and self._per_problem:
-            with self._lock:
-                planned = guide.choose(problem, [k for k in planned if k.name not in summary.set_aside])
-            try:
-                self._build(planned)
-            except OutOfTimeError:
-                summary.out_of_time += 1
-                return []
-        with self._lock:
-            wanted = self._plan.needing_rows(problem, [self._builds[k.name] for k in planned])
-            builds = [build for build in wanted if build.kernel.name not in summary.set_aside]
-            if not builds:
-                summary.already_stored += not wanted
-                return []
-            runnable = [build.described_kernel for build in builds if build.status == "ok"]
-            chosen = guide.choose(problem, runnable) if guide and not self._per_problem else runnable
+        """Searches one problem, and stores all its rows together."""
+        guide, summary = self._options.guide, self._summary
+        kernels = [k for k in self._plan.kernels[problem] if k.name not in summary.set_aside]
+        results: list[Measurement] = []
+        if not self._per_problem:
+            kernels, results = self._runnable(kernels)
         timing = replace(self._options.timing, seed=zlib.crc32(f"{self._run_id} {problem}".encode()))
+        strategy = guide.strategy(problem, kernels) if guide else exhaustive(kernels)
         try:
-            measured = runner.measure(problem, chosen, timing, self._options.deadline)
+            results += search(strategy, partial(self._measure_batch, problem, timing)).values()
         except MemoryError:
             summary.skipped[str(problem)] = "it does not fit in the device's memory"
             return []
-        unbuilt = [Measurement(b.kernel.name, b.status, b.reason) for b in builds if b.status != "ok"]
-        results = unbuilt + measured
-        if not results:
-            summary.out_of_time += 1
-            return []
-        self._journal.add([row(runner, timing, problem, self._builds[r.kernel], r) for r in results])
+        if new := self._plan.needing_rows(problem, results):
+            self._journal.add([row(self._runner, timing, problem, self._builds[r.kernel], r) for r in new])
         with self._lock:
-            self._count(results)
-            if guide:
-                guide.observe(problem, *((planned, results) if self._per_problem else (chosen, measured)))
-        return results
+            if new:
+                self._count(new)
+            elif self._seconds_left() <= 0:
+                summary.out_of_time += 1
+            elif results:
+                summary.already_stored += 1
+        return new
+
+    def _measure_batch(
+        self, problem: Problem, timing: Timing, kernels: Sequence[Kernel]
+    ) -> dict[Kernel, Measurement]:
+        """Builds what it must, then verifies and times. What the deadline cuts off has no result."""
+        if self._per_problem:
+            try:
+                self._build(kernels)
+            except OutOfTimeError:
+                return {}
+        runnable, results = self._runnable(kernels)
+        if runnable:
+            results += self._runner.measure(problem, runnable, timing, self._options.deadline)
+        by_name = {kernel.name: kernel for kernel in kernels}
+        return {by_name[result.kernel]: result for result in results}
+
+    def _runnable(self, kernels: Sequence[Kernel]) -> tuple[list[Kernel], list[Measurement]]:
+        """Splits kernels into those that were built, with their resources, and the failures of the rest."""
+        builds = [self._builds[kernel.name] for kernel in kernels]
+        return (
+            [build.described_kernel for build in builds if build.status == "ok"],
+            [Measurement(b.kernel.name, b.status, b.reason) for b in builds if b.status != "ok"],
+        )
 
     def _count(self, results: Sequence[Measurement]) -> None:
         summary = self._summary
@@ -232,10 +226,10 @@ class _Sweep:
             if result.suspect:
                 summary.suspect[result.suspect] = summary.suspect.get(result.suspect, 0) + 1
             if result.fatal:
-                self._strikes[result.kernel] += 1
-                if self._strikes[result.kernel] == _STRIKES:
+                self._faults[result.kernel] += 1
+                if self._faults[result.kernel] == _MOST_FAULTS:
                     summary.set_aside[result.kernel] = str(result.reason)
-                    message = f"{result.kernel} is set aside after {_STRIKES} faults: {result.reason}"
+                    message = f"{result.kernel} is set aside after {_MOST_FAULTS} faults: {result.reason}"
                     warnings.warn(message, TilepickWarning, stacklevel=1)
 
     def _cost(self, problem: Problem, kernels: Sequence[Kernel]) -> float:

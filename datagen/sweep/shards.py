@@ -14,7 +14,7 @@ class Shard(NamedTuple):
     total: int
 
     def share_of(self, problems: Iterable[Problem]) -> list[Problem]:
-        """A problem's shard depends on nothing else in the list, so jobs agree even if their lists differ."""
+        """Keeps this shard's problems. Each is placed by itself, so jobs agree even if their lists differ."""
         return [problem for problem in problems if _hash(problem) % self.total == self.number]
 
 

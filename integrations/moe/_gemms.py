@@ -35,7 +35,7 @@ def prepare_compiler(engine: Engine, config: Config) -> None:
 
 
 def inputs(engine: Engine, p: Any) -> tuple[Any, ...]:
-    """Plain tuples, which the timer copies. The second GEMM has its own input, so each is checked alone."""
+    """Makes the operands as plain tuples. The second GEMM has its own input, so each is checked alone."""
     adapter, blocks = engine.adapter(), p.dtype == "fp8_block"
     dtype = adapter.fp8_dtype() if blocks or p.dtype.itemsize == 1 else p.dtype
     up, down = _weights(p.experts, p.hidden, p.width, p.projections, dtype, blocks, p.device)
@@ -74,7 +74,7 @@ def launch(engine: Engine, config: Config, up: Any, down: Any, route: Any, assig
 
 
 def reference(engine: Engine, up: Any, down: Any, route: Any, assignments: Any) -> list[Tensor]:
-    """In fp32, and from the router's choices, not from the engine's sorting of them."""
+    """Computes both GEMMs in fp32, from the router's choices and not the engine's sorting of them."""
     route_weights, experts = route
     flat, outputs = experts.flatten(), []
     rows_of = flat.argsort().split(flat.bincount().tolist())

@@ -20,7 +20,7 @@ _IMPORT_SECONDS = 600.0
 
 @dataclass(frozen=True)
 class Baselines:
-    """Configurations are by token count."""
+    """The engine's own configurations for a layer, by token count."""
 
     file_name: str
     default: dict[int, Config]
@@ -33,7 +33,7 @@ def ask_baselines(engine: Engine, problems: Sequence[Problem]) -> Baselines:
 
 
 def ask_defaults(engine: Engine, problems: Sequence[Problem]) -> dict[int, Config]:
-    """Needs no GPU."""
+    """Asks for the engine's default configurations, which needs no GPU."""
     return _ask(_defaults, engine, problems)
 
 
@@ -69,13 +69,13 @@ def _baselines(adapter: Any, problems: Sequence[Any]) -> Baselines:
 
 
 def _quantisation(p: Any) -> tuple[str | None, list[int] | None]:
-    """As both engines spell it."""
+    """Spells a problem's quantisation as both engines do."""
     block = [SCALE_BLOCK, SCALE_BLOCK] if p.dtype == "fp8_block" else None
     return "fp8_w8a8" if p.dtype.startswith("fp8") else None, block
 
 
 def _settings(entry: Config) -> Config:
-    """What an entry leaves out is Triton's default."""
+    """Completes an entry with Triton's defaults."""
     import torch
 
     whole = {"num_warps": 4, "num_stages": 2 if torch.version.hip else 3} | entry

@@ -60,7 +60,7 @@ class Engine:
         return f"E={layer.experts},N={layer.width},device_name={card}{suffix.get(layer.dtype, '')}.json"
 
     def write(self, folder: Path, name: str, toolchain: str, entries: Mapping[int, Config]) -> Path:
-        """`toolchain` is that of the timings. SGLang keeps a folder for each version of Triton."""
+        """Writes a tuned file. For SGLang, the Triton version in the timings' `toolchain` names a folder."""
         if self.name == "sglang":
             if not (version := re.search(r"triton (\d+(?:\.\d+)*)", toolchain)):
                 raise InputError("these timings name no version of Triton; measure with `tilepick moe`")
@@ -81,7 +81,7 @@ ENGINES = {
 
 
 def find_engine(name: str | None) -> Engine:
-    """Without a name, the one that is installed."""
+    """Returns the named engine, or without a name the one that is installed."""
     if name is not None:
         if name.lower() not in ENGINES:
             raise unknown("engine", name, ENGINES)

@@ -21,7 +21,7 @@ class Predicted(NamedTuple):
 def predict(
     model: ModelFolder, problems: Sequence[Any], defaults: Mapping[int, Config]
 ) -> dict[int, Predicted]:
-    """By token count. `defaults` are the engine's, and may be empty."""
+    """Picks an entry for each token count. `defaults` are the engine's, and may be empty."""
     ranker, entries = load_ranker(model.path), {}
     for problem in problems:
         pick = select_for(model.op, problem, model.device, model.path)

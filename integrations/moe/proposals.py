@@ -12,12 +12,12 @@ from tilepick.devices.description import Device
 from tilepick.features.matrix import Array
 from tilepick.integrations.moe.declaration import SPACE
 from tilepick.kernel import Kernel
-from tilepick.models.dataset import Dataset, Row
+from tilepick.models.dataset import Row
 from tilepick.ops.op import Op
 from tilepick.ops.problem import Problem
 
 _MOST_ACCUMULATORS = 128  # a thread. With more, registers spill, and compiling takes many times as long.
-_BLUR = 0.02
+_NOISE = 0.02
 
 
 def rows_per_expert(p: Any) -> float:
@@ -25,7 +25,7 @@ def rows_per_expert(p: Any) -> float:
 
 
 def misfit(op: Op, device: Device, problem: Problem, kernel: Kernel) -> str | None:
-    """What the device has too little of for its tile."""
+    """Names what the device has too little of for the kernel's tile, if anything."""
     m, n, k, _, warps, stages = (int(kernel.traits[setting]) for setting in SPACE)
     # Triton keeps a buffer for each stage with WGMMA, which needs 64 rows, and one fewer without.
     buffers = stages if m >= 64 and device.arch.startswith("sm_9") else stages - 1
@@ -35,35 +35,31 @@ def misfit(op: Op, device: Device, problem: Problem, kernel: Kernel) -> str | No
 
 
 def suits_rows(problem: Problem, kernel: Kernel) -> bool:
-    """Whether its tile is near an expert's share of the rows."""
+    """Whether the kernel's tile is near an expert's share of the rows."""
     rows = rows_per_expert(problem)
     return min(rows / 2, 64) <= int(kernel.traits["BLOCK_SIZE_M"]) <= max(16, 4 * rows)
 
 
 class Proposals:
-    """A kernel is known by its place in the pool."""
+    """Proposes a layer's untried configurations. A kernel is known by its place in the pool."""
 
     def __init__(self, op: Op, device: Device, pool: Sequence[Kernel], seed: int) -> None:
         self._op, self._device, self._pool, self._rng = op, device, pool, np.random.default_rng(seed)
-        self._places = {kernel.name: place for place, kernel in enumerate(pool)}
-        self._model: Surrogate | None = None
+        # The other cores are compiling, and threads that wait for each other would crawl.
+        self._model = Surrogate(op, device, pool, threads=1)
         self._plausible: dict[Problem, list[int]] = {}
         # For each setting, its rank among the values in the pool.
         values = np.array([[kernel.traits[setting] for setting in SPACE] for kernel in pool])
         self._ranks = np.stack([np.unique(column, return_inverse=True)[1] for column in values.T], axis=1)
 
     def learn(self, rows: Sequence[Row]) -> None:
-        rows = [row for row in rows if row.kernel.name in self._places]
         if any(row.time_us > 0 for row in rows):
-            # The other cores are compiling, and threads that wait for each other would crawl.
-            self._model = self._model or Surrogate(self._pool, threads=1)
-            data = Dataset.from_rows(self._op, self._device, rows)
-            self._model.fit(data, int(self._rng.integers(1 << 30)))
+            self._model.fit(rows, self._rng)
 
     def batch(
         self, times: Mapping[Problem, Mapping[str, float]], starts: Mapping[Problem, Kernel], size: int
     ) -> list[Kernel]:
-        """Untried ones. The problems take turns to name one beside their leader, or one from anywhere.
+        """Lets the problems take turns to name an untried kernel, beside their leader or from anywhere.
 
         Until a problem has a leader, its kernel in `starts` is taken for one.
         """
@@ -72,14 +68,14 @@ class Proposals:
             passed = [name for name, time in tried.items() if math.isfinite(time)]
             leader = min(passed, key=tried.__getitem__, default=starts[problem].name)
             places = self._by_promise(problem, tried)
-            steps = np.abs(self._ranks[places] - self._ranks[self._places[leader]]).sum(axis=1)
+            steps = np.abs(self._ranks[places] - self._ranks[self._model.places[leader]]).sum(axis=1)
             queues += [places[np.argsort(steps, kind="stable")], places]
         turns = zip_longest(*(queues[index].tolist() for index in self._rng.permutation(len(queues))))
         chosen = dict.fromkeys(place for place in chain.from_iterable(turns) if place is not None)
         return [self._pool[place] for place in list(chosen)[:size]]
 
     def _by_promise(self, problem: Problem, tried: Collection[str]) -> Array:
-        """In random order, until there is a model."""
+        """Ranks the plausible untried kernels, at random until there is a model."""
         if problem not in self._plausible:
             self._plausible[problem] = [
                 place
@@ -87,7 +83,7 @@ class Proposals:
                 if suits_rows(problem, kernel) and not misfit(self._op, self._device, problem, kernel)
             ]
         places = np.array([p for p in self._plausible[problem] if self._pool[p].name not in tried], dtype=int)
-        scores = self._rng.normal(0, _BLUR, len(places))
-        if self._model and len(places):
+        scores = self._rng.normal(0, _NOISE, len(places))
+        if self._model.is_fitted and len(places):
             scores += self._model.efficiency(np.array([problem.sizes]), places)[0]
         return places[np.argsort(-scores)]

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
+from operator import itemgetter
 from statistics import median
 from typing import Any
 
@@ -19,15 +20,18 @@ from tilepick.kernels.op_files.torch_runner import TorchRunner
 from tilepick.kernels.runner import Build, Measurement, Timing
 from tilepick.models.dataset import Row
 from tilepick.ops.problem import Problem
+from tilepick.search import Strategy, search
 
-_BATCH, _FINALISTS, _HEATS = 32, 5, 2
+_BATCH, _FINALISTS, _REPEATS = 32, 5, 2
 # A gain smaller than this is taken for noise. A band is done after so many batches without a larger one.
 _MARGIN, _PATIENCE = 1.01, 2
+
+_Pair = tuple[Problem, Kernel]
 
 
 @dataclass(frozen=True)
 class Entry:
-    """A time is None for what failed, or what the engine does not have."""
+    """One token count's configuration. A baseline's time is None if it failed or the engine has none."""
 
     tokens: int
     config: Config
@@ -48,7 +52,9 @@ class _Band:
 
 
 @dataclass
-class Search:
+class LayerSearch:
+    """Finds the fastest configuration for each token count of one layer."""
+
     runner: TorchRunner
     baselines: Baselines
     seed: int = 0
@@ -61,7 +67,7 @@ class Search:
     settled: bool = field(default=False, init=False)  # whether it ended for want of gains, not of time
 
     def run(self, problems: Sequence[Any], deadline: float) -> list[Entry]:
-        """`problems` are in order of tokens. The finals are run even if the deadline has passed."""
+        """Searches problems that are in order of tokens. Finalists are timed even after the deadline."""
         runner, variant = self.runner, problems[0].variant
         pool = [*runner.pool(variant), *(kernel for p in problems for kernel in self._engines_own(p))]
         self._pool = {kernel.name: kernel for kernel in pool}
@@ -72,31 +78,43 @@ class Search:
             for p in problems
         }
         self._call_seconds: list[float] = []
-        proposals = Proposals(runner.op, runner.device, list(self._pool.values()), self.seed)
         # The largest counts have the most to gain, so they go first.
         bands = [_Band(list(members)) for _, members in groupby(problems, _band_of)][::-1]
-        proposals.learn([*self._others, *self._rows()])
-        # While one band's batch is timed, those of the others are compiled.
-        queue = deque(band for band in bands if self._propose(band, proposals, deadline))
-        while queue and self._fits(0, deadline):
-            self._time_batch(band := queue.popleft())
-            if band.fruitless < _PATIENCE:
-                proposals.learn([*self._others, *self._rows()])
-                if self._propose(band, proposals, deadline):
-                    queue.append(band)
+        search(self._bands_in_turn(bands, deadline), self._measure_pairs, lambda: self._fits(0, deadline))
         self.settled = all(band.fruitless >= _PATIENCE for band in bands)
         runner.stop_compiling_ahead()
         for problem in problems:
             runner.compile_ahead(problem, self._untried(problem, self._finalists(problem)))
         return [self._final(problem) for problem in problems]
 
+    def _bands_in_turn(self, bands: Sequence[_Band], deadline: float) -> Strategy[_Pair, Measurement]:
+        """Times one band's batch while those of the others are compiled, until no band gains any more."""
+        proposals = Proposals(self.runner.op, self.runner.device, list(self._pool.values()), self.seed)
+        proposals.learn(self._rows())
+        queue = deque(band for band in bands if self._propose(band, proposals, deadline))
+        while queue:
+            band = queue.popleft()
+            before = {p: min(self._times[p].values(), default=math.inf) for p in band.problems}
+            results = yield [(p, kernel) for p in band.problems for kernel in self._untried(p, band.batch)]
+            gained = any((r.time_us or math.inf) * _MARGIN < before[p] for (p, _), r in results.items())
+            band.seconds = time.monotonic() - band.proposed_at
+            band.fruitless = 0 if gained else band.fruitless + 1
+            self.searched.update(problem.tokens for problem in band.problems)
+            first, last = band.problems[0].tokens, band.problems[-1].tokens
+            self.report(f"{first} to {last} tokens: tried {len(band.batch)} configurations")
+            if band.fruitless < _PATIENCE:
+                proposals.learn(self._rows())
+                if self._propose(band, proposals, deadline):
+                    queue.append(band)
+
     def _fits(self, seconds: float, deadline: float) -> bool:
-        """Most calls compile nothing, and a count's finals take about as long as one of those."""
+        """Whether so many seconds of searching leave time for the finalists."""
+        # Most calls compile nothing, and a count's finalists take about as long as one of those.
         finals = len(self._times) * median(self._call_seconds or [0])
         return time.monotonic() + seconds + finals < deadline
 
     def _propose(self, band: _Band, proposals: Proposals, deadline: float) -> bool:
-        """Whether there is time for another batch. If so, it begins to be compiled."""
+        """Gives the band its next batch and starts to compile it. Returns False if there is no time."""
         if not self._fits(band.seconds, deadline):
             return False
         band.proposed_at, times = time.monotonic(), {p: self._times[p] for p in band.problems}
@@ -107,16 +125,12 @@ class Search:
             self.runner.compile_ahead(problem, self._untried(problem, band.batch))
         return True
 
-    def _time_batch(self, band: _Band) -> None:
-        before = {p: min(self._times[p].values(), default=math.inf) for p in band.problems}
-        for problem in band.problems:
-            self._measure(problem, self._untried(problem, band.batch))
-        gained = any(min(self._times[p].values(), default=math.inf) * _MARGIN < before[p] for p in before)
-        band.seconds = time.monotonic() - band.proposed_at
-        band.fruitless = 0 if gained else band.fruitless + 1
-        first, last = band.problems[0].tokens, band.problems[-1].tokens
-        self.searched.update(problem.tokens for problem in band.problems)
-        self.report(f"{first} to {last} tokens: tried {len(band.batch)} configurations")
+    def _measure_pairs(self, pairs: Sequence[_Pair]) -> dict[_Pair, Measurement]:
+        return {
+            (problem, self._pool[name]): result
+            for problem, members in groupby(pairs, itemgetter(0))
+            for name, result in self._measure(problem, [kernel for _, kernel in members]).items()
+        }
 
     def _untried(self, problem: Problem, kernels: Sequence[Kernel]) -> list[Kernel]:
         return [kernel for kernel in kernels if kernel.name not in self._times[problem]]
@@ -128,13 +142,13 @@ class Search:
         return [*self._engines_own(problem), *self._leaders(problem, _FINALISTS), *beside]
 
     def _final(self, problem: Any) -> Entry:
-        """Timed afresh and together, since the least of many timings flatters its configuration."""
-        own, field = self._engines_own(problem), self._finalists(problem)
-        heats = [self._measure(problem, field, heat) for heat in range(_HEATS)]
+        """Times the finalists afresh and together, since the least of many timings flatters its kernel."""
+        own, finalists = self._engines_own(problem), self._finalists(problem)
+        repeats = [self._measure(problem, finalists, repeat) for repeat in range(_REPEATS)]
         times = {
-            name: median(sample for heat in heats for sample in heat[name].samples_us)
-            for name in heats[0]
-            if all(heat[name].status == "ok" for heat in heats)
+            name: median(sample for repeat in repeats for sample in repeat[name].samples_us)
+            for name in repeats[0]
+            if all(repeat[name].status == "ok" for repeat in repeats)
         }
         if not times:
             why = self.failures[own[0].name].reason
@@ -146,10 +160,11 @@ class Search:
             winner = incumbent
         return Entry(problem.tokens, dict(self._pool[winner].traits), times[winner], default, tuned)
 
-    def _measure(self, problem: Problem, kernels: Sequence[Kernel], heat: int = 0) -> dict[str, Measurement]:
-        if not (named := {kernel.name: kernel for kernel in kernels}):
-            return {}
-        runner, timing, started = self.runner, Timing(seed=self.seed + heat), time.monotonic()
+    def _measure(
+        self, problem: Problem, kernels: Sequence[Kernel], repeat: int = 0
+    ) -> dict[str, Measurement]:
+        named = {kernel.name: kernel for kernel in kernels}
+        runner, timing, started = self.runner, Timing(seed=self.seed + repeat), time.monotonic()
         try:
             results = runner.measure(problem, list(named.values()), timing)
         except MemoryError:
@@ -162,18 +177,18 @@ class Search:
         return {result.kernel: result for result in results}
 
     def _engines_own(self, problem: Any) -> list[Kernel]:
-        """The default comes first."""
+        """Returns the engine's default for the problem, and then its tuned entry if it has one."""
         tables = self.baselines.default, self.baselines.tuned
         return [self.runner.op.kernel(table[problem.tokens]) for table in tables if table]
 
     def _leaders(self, problem: Problem, count: int) -> list[Kernel]:
-        """None of them has been wrong, or has crashed, on any token count."""
+        """Returns the fastest kernels that have not been wrong, or crashed, on any token count."""
         faulty = {name for name, result in self.failures.items() if result.status != "unsupported"}
         times = {n: us for n, us in self._times[problem].items() if us < math.inf and n not in faulty}
         return [self._pool[name] for name in sorted(times, key=times.__getitem__)[:count]]
 
     def _rows(self) -> list[Row]:
-        return [
+        return self._others + [
             Row(problem, self._pool[name], us if us < math.inf else math.nan)
             for problem, times in self._times.items()
             for name, us in times.items()
@@ -187,11 +202,11 @@ def rows_of(
     kernels: Mapping[str, Kernel],
     results: Sequence[Measurement],
 ) -> list[dict[str, Any]]:
-    """For the store. The op's `build` only starts a compiler, so no configuration waits for it."""
+    """Turns results into rows of the store, with no build: the op's `build` only starts a compiler."""
     builds = {name: Build(kernel, source=runner.source_version(kernel)) for name, kernel in kernels.items()}
     return [row(runner, timing, problem, builds[result.kernel], result) for result in results]
 
 
 def _band_of(problem: Problem) -> int:
-    """Most experts idle; all the rows of an expert in the smallest tile; or more."""
+    """Gives 0 where most experts idle, 1 where an expert's rows fit the smallest tile, and 2 beyond."""
     return sum(rows_per_expert(problem) > limit for limit in (0.25, 16))

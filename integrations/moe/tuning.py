@@ -9,12 +9,12 @@ from typing import cast
 
 from tilepick.datagen.store.folder import Writer
 from tilepick.datagen.store.journal import Journal
-from tilepick.datagen.sweep.guide import stored_rows
+from tilepick.datagen.store.load import stored_timings
 from tilepick.datagen.workloads.experts import ExpertLayer
 from tilepick.integrations.moe.baselines import ask_baselines
 from tilepick.integrations.moe.declaration import LAYER
 from tilepick.integrations.moe.engines import TOKEN_COUNTS, Engine
-from tilepick.integrations.moe.search import Entry, Search
+from tilepick.integrations.moe.search import Entry, LayerSearch
 from tilepick.kernels.op_files.torch_runner import TorchRunner
 from tilepick.kernels.runner import Timing
 from tilepick.kernels.workers.local import open_supervised
@@ -40,7 +40,7 @@ class Tuning:
         return layer_problems(self.engine.op(), self.layer, self.tokens)
 
     @contextmanager
-    def open(self, report: Callable[[str], None] = lambda text: None) -> Iterator[Search]:
+    def open(self, report: Callable[[str], None] = lambda text: None) -> Iterator[LayerSearch]:
         op = self.engine.op()
         in_file = layer_problems(op, self.layer, [*TOKEN_COUNTS, *self.tokens])
         with ExitStack() as stack:
@@ -48,16 +48,16 @@ class Tuning:
             threads = stack.enter_context(ThreadPoolExecutor())
             asked = threads.submit(ask_baselines, self.engine, in_file)
             runner = stack.enter_context(self.open_runner())
-            search = Search(runner, asked.result(), self.seed, report=report)
+            search = LayerSearch(runner, asked.result(), self.seed, report=report)
             if self.data:
                 journal = stack.enter_context(closing(Journal(Writer(self.data, op, runner.device).write)))
-                known = stored_rows(self.data, op, runner.device, "cold")
+                known = stored_timings(self.data, op, runner.device, "cold")
                 search = replace(search, known=known, store=journal.add)
             yield search
 
     @contextmanager
     def open_runner(self) -> Iterator[TorchRunner]:
-        """With the engine imported in its worker and in its compilers."""
+        """Opens a runner with the engine imported in its worker and in its compilers."""
         op, first = self.engine.op(), self.problems[0]
         with ThreadPoolExecutor() as threads, closing(open_supervised(op, self.backend, Limits())) as runner:
             compilers = threads.submit(runner.build, runner.pool(first.variant)[: self.jobs], self.jobs)
@@ -67,8 +67,9 @@ class Tuning:
             compilers.result()
             yield cast(TorchRunner, runner)
 
-    def write(self, search: Search, entries: Sequence[Entry], out: Path) -> Path:
-        """A usual count that was not measured keeps what it runs today, or it would get its neighbour's."""
+    def write(self, search: LayerSearch, entries: Sequence[Entry], out: Path) -> Path:
+        """Writes the engine's file."""
+        # A usual count that was not measured keeps what it runs today, or it would get its neighbour's.
         own = search.baselines
         configs = (own.tuned or own.default) | {entry.tokens: entry.config for entry in entries}
         return self.engine.write(out, own.file_name, search.runner.toolchain, configs)

@@ -50,9 +50,9 @@ def datagen(
     """Build, verify and time kernels into a data folder. A second run resumes."""
     deadline, operation = options.deadline_after(budget), open_op(op)
     fields.check(operation)
+    from tilepick.datagen.sweep.guide import guide_for
     from tilepick.datagen.sweep.run import SweepOptions, sweep
     from tilepick.datagen.sweep.shards import parse_shard
-    from tilepick.datagen.sweep.space_guide import guide_for
 
     part = None if shard is None else parse_shard(shard)
     timing = where.timing(cache, warmup, repeat)

@@ -99,10 +99,10 @@ def nightly(
     fields.check(operation)
     fields = where.with_defaults(operation, fields)
     from tilepick.datagen.store.load import load_dataset
+    from tilepick.datagen.sweep.guide import guide_for
     from tilepick.datagen.sweep.run import SweepOptions
-    from tilepick.datagen.sweep.space_guide import guide_for
+    from tilepick.pipelines.gate import Gate
     from tilepick.pipelines.nightly.folder import BusyError, NightlyFolder
-    from tilepick.pipelines.nightly.gate import Gate
     from tilepick.pipelines.nightly.night import Night
 
     night = Night(NightlyFolder(out), random.SystemRandom().randrange(_SEEDS) if seed is None else seed)
@@ -130,7 +130,7 @@ def nightly(
                 raise InputError(f"{data} holds timings of {stored.op.name}, and --op is {op}; check both")
             # Only its file knows which configurations a declared op still has.
             stored = replace(stored, op=operation) if operation.file else stored
-            night.decide(stored, data, named, Gate(min_problems, tolerance), vendor, say)
+            night.decide(stored, data, named, Gate(tolerance), min_problems, vendor, say)
     except BusyError as error:
         summary.outcome, summary.reason = "busy", str(error)
     if json:

@@ -19,7 +19,7 @@ def default_for(data: Dataset) -> ModelFolder | None:
 
 
 def of_same_kernels(model: ModelFolder, data: Dataset) -> bool:
-    """A few measured kernels of one of the op's sources must not displace a model of its other kernels."""
+    """Whether a model shares a kernel, or one of the op's kernel sources, with the data."""
 
     def kind(kernel: Kernel) -> object:
         family = kernel.traits.get("family")
@@ -30,7 +30,8 @@ def of_same_kernels(model: ModelFolder, data: Dataset) -> bool:
 
 
 def without_retired(data: Dataset) -> Dataset:
-    """Their rows outlive them. Imported timings are of kernels built elsewhere, whatever their names."""
+    """Drops the rows of kernels that have left the pool."""
+    # Imported timings are of kernels built elsewhere, whatever their names.
     if not data.provenance.get("driver"):
         return data
     keep = np.ones(len(data), bool)
@@ -45,7 +46,7 @@ def without_retired(data: Dataset) -> Dataset:
 
 
 def with_own_timings(data: Dataset) -> Dataset:
-    """Without the problems that only the vendor's library has run, on which no other pick can be judged."""
+    """Drops the problems that only the vendor's library has run, where no other pick can be judged."""
     timed = np.zeros(len(data.problems), bool)
     timed[data.problem_index[~vendor_rows(data) & ~np.isnan(data.time_us)]] = True
     if not timed.any():

@@ -40,7 +40,7 @@ class NightlyFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """The system drops the lock when its holder dies, so a killed run never blocks the next."""
+        """Locks the folder. The lock goes when its holder dies, so a killed run never blocks the next."""
         self.path.mkdir(parents=True, exist_ok=True)
         with (self.path / ".lock").open("a") as file:
             try:

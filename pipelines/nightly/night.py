@@ -27,6 +27,7 @@ from tilepick.models.training.vendor import vendor_rows
 from tilepick.ops.op import Op
 from tilepick.ops.problem import Problem
 from tilepick.pipelines.comparison import Comparison
+from tilepick.pipelines.gate import Decision, Gate
 from tilepick.pipelines.nightly.contenders import (
     default_for,
     of_same_kernels,
@@ -34,7 +35,7 @@ from tilepick.pipelines.nightly.contenders import (
     without_retired,
 )
 from tilepick.pipelines.nightly.folder import MODEL, NightlyFolder
-from tilepick.pipelines.nightly.gate import Decision, Gate, held_out
+from tilepick.pipelines.nightly.held_out import compare, held_out
 from tilepick.pipelines.nightly.regressions import slower_kernels, to_revisit
 from tilepick.pipelines.report import write_report
 from tilepick.pipelines.retired import warn_of_retired
@@ -109,7 +110,7 @@ class Night:
         progress: Progress,
         say: Say,
     ) -> SweepSummary:
-        """Tonight's problems, after the stored ones of their variants that are stale or to be timed again."""
+        """Measures tonight's problems, and the stored ones that are stale or are to be timed again."""
         variants, cache = {problem.variant for problem in problems}, options.timing.cache
         outdated, again = to_revisit(runner, folder, variants, cache, options.max_kernels, retime)
         problems = list(dict.fromkeys([*problems, *outdated, *again]))
@@ -122,9 +123,16 @@ class Night:
         return swept
 
     def decide(
-        self, data: Dataset, source: Path, named: Collection[Problem], gate: Gate, vendor: bool, say: Say
+        self,
+        data: Dataset,
+        source: Path,
+        named: Collection[Problem],
+        gate: Gate,
+        min_problems: int,
+        vendor: bool,
+        say: Say,
     ) -> None:
-        """The model that is promoted is the very one that was judged, not one trained again on everything."""
+        """Trains a candidate and judges it. What is promoted is that very model, not one trained again."""
         self.check_fits(data.op, data.device)
         summary, own = self.summary, self._folder.current()
         # Promotion takes over as the device's default, so a first candidate has that model to match.
@@ -138,10 +146,10 @@ class Night:
         data = without_retired(data)
         data = data if vendor else with_own_timings(data)
         mask = held_out(data, trained_groups(incumbent) if incumbent else (), named, summary.seed)
-        if (count := int((mask & ~np.isnan(data.best_us)).sum())) < gate.min_problems:
+        if (count := int((mask & ~np.isnan(data.best_us)).sum())) < min_problems:
             summary.outcome = "undecided"
             summary.reason = (
-                f"only {count} new problems can be held out, and --min-problems is {gate.min_problems}; "
+                f"only {count} new problems can be held out, and --min-problems is {min_problems}; "
                 "measure more"
             )
             return
@@ -158,7 +166,7 @@ class Night:
         if incumbent:
             theirs = comparison.results[_INCUMBENT] = outcomes(methods_of(incumbent.path)[OURS], unseen)
             lost = set(own.variants) - set(candidate.variants) if own else ()
-            verdict = gate.judge(ours, theirs, lost, summary.retired, data.op.group_fields)
+            verdict = gate.judge(compare(ours, theirs, summary.retired, data.op.group_fields), lost)
         scores, report = comparison.to_json(), self._path / "report.html"
         summary.candidate = _scored(candidate, scores, OURS)
         summary.incumbent = _scored(incumbent, scores, _INCUMBENT) if incumbent else None
@@ -182,7 +190,7 @@ def _scored(model: ModelFolder, scores: dict[str, Any], method: str) -> dict[str
 
 @contextmanager
 def _picks_unlogged() -> Iterator[None]:
-    """Scoring makes picks. Logged as traffic, they would come back as the next night's --shapes."""
+    """Keeps scoring's picks out of the problem log, or they would be the next night's --shapes."""
     path = os.environ.pop(LOG_VARIABLE, None)
     try:
         yield

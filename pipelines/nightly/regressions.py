@@ -44,7 +44,7 @@ def to_revisit(
     max_kernels: int | None,
     count: int,
 ) -> Revisit:
-    """The sample changes little from night to night, so that most of it was timed by the last run too."""
+    """Finds the stale problems, and a sample to time again that changes little from night to night."""
     kind = runner.op.problem
     fields = [*kind.size_fields, *kind.variant_fields]
     sources = {runner.source_version(kernel) for variant in variants for kernel in runner.pool(variant)}
@@ -106,7 +106,7 @@ def _same_method(rows: pd.DataFrame, runner: Runner) -> pd.Series:
 
 
 def _slowdowns(kernels: pd.Series, problems: pd.Series, changes: pd.Series) -> Slowdowns:
-    """What a problem's kernels, timed together, have in common is the machine's doing."""
+    """Tells a kernel's own slowdown from the machine's, which all the kernels of a problem share."""
     if problems.nunique() < _FEWEST_PROBLEMS:
         return Slowdowns([])
     shared = changes.groupby(problems).transform("quantile", 0.5, interpolation="lower")

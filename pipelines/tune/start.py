@@ -19,7 +19,7 @@ from tilepick.selection.twins import twins_of
 
 
 def nearest_shipped(op: Op, device: Device, pools: Mapping[Variant, Sequence[Kernel]]) -> Path | None:
-    """Of the shipped models that know these kinds of kernel, the one whose card is most like the device."""
+    """Finds the shipped model that knows these kinds of kernel and whose card is most like the device."""
     folders = [ModelFolder(path, op) for path in sorted(SHIPPED.glob(f"*-{op.name}"))]
     suited = [folder for folder in folders if folder.device.vendor == device.vendor and _knows(folder, pools)]
 
@@ -30,7 +30,7 @@ def nearest_shipped(op: Op, device: Device, pools: Mapping[Variant, Sequence[Ker
 
 
 def _knows(folder: ModelFolder, pools: Mapping[Variant, Sequence[Kernel]]) -> bool:
-    """Whether it has seen every family of these kernels. Training adds what is new of their traits."""
+    """Whether a model has seen every family of these kernels. Training adds their new traits."""
     for variant, pool in pools.items():
         twin = next((twin for twin in twins_of(folder.op, variant) if twin in folder.variants), None)
         families = {kernel.traits.get("family") for kernel in load_pool(folder, twin)} if twin else set()
@@ -42,7 +42,7 @@ def _knows(folder: ModelFolder, pools: Mapping[Variant, Sequence[Kernel]]) -> bo
 def least_sure_first(
     predictor: Predictor, problems: Sequence[Problem], pool: Sequence[Kernel]
 ) -> list[Problem]:
-    """Problems of one variant, by what the trees' pick and the network's each lose in the other's eyes."""
+    """Sorts one variant's problems by what the trees' pick and the network's lose in each other's eyes."""
     variant, sizes = problems[0].variant, np.array([problem.sizes for problem in problems])
     trees, network = (
         replace(predictor, network_share=share).scores(variant, sizes, pool, leaders_only=True)

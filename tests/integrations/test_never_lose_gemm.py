@@ -9,7 +9,7 @@ import pytest
 import tilepick
 from support import cli, timings
 from tilepick import Gemm
-from tilepick.datagen.sweep.guide import ModelGuide
+from tilepick.datagen.sweep.model_guide import ModelGuide
 from tilepick.devices.discovery import host_cpu
 from tilepick.devices.presets import PRESETS
 from tilepick.integrations._torch import never_lose
@@ -145,7 +145,7 @@ def test_where_such_a_model_picks_the_vendor_a_bias_goes_there_too(tmp_path):
 def test_a_guided_run_measures_the_vendor_where_it_is_hopeless():
     *own, vendor = pool = [*OP.pool(PRESETS["a100"], ODD.variant)[:30], Kernel("torch_gemm_fp16_rcr")]
     known = [Row(p, kernel, 1000 if kernel is vendor else 10) for p in PROBLEMS[:12] for kernel in pool]
-    chosen = ModelGuide(OP, PRESETS["a100"], 0, known).choose(ODD, pool)
+    chosen = next(ModelGuide(OP, PRESETS["a100"], 0, known).strategy(ODD, pool))
     assert vendor in chosen and len(chosen) < len(own) / 2
 
 

@@ -12,7 +12,7 @@ class ScriptedRunner(Runner):
     def __init__(self, device="h100", unbuildable=()):
         self.device, self.unbuildable = PRESETS[device], unbuildable
         self.time_us, self.upcoming_us = 100.0, []
-        self.built, self.measured, self.closed = [], [], False
+        self.built, self.problems, self.closed = [], [], False
 
     def pool(self, variant):
         return [Kernel(f"{variant[0]}_{name}", {"dtype": variant[0]}) for name in "ab"]
@@ -25,7 +25,7 @@ class ScriptedRunner(Runner):
         return [Build(k, "build_failed", "no") if k.name in self.unbuildable else Build(k) for k in kernels]
 
     def measure(self, problem, kernels, timing, deadline=None):
-        self.measured.append(problem)
+        self.problems.append(problem)
         time_us = self.upcoming_us.pop(0) if self.upcoming_us else self.time_us
         return [Measurement(kernel.name, samples_us=(time_us,)) for kernel in kernels]
 

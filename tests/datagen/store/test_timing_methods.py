@@ -13,11 +13,12 @@ from support.store import GEMM, H100, run
 from tilepick import Gemm, Kernel, TilepickWarning
 from tilepick.datagen.store.folder import Writer, new_run_id
 from tilepick.datagen.store.load import load_dataset
-from tilepick.datagen.sweep import guide
+from tilepick.datagen.sweep import model_guide
 from tilepick.datagen.sweep.run import SweepOptions, sweep
 from tilepick.kernels.runner import Measurement
 from tilepick.models.dataset import Row
 from tilepick.pipelines.nightly.regressions import slower_kernels, to_revisit
+from tilepick.search import search
 
 VERSIONS = {"toolchain": "script", "driver": "script", "source": "", "cache": "cold"}
 PROBLEMS = [Gemm(m, 8, 8) for m in (1, 2, 3)]
@@ -101,11 +102,14 @@ def test_a_guide_forgets_the_stored_times_of_a_problem_that_is_measured_again(mo
 
     kernels = [Kernel(str(number)) for number in range(7)]
     known = [Row(Gemm(m, 8, 8), kernel, 1.0) for m in range(1, 7) for kernel in kernels]
-    chooser = guide.ModelGuide(GEMM, H100, 0, known)
-    chooser.observe(PROBLEMS[0], kernels, [Measurement("0", samples_us=(2.0,))])
-    monkeypatch.setattr(guide, "fit", fit)
+    chooser = model_guide.ModelGuide(GEMM, H100, 0, known)
+    search(
+        chooser.strategy(PROBLEMS[0], kernels[:1]),
+        lambda _: {kernels[0]: Measurement("0", samples_us=(2.0,))},
+    )
+    monkeypatch.setattr(model_guide, "fit", fit)
     with pytest.raises(FittedError) as raised:
-        chooser.choose(Gemm(9, 8, 8), kernels)
+        next(chooser.strategy(Gemm(9, 8, 8), kernels))
     (fitted,) = raised.value.args
     assert {pair: time for pair, time in fitted.items() if pair[0] == 1} == {(1, "0"): 2} and len(
         fitted

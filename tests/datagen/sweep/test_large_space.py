@@ -10,9 +10,9 @@ import tilepick
 from support import cli
 from tilepick.datagen.shapes import ShapeRequest, problems_in
 from tilepick.datagen.store.load import load_dataset
+from tilepick.datagen.sweep.guide import guide_for
 from tilepick.datagen.sweep.pools import spread
 from tilepick.datagen.sweep.run import SweepOptions, sweep
-from tilepick.datagen.sweep.space_guide import guide_for
 from tilepick.devices.presets import PRESETS
 from tilepick.kernels.runner import Build, Measurement, Runner
 from tilepick.ops.lookup import open_op

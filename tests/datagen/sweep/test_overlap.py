@@ -12,8 +12,8 @@ from support.processes import eventually
 from support.scripted import ScriptedRunner
 from support.store import GEMM, H100
 from tilepick import Gemm, TilepickWarning
-from tilepick.datagen.sweep.background import BackgroundCall
-from tilepick.datagen.sweep.guide import ModelGuide
+from tilepick.datagen.sweep import model_guide
+from tilepick.datagen.sweep.model_guide import ModelGuide
 from tilepick.datagen.sweep.run import SweepOptions, sweep
 from tilepick.kernels.workers.fleet import Fleet, Member
 from tilepick.models.dataset import Row
@@ -28,9 +28,9 @@ def test_a_guide_takes_whole_problems_until_its_model_is_fitted():
         for place, kernel in enumerate(pool)
     ]
     guide = ModelGuide(GEMM, H100, 0, known, background=True)
-    assert guide.choose(problem, pool) == pool
-    eventually(lambda: len(guide.choose(problem, pool)) < len(pool))
-    assert pool[17] in guide.choose(problem, pool)
+    assert next(guide.strategy(problem, pool)) == pool
+    eventually(lambda: len(next(guide.strategy(problem, pool))) < len(pool))
+    assert pool[17] in next(guide.strategy(problem, pool))
 
 
 def test_the_next_problem_is_chosen_while_one_is_measured(tmp_path):
@@ -39,14 +39,11 @@ def test_the_next_problem_is_chosen_while_one_is_measured(tmp_path):
     class Chooser:
         per_problem = None
 
-        def choose(self, problem, kernels):
+        def strategy(self, problem, kernels):
             chosen.append(problem)
             if len(chosen) == 2:
                 both_chosen.set()
-            return list(kernels)
-
-        def observe(self, problem, kernels, results):
-            pass
+            yield kernels
 
     class Waiting(ScriptedRunner):
         def measure(self, *arguments):
@@ -58,14 +55,18 @@ def test_the_next_problem_is_chosen_while_one_is_measured(tmp_path):
         assert sweep(fleet, tmp_path, problems, options, Progress(disable=True)).statuses == {"ok": 6}
 
 
+class KilledOnArrival:
+    """Kills the process that unpickles it."""
+
+    def __reduce__(self):
+        return signal.raise_signal, (signal.SIGKILL,)
+
+
 def test_a_guide_goes_on_when_its_fit_is_killed(monkeypatch):
-    monkeypatch.setattr(
-        "tilepick.datagen.sweep.guide.BackgroundCall",
-        lambda *_: BackgroundCall(signal.raise_signal, signal.SIGKILL),
-    )
+    monkeypatch.setattr(model_guide, "fit", KilledOnArrival())
     problem = Gemm(3, 64, 512)
     pool = GEMM.pool(H100, problem.variant)[:40]
     known = [Row(other, kernel, 5.0) for other in timings.problems(2) for kernel in pool]
     guide = ModelGuide(GEMM, H100, 0, known, background=True)
     with pytest.warns(TilepickWarning, match="killed by SIGKILL") as seen:
-        eventually(lambda: guide.choose(problem, pool) == pool and len(seen))
+        eventually(lambda: next(guide.strategy(problem, pool)) == pool and len(seen))

@@ -14,7 +14,7 @@ from tilepick.errors import DeviceError, InputError
 from tilepick.integrations.moe import baselines, tuning
 from tilepick.integrations.moe.baselines import Baselines
 from tilepick.integrations.moe.engines import ENGINES, TOKEN_COUNTS
-from tilepick.integrations.moe.search import Search
+from tilepick.integrations.moe.search import LayerSearch
 
 LAYER = ExpertLayer(128, 8, 2048, 384, 2, "bf16")
 BASELINES = Baselines("file.json", dict.fromkeys(TOKEN_COUNTS, DEFAULT), {}, [])
@@ -33,7 +33,7 @@ def made_up_gpu(monkeypatch):
 
 def searched(times, tokens):
     op = ENGINES["vllm"].op()
-    return Search(MadeUp(op, times), BASELINES).run(tuning.layer_problems(op, LAYER, tokens), math.inf)
+    return LayerSearch(MadeUp(op, times), BASELINES).run(tuning.layer_problems(op, LAYER, tokens), math.inf)
 
 
 def test_a_fraction_of_the_space_gives_nearly_its_best(made_up_gpu, tmp_path):
@@ -55,7 +55,7 @@ def test_a_fraction_of_the_space_gives_nearly_its_best(made_up_gpu, tmp_path):
 
 def test_every_band_is_being_compiled_before_one_is_timed():
     runner = MadeUp(op := ENGINES["vllm"].op())
-    Search(runner, BASELINES).run(tuning.layer_problems(op, LAYER, [1, 64, 4096]), math.inf)
+    LayerSearch(runner, BASELINES).run(tuning.layer_problems(op, LAYER, [1, 64, 4096]), math.inf)
     steps = [(step, tokens) for step, tokens, _ in runner.asked[:5]]
     assert steps == [("compile", 4096), ("compile", 64), ("compile", 1), ("time", 4096), ("compile", 4096)]
     assert runner.asked[0][2] == runner.asked[3][2]

@@ -47,14 +47,14 @@ def test_gpus_measure_at_the_same_time_and_each_problem_once(tmp_path):
         before_each(gpu, "measure", lambda *_: together.wait())
     summary = run(tmp_path, [Member("a", gpus[0]), Member("b", gpus[1])])
     assert summary.workers == {"a": 4, "b": 4} and all(gpu.closed for gpu in gpus)
-    assert sorted(gpus[0].measured + gpus[1].measured, key=lambda problem: problem.m) == PROBLEMS
+    assert sorted(gpus[0].problems + gpus[1].problems, key=lambda problem: problem.m) == PROBLEMS
     assert len(pd.read_parquet(tmp_path)) == 16
 
 
 def test_the_next_variant_builds_while_this_one_is_timed(tmp_path):
     gpu, together = ScriptedRunner(), threading.Barrier(2, timeout=PATIENCE)
     before_each(gpu, "build", lambda *_: gpu.built and together.wait())
-    before_each(gpu, "measure", lambda *_: gpu.measured or together.wait())
+    before_each(gpu, "measure", lambda *_: gpu.problems or together.wait())
     assert run(tmp_path, [Member("a", gpu)], [Gemm(8, 8, 8), Gemm(8, 8, 8, dtype="bf16")]).problems == 2
 
 

@@ -61,7 +61,7 @@ def test_a_long_reference_gives_way_to_a_shorter_one():
     doubt(runner, m=8192)
     device.time_us, device.upcoming_us = 100, [100, 5000]
     assert [doubt(runner, m=128), doubt(runner, m=256)] == [None, None]
-    assert device.measured[-1].m == 128
+    assert device.problems[-1].m == 128
 
 
 def test_checks_wait_for_their_share_of_the_run(monkeypatch):

@@ -19,7 +19,8 @@ from tilepick.models.dataset import Dataset, Row
 from tilepick.models.network import fit_network
 from tilepick.models.ranker import load_pool, load_predictor
 from tilepick.models.training.fit import Settings, fit
-from tilepick.pipelines.tune.check import Race, race
+from tilepick.pipelines.tune.check import Speedups, time_picks
+from tilepick.pipelines.tune.run import GATE
 from tilepick.pipelines.tune.start import least_sure_first, nearest_shipped
 from tilepick.selection.locate import SHIPPED
 from tilepick.selection.model_folder import ModelFolder
@@ -33,7 +34,7 @@ def test_a_model_is_installed_only_if_it_wins_the_race(tmp_path, own_home):
     tuned = cli.result("tune", "--backend", "cpu", "--budget", "5s", "--shapes", tmp_path / "layers.csv")
     assert tuned["problems"] >= 3 and tuned["race"]["failed"] == 0 and tuned["race"]["workload_problems"]
     # Which way a race on a busy CPU goes is not for a test to say.
-    won = Race(**tuned["race"]).won
+    won = GATE.judge(Speedups(**tuned["race"]).evidence).passed
     assert (tuned["model"] is not None) == won
     assert tilepick.select_kernel(1, 256, 256, device="cpu").source == ("measured" if won else "analytical")
 
@@ -48,10 +49,12 @@ def test_a_model_is_installed_only_if_it_wins_the_race(tmp_path, own_home):
         (0.995, 1.04, 0, True),
         (0.95, 1.04, 0, False),
         (1.1, 0.98, 0, False),
+        (1.1, 1.0, 0, True),
+        (0.995, 1.0, 0, False),
     ],
 )
 def test_what_counts_as_better(speedup, workload, failed, won):
-    assert Race(50, speedup, 5, workload, failed).won == won
+    assert GATE.judge(Speedups(50, speedup, 5, workload, failed).evidence).passed == won
 
 
 class Card(ScriptedRunner):
@@ -78,7 +81,9 @@ class Card(ScriptedRunner):
 def test_the_race_times_both_picks(trained, own_home, theirs_us, speedup, failed):
     unseen, called = [tilepick.Gemm(m, 512, 64) for m in (5, 70)], tilepick.Gemm(900, 512, 64)
     options = SweepOptions(calls={called: 3})
-    result = race(Card(trained.model, theirs_us), trained.model, unseen, options, Progress(disable=True))
+    result = time_picks(
+        Card(trained.model, theirs_us), trained.model, unseen, options, Progress(disable=True)
+    )
     assert (result.speedup, result.workload_speedup, result.failed) == pytest.approx(
         (speedup, speedup, failed)
     )

@@ -2,7 +2,12 @@ import pytest
 
 from tilepick import Gemm
 from tilepick.models.scoring.scores import Outcome
-from tilepick.pipelines.nightly.gate import Gate
+from tilepick.pipelines.gate import Gate
+from tilepick.pipelines.nightly.held_out import compare
+
+
+def judge(candidate, current, tolerance=0, lost=(), **options):
+    return Gate(tolerance).judge(compare(candidate, current, **options), lost)
 
 
 def picks(*results):
@@ -34,7 +39,7 @@ def picks(*results):
     ],
 )
 def test_verdict(candidate, current, tolerance, passed):
-    assert Gate(1, tolerance).judge(candidate, current).passed is passed
+    assert judge(candidate, current, tolerance).passed is passed
 
 
 def test_one_layer_at_many_sizes_is_one_piece_of_evidence():
@@ -46,15 +51,15 @@ def test_one_layer_at_many_sizes_is_one_piece_of_evidence():
         ]
 
     candidate, current = by_layer(1, 0.9, 1, 0.964), by_layer(0.95, 1, 0.95, 1)
-    assert Gate(1, 0).judge(candidate, current, group_fields=("n", "k")).passed
+    assert judge(candidate, current, group_fields=("n", "k")).passed
 
 
 def test_a_pick_that_has_left_the_pool_loses():
-    assert Gate(1, 0).judge(picks(0.5), picks(("unmeasured", 0)), retired=["pick"]).passed
+    assert judge(picks(0.5), picks(("unmeasured", 0)), retired=["pick"]).passed
 
 
 def test_a_candidate_may_not_drop_a_variant():
-    verdict = Gate(1, 0).judge(picks(1), picks(0.5), lost={("bf16", "rcr")})
+    verdict = judge(picks(1), picks(0.5), lost={("bf16", "rcr")})
     assert verdict == (False, "the candidate has no bf16 rcr kernels")
 
 
@@ -64,7 +69,6 @@ def winners(*agreed):
 
 
 def test_agreement_is_judged_apart_from_efficiency():
-    judge = Gate(1, 0).judge
     verdict = judge(winners(0, *[1] * 19), winners(*[1] * 20))
     assert verdict.passed and verdict.reason.startswith("agreement with the tuner 95.00% against")
     assert not judge(winners(*[0, 1] * 10), winners(*[1] * 20)).passed
