@@ -35,6 +35,23 @@ def test_links_resolve(page):
     assert broken_links(page) == []
 
 
+def test_the_pages_that_messages_name_exist():
+    folders = (
+        "runtime",
+        "features",
+        "kernels",
+        "models",
+        "datagen",
+        "integrations",
+        "pipelines",
+        "benchmarks",
+    )
+    sources = [path for folder in folders for path in (ROOT / folder).rglob("*.py")]
+    named = {name for path in sources for name in re.findall(r"docs/[\w-]+\.md", path.read_text("utf-8"))}
+    assert named
+    assert [name for name in named if not (ROOT / name).exists()] == []
+
+
 def test_a_missing_file_or_heading_is_found(tmp_path):
     page = tmp_path / "page.md"
     page.write_text(

@@ -39,5 +39,5 @@ def _read(workload: Workload, settings: WorkloadSettings) -> None:
     else:
         raise InputError(
             f"{path} has no header with the columns {', '.join(required_columns(op))} near its top, and is "
-            "neither a log with problems in it, a trace nor a model's config.json; see docs/workloads.md"
+            "neither a log with problems in it, a trace nor a model's config.json; see docs/importing.md"
         )

@@ -25,9 +25,9 @@ def read_description(path: Path) -> Device:
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
     except (ValueError, RecursionError) as error:
-        raise InputError(f"{path} is not JSON ({error}); see docs/devices.md for its form") from error
+        raise InputError(f"{path} is not JSON ({error}); see docs/reference.md for its form") from error
     if not isinstance(description, dict):
-        raise InputError(f"{path} must hold one JSON object; see docs/devices.md for its form")
+        raise InputError(f"{path} must hold one JSON object; see docs/reference.md for its form")
     base, inherited = description.pop("base", None), {}
     if base is not None:
         if not (preset := preset_for_product(str(base))):

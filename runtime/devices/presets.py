@@ -30,6 +30,15 @@ def _amd(
     return Device(name, "amd", arch, units, gbs, rates, cache_mb << 20, wave, kb << 10, registers, card=card)
 
 
+# Rates are for dense matrices with fp32 sums. The figures were checked against:
+# - the card, for the units, cache and shared memory of h100;
+# - ROCm's "AMD GPU specifications", for all but the rates of AMD's cards other than mi308x;
+# - the system files of NVIDIA's aiconfigurator, for the rates of a100, h100, h200, l4 and l40s and
+#   the TFLOPS of b200;
+# - drivers' reports that users have published, for the units of h20 and the units and cache of h200 and b200;
+# - others' quotations of the datasheets, for the bandwidth of b200 and the rates of h100-nvl, gh200, a10, the
+#   A100's other forms, the GeForces, mi250x, mi300x, mi300a, mi325x, mi350x and mi355x.
+# The rest are not checked. h20 and mi308x have no public datasheet, so theirs are estimates.
 _PRESETS = (
     _nvidia("h100", "NVIDIA H100 80GB HBM3", "sm_90", 132, 3350, _rates(989, 67, True), 50, 227),
     _nvidia("h200", "NVIDIA H200", "sm_90", 132, 4800, _rates(989, 67, True), 60, 227),

@@ -80,5 +80,5 @@ def _run(path: Path, source: bytes) -> Op:
         install = "install that package, or " if isinstance(error, ModuleNotFoundError) else ""
         raise InputError(f"it raised {described(error, path)}; {install}mend that line") from error
     if not isinstance(op := getattr(module, "OP", None), Op):
-        raise InputError("it declares no op; add `OP = tilepick.TorchOp(...)`, as docs/own-kernels.md shows")
+        raise InputError("it declares no op; add `OP = tilepick.TorchOp(...)`, as docs/measuring.md shows")
     return op

@@ -203,7 +203,7 @@ def test_with_no_runtime_to_ask_the_first_executable_shows_that_there_is_no_gpu(
 
 
 def test_the_docs_give_the_cmake_options_that_the_error_does():
-    page = Path(__file__).parents[3] / "docs/composable-kernel.md"
+    page = Path(__file__).parents[3] / "docs/amd.md"
     assert set(cmake_options("fp16", "rcr")) <= set(page.read_text().split())
 
 
