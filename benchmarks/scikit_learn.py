@@ -19,7 +19,7 @@ from tilepick.features.matrix import Array, Encoder, stack
 from tilepick.models.dataset import Dataset
 from tilepick.models.distill.growth import closeness, grow, leaves_of
 from tilepick.models.distill.split_formulas import formulas
-from tilepick.models.distill.synthetic import Inventor
+from tilepick.models.distill.synthetic import ProblemSampler
 from tilepick.models.network import BATCH_ROWS, NARROW, Scaling, fit_network
 from tilepick.models.scoring.splits import held_out_masks, validation_masks
 from tilepick.models.training.fit import Settings, fit
@@ -81,7 +81,7 @@ def _networks(seen: Dataset, unseen: Dataset, seed: int) -> dict[str, Any]:
 def _trees(seen: Dataset, unseen: Dataset, seed: int) -> dict[str, Any]:
     """The same examples, formulas, target and number of leaves."""
     rng, (variant,) = np.random.default_rng(seed), seen.variants
-    sizes = Inventor(seen, seen.sizes, rng).anywhere(_EXAMPLES)
+    sizes = ProblemSampler(seen, seen.sizes, rng).anywhere(_EXAMPLES)
     teacher = fit({variant: seen}, Settings(network_steps=_STEPS, seed=seed))
     scores = teacher.scores(variant, sizes, unseen.kernels, leaders_only=True)
     efficiency = np.exp(scores - np.nan_to_num(scores.max(axis=1, keepdims=True), neginf=0))

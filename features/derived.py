@@ -19,13 +19,8 @@ class Derived(NamedTuple):
     of_pair: Sequence[str]
 
 
-def is_declared(op: Op) -> bool:
-    """False for an op that describes its work in code, as GEMM and attention do."""
-    return type(op).work in (Op.work, DerivedOp.work)
-
-
 def whole_settings(op: Op, kernels: Sequence[Kernel]) -> list[str]:
-    """Return the settings that could be a block's extent: positive whole numbers, which most kernels state."""
+    """Name the settings that could be a block's extent: positive whole numbers that most kernels state."""
     configs = [op.config_of(kernel) for kernel in kernels]
     found = []
     for name in sorted({name for config in configs for name in config}):

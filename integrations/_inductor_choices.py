@@ -22,7 +22,7 @@ _PRODUCTS = ("mm", "addmm", "bmm", "baddbmm", "scaled_mm", "int_mm")
 
 
 @dataclass(frozen=True)
-class Settings:
+class HandlerFactory:
     """Inductor calls this to make its choices handler.
 
     It pickles this into its caches' keys, or asks the handler for a uuid.
@@ -37,7 +37,7 @@ class Settings:
 
 
 class RankedChoices(InductorChoices):  # type: ignore[misc]
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: HandlerFactory) -> None:
         self._settings = settings
 
     def uuid(self) -> str:
@@ -97,7 +97,11 @@ def install(model: ModelLike | None, top: int) -> Callable[[], None]:
     ):
         raise InputError("this PyTorch's Inductor lets no handler choose configurations; upgrade to 2.11")
     folder = named_model(get_op("gemm"), model)
-    settings = Settings(top, folder.path.resolve(), folder.manifest["checksum"]) if folder else Settings(top)
+    settings = (
+        HandlerFactory(top, folder.path.resolve(), folder.manifest["checksum"])
+        if folder
+        else HandlerFactory(top)
+    )
     earlier_class, earlier_handler = config.inductor_choices_class, V.choices
     # The class puts the handler in the caches' keys, but a thread that has a handler never looks at it again.
     config.inductor_choices_class = settings

@@ -74,7 +74,7 @@ class Network:
         return result
 
     def suited_to(self, features: Array) -> "Network":
-        """Return the network widened to these features' range, with a zero-weight input for each new column."""
+        """Widen the network to these features' range, with a zero-weight input for each new column."""
         old, new, known = self.scaling, Scaling.fitted(features), len(self.scaling.unit)
         # A column that never varied is as good as new.
         kept = np.flatnonzero(old.lowest < old.highest)

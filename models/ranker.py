@@ -104,7 +104,7 @@ def load_pool(folder: ModelFolder, variant: Variant) -> list[Kernel]:
 
 
 def trained_groups(folder: ModelFolder) -> set[tuple[int, ...]]:
-    """Return the groups of problems, such as (n, k) pairs, that a model has seen and so cannot be scored on."""
+    """Return the groups, such as (n, k) pairs, that a model has seen and so cannot be scored on."""
     columns = [folder.op.problem.size_fields.index(name) for name in folder.op.group_fields]
     with folder.reading(RANKER_FILE):
         seen = set(map(tuple, json.loads(folder.read(RANKER_FILE))["earlier_groups"]))

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from tilepick.features.derived import is_declared
 from tilepick.features.matrix import Array
 from tilepick.features.names import parse_name
 from tilepick.formula import function
@@ -53,7 +52,7 @@ def screened(data: Dataset) -> Dataset:
     A kernel's own rules are exact and always stand. Where the data shows a limit that they do not state,
     a rule is added that keeps the kernel to what it was seen to run.
     """
-    if is_declared(data.op):
+    if data.op.is_declared:
         shared = setting_rules(data, valid_pairs(data.op, data.kernels, data.sizes))
         limited = (replace(k, rules=k.rules + rules) for k, rules in zip(data.kernels, shared, strict=True))
         data = replace(data, kernels=list(limited))
@@ -95,7 +94,7 @@ def _observed_rules(data: Dataset, steps: Array, kernel: Kernel, rows: Array) ->
         bounds[Rule(f"{name} <= {sizes[good].max()}", _WHY)] = sizes > sizes[good].max()
         bounds[Rule(f"{name} >= {sizes[good].min()}", _WHY)] = sizes < sizes[good].min()
     # A user's kernel may well hold only over a range of sizes. It is kept from every side on which it erred.
-    if is_declared(data.op) and not _explained(faulty, alignments):
+    if data.op.is_declared and not _explained(faulty, alignments):
         rules += [rule for rule, out in bounds.items() if out[faulty].any()]
     excuses = alignments | {rule: bounds[rule] for rule in rules}
     if len(faulty) and (len(faulty) < _FAULTS_FOR_A_PATTERN or not _explained(faulty, excuses)):

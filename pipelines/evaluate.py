@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from rich.progress import Progress
@@ -26,7 +27,7 @@ from tilepick.ops.problem import Problem, Variant
 from tilepick.pipelines.comparison import Comparison
 from tilepick.pipelines.retired import warn_of_retired
 from tilepick.pipelines.train import Say, TrainingOptions, score_held_out
-from tilepick.selection.model_folder import ModelFolder
+from tilepick.selection.model_folder import MANIFEST, ModelFolder
 from tilepick.selection.overrides import Overrides
 from tilepick.selection.selector import TreeSelector
 
@@ -37,7 +38,7 @@ def trained_cache(model: ModelFolder) -> str | None:
 
 
 def unseen_mask(model: ModelFolder, data: Dataset) -> Array:
-    """Say for each problem whether its group is new to the model; or for a lone winner, the problem itself."""
+    """Say for each problem whether its group, or for a lone winner the problem itself, is unseen."""
     if model.op != data.op:
         raise InputError(f"{model.path} is a {model.op.name} model and the data is {data.op.name}")
     seen = trained_groups(model)
@@ -158,3 +159,21 @@ def evaluate_live(
         model.path, data.with_problems(np.array([str(problem) in wanted for problem in data.problems]))
     )
     return comparison
+
+
+def unseen_scores(model: ModelFolder, data: Dataset, say: Say) -> dict[str, Any] | None:
+    """Return scores on unseen problems, since a model recites the winners of those that it has seen."""
+    if (unseen_mask(model, data) & ~np.isnan(data.best_us)).any():
+        return evaluate_stored(model, data, with_ck_recipe=False, say=say).to_json()
+    if not model.device.same_chip(data.device):
+        raise InputError(
+            f"the model's scores are for {model.device}, and the data from {data.device} has no problem "
+            "that is new to it; train a model on this data, or measure other shapes"
+        )
+    if not (stored := model.manifest.get("scores")):
+        return None
+    # The manifest's checksum does not cover its scores.
+    with model.reading(MANIFEST):
+        scores = {name: stored[name] for name in ("basis", "methods", "slices", "time_error", "worst")}
+        scores |= {"agreement": stored["agreement"]} if "agreement" in stored else {}
+    return scores | {"basis": f"{scores['basis']}, when the model was trained"}

@@ -1,4 +1,4 @@
-"""Says why a kernel was picked."""
+"""Says why a kernel was picked, and which others might have been."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -47,7 +47,7 @@ def _ranker_times(selector: TreeSelector, problem: Problem, kernels: Sequence[Ke
 
 
 def explain(selector: Selector, problem: Problem, pick: Kernel, count: int) -> list[dict[str, Any]]:
-    """Return the pick, then its closest rivals, each with its predicted time and how it falls on the device."""
+    """Describe the pick and its closest rivals, with its predicted time and how it falls on the device."""
     op, device = selector.op, selector.device
     kernels = [selector.kernel(index) for index in selector.candidates(problem.sizes)]
     if isinstance(selector, TreeSelector):
@@ -61,10 +61,20 @@ def explain(selector: Selector, problem: Problem, pick: Kernel, count: int) -> l
         row = {"kernel": kernel.name, "time_us": times[kernel.name]}
         if op.counts_flops:
             row["tflops"] = op.flops(problem) / times[kernel.name] / 1e6
-        if op.declaration.blocks or type(op).work is not Op.work:
+        if op.declaration.blocks or not op.is_declared:
             row |= {"blocks": work.blocks, "waves": work.blocks / (device.compute_units * limits.resident)}
-        if type(op).work is not Op.work:
+        if not op.is_declared:
             row["useful"] = useful_share(op, problem, work)
             row["limit"] = _LIMITS[max(_LIMITS, key=limits._asdict().__getitem__)]
         rows.append(row)
     return rows
+
+
+def best_unverified(op: Op, selector: TreeSelector, problem: Problem, count: int) -> list[dict[str, Any]]:
+    """Return the op's configurations that the model may not name, with predicted times, fastest first."""
+    from tilepick.models import load_ranker
+
+    known, pool = set(selector.names), op.pool(selector.device, problem.variant)
+    others = [kernel for kernel in pool if kernel.name not in known and kernel.supports(problem)]
+    ranked = load_ranker(selector.folder.path).rank(problem, others) if others else []
+    return [{"kernel": entry.kernel.name, "time_us": entry.time_us} for entry in ranked[:count]]

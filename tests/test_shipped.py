@@ -10,7 +10,7 @@ import tilepick
 from support.gemm import GEMM, LAYOUTS
 from tilepick.datagen.store.load import load_dataset
 from tilepick.devices.presets import PRESETS
-from tilepick.models.distill.synthetic import Inventor
+from tilepick.models.distill.synthetic import ProblemSampler
 from tilepick.models.ranker import load_ranker, trained_groups
 from tilepick.models.scoring.splits import groups, held_out_masks
 from tilepick.ops.estimate import block_slots
@@ -50,7 +50,9 @@ def test_the_selector_keeps_what_the_ranker_knows(op):
     ranker, variant = load_ranker(folder.path), folder.op.default_variant
     _, measured = max(load_dataset(DATA / f"h100-{op}").by_variant(), key=lambda part: part[0] == variant)
     efficiency = []
-    for sizes in Inventor(measured, measured.sizes, np.random.default_rng(1234)).like_measured(150).tolist():
+    for sizes in (
+        ProblemSampler(measured, measured.sizes, np.random.default_rng(1234)).like_measured(150).tolist()
+    ):
         problem = folder.op.make(sizes, variant)
         times = {entry.kernel.name: entry.time_us for entry in ranker.rank(problem)}
         efficiency.append(min(times.values()) / times[select_for(folder.op, problem, None, folder.path).name])

@@ -31,7 +31,7 @@ _CAUSES = (
 
 
 def block_at(text: str, start: int) -> tuple[dict[str, Any], int] | None:
-    """Return the JSON result that begins at `start`, and where it ends; None if it is cut short or damaged."""
+    """Return the JSON result that begins at `start` and its end, or None if it is cut or damaged."""
     try:
         block, length = _DECODER.raw_decode(text[start : start + LONGEST_BLOCK])
     except (ValueError, RecursionError):

@@ -111,7 +111,7 @@ class Fleet(Runner):
     def _build_on(
         self, members: Sequence[Member], kernels: Sequence[Kernel], jobs: int, progress: Progress | None
     ) -> list[Build] | None:
-        """Build on one host, where the first member compiles and the others find the binaries in the cache."""
+        """Build on one host, where the first member compiles and the others load from the cache."""
         outcome: list[Build] | None = None
         for member in members:
             # A compiler that has hung once is not waited for again.

@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from tilepick.features.derived import is_declared
 from tilepick.features.matrix import Array
 from tilepick.kernel import Kernel
 from tilepick.models.dataset import Dataset
 from tilepick.models.distill.costs import KernelWork
 from tilepick.models.distill.split_formulas import formulas, gates
 from tilepick.models.distill.student import Examples, Student, efficiency_of, overall_weights, regret
-from tilepick.models.distill.synthetic import Inventor
+from tilepick.models.distill.synthetic import ProblemSampler
 from tilepick.models.predictor import Predictor
 from tilepick.models.training.fit import extra_effort
 from tilepick.models.training.subset import greedy_subset
@@ -57,14 +56,16 @@ def distil(
 ) -> dict[str, Any]:
     """Return the content of one variant's selector file."""
     data = parts[variant]
-    inventor = Inventor(data, np.vstack([part.sizes for part in parts.values()]), np.random.default_rng(seed))
-    order, count = _best_first(predictor, data, inventor)
+    sampler = ProblemSampler(
+        data, np.vstack([part.sizes for part in parts.values()]), np.random.default_rng(seed)
+    )
+    order, count = _best_first(predictor, data, sampler)
     kernels = [data.kernels[index] for index in order]
-    examples = min(round(effort * _lesson_size(data, parts, count)), most_examples)
+    examples = min(round(effort * _example_count(data, parts, count)), most_examples)
     flops = data.op.flops(data.op.view(data.sizes.T.astype(float), variant))
     return {
         "kernels": catalog_of(kernels)._asdict(),
-        **_Lessons(predictor, data, kernels[:count], inventor).teach(examples),
+        **_Distiller(predictor, data, kernels[:count], sampler).teach(examples),
         "measured": _measured_winners(data, np.argsort(order)),
         "by_mean_efficiency": np.argsort(
             -np.bincount(data.kernel_index, data.efficiency)[order], kind="stable"
@@ -75,34 +76,34 @@ def distil(
     }
 
 
-def _lesson_size(data: Dataset, parts: Mapping[Variant, Dataset], kernels: int) -> float:
+def _example_count(data: Dataset, parts: Mapping[Variant, Dataset], kernels: int) -> float:
     """Return how many examples to distil from, which is few for tiny data or few kernels."""
     # What the ranker knows of a variant with few problems, it has learned from its twins and from the rest.
     alike = sum(len(parts[twin].problems) for twin in twins_of(data.op, data.variants[0]) if twin in parts)
     problems = max(alike, sum(len(part.problems) for part in parts.values()) // 12)
     # A large pool teaches the ranker much even on a few problems.
     wanted = max(problems * min(3 * problems, 50), min(len(data) // 4, _MOST_EXAMPLES // 6))
-    least = max(300, 4000 // len(parts)) if is_declared(data.op) else 300
+    least = max(300, 4000 // len(parts)) if data.op.is_declared else 300
     enough = max(least, round(min(_MOST_EXAMPLES, wanted) * min(1, max(kernels, 12) / 48)))
     # What the tree loses to the ranker halves with four times the examples, so large tables get more.
     rows = min(len(data), len(data.problems) * _MOST_ROWS_A_PROBLEM)
     return max(extra_effort(parts.values()) * enough, rows * len(data.problems) / _LARGE_TABLE)
 
 
-class _Lessons:
+class _Distiller:
     def __init__(
-        self, predictor: Predictor, data: Dataset, kernels: Sequence[Kernel], inventor: Inventor
+        self, predictor: Predictor, data: Dataset, kernels: Sequence[Kernel], sampler: ProblemSampler
     ) -> None:
-        self._predictor, self._data, self._kernels, self._inventor = predictor, data, kernels, inventor
+        self._predictor, self._data, self._kernels, self._sampler = predictor, data, kernels, sampler
         self._work = KernelWork(data.op, data.device, data.variants[0], kernels, data.sizes)
         # Weights for all problems, and how far behind the cheapest by those a winner can be, in log cost.
         self._overall: Array | None = None
         self._margin = np.inf
 
     def teach(self, count: int) -> dict[str, Any]:
-        """Fit a draft tree to problems all over, then the final tree to more, many near the draft's mistakes."""
-        op, work, invent = self._data.op, self._work, self._inventor
-        sizes = np.vstack([self._data.sizes[:50], invent.anywhere(min(count // 10, _FIRST_EXAMPLES))])
+        """Fit a draft tree to problems all over, then the final tree to more, many near its mistakes."""
+        op, work, sampler = self._data.op, self._work, self._sampler
+        sizes = np.vstack([self._data.sizes[:50], sampler.anywhere(min(count // 10, _FIRST_EXAMPLES))])
         first = self._examples(sizes, [])
         overall = self._overall = overall_weights(work, first)
         behind = self._behind(sizes, first.counts)[np.arange(len(sizes)), first.log_time.argmin(axis=1)]
@@ -110,31 +111,31 @@ class _Lessons:
         tests = gates(op, self._kernels, sizes, first.efficiency)
         texts = [*tests, *formulas(self._data, self._kernels, sizes)]
 
-        taught = self._examples(invent.anywhere(count // 5), texts)
+        taught = self._examples(sampler.anywhere(count // 5), texts)
         draft = Student(work, overall, taught, len(tests), self._leaf_size(taught))
-        sizes = np.vstack([invent.anywhere(count // 4), self._disputed(draft, texts, count // 6)])
+        sizes = np.vstack([sampler.anywhere(count // 4), self._disputed(draft, texts, count // 6)])
         tried = self._examples(sizes, texts)
         lost = np.minimum(regret(draft.efficiency(tried)), 1) * tried.efficiency.any(axis=1)
         useful = draft.most_useful(_FORMULAS) or [0]
         texts = [texts[place] for place in useful]
         lessons = [part._replace(inputs=part.inputs[:, useful]) for part in (taught, tried)]
-        lessons.append(self._examples(invent.near(sizes, lost + 0.001, 2 * count // 5), texts))
+        lessons.append(self._examples(sampler.near(sizes, lost + 0.001, 2 * count // 5), texts))
 
         del draft, taught, tried  # these take gigabytes
-        student = self._student(_shuffled(lessons, invent.rng), texts, len(tests))
+        student = self._student(_shuffled(lessons, sampler.rng), texts, len(tests))
         # A grid that was guessed from the timings may not hold beyond them.
-        rough = self._margin > _ROUGH or (is_declared(op) and not op.declaration.blocks)
-        return student.to_json(texts, "1" if rough else invent.reach(), _FULL_TRUST if rough else _TRUST)
+        rough = self._margin > _ROUGH or (op.is_declared and not op.declaration.blocks)
+        return student.to_json(texts, "1" if rough else sampler.reach(), _FULL_TRUST if rough else _TRUST)
 
     def _student(self, examples: Examples, texts: Sequence[str], tests: int) -> Student:
         assert self._overall is not None
         nudges = range(_NUDGES if self._costs_guide() else 0)
-        nudged = (self._inputs(self._inventor.nudged(examples.sizes), texts) for _ in nudges)
+        nudged = (self._inputs(self._sampler.nudged(examples.sizes), texts) for _ in nudges)
         least = min(self._leaf_size(examples), max(_VISITED_LEAF, len(examples.sizes) // _MOST_LEAVES))
         return Student(self._work, self._overall, examples, tests, least, nudged)
 
     def _costs_guide(self) -> bool:
-        return self._margin <= _ROUGH and not is_declared(self._data.op)
+        return self._margin <= _ROUGH and not self._data.op.is_declared
 
     def _disputed(self, draft: Student, texts: Sequence[str], count: int) -> Array:
         """Return, of many problems, those on which the overall costs object most to the draft's pick.
@@ -144,7 +145,7 @@ class _Lessons:
         used, found = set(draft.most_useful(len(texts))), []
         texts = [text if place in used else "0" for place, text in enumerate(texts)]
         for _ in range(_OFFERED if self._margin < _ROUGH else 1):
-            sizes = self._inventor.anywhere(count, _DISPUTED_ACROSS)
+            sizes = self._sampler.anywhere(count, _DISPUTED_ACROSS)
             counts = self._work.counts(sizes)
             by_cost = Examples(sizes, self._inputs(sizes, texts), counts, self._behind(sizes, counts))
             found.append(sizes[np.argsort(draft.efficiency(by_cost), kind="stable")[: count // _OFFERED + 1]])
@@ -196,10 +197,10 @@ def _shuffled(lessons: list[Examples], rng: np.random.Generator) -> Examples:
     return examples.take(rng.permutation(len(examples.sizes)))
 
 
-def _best_first(predictor: Predictor, data: Dataset, inventor: Inventor) -> tuple[list[int], int]:
+def _best_first(predictor: Predictor, data: Dataset, sampler: ProblemSampler) -> tuple[list[int], int]:
     """Return all kernels' indices, best first, and how many of the first are worth choosing among."""
     whole = len(data.kernels) <= _WHOLE_POOL
-    sizes = inventor.anywhere(
+    sizes = sampler.anywhere(
         200 if whole else max(100, min(_SURVEY_PAIRS // len(data.kernels), len(data), _MOST_SURVEYED))
     )
     efficiency = efficiency_of(-predictor.scores(data.variants[0], sizes, data.kernels, leaders_only=True))

@@ -215,7 +215,7 @@ class Student:
 
 
 def _sample(rows: Array, weight: Array, lost: Array, count: int) -> tuple[Array, Array]:
-    """Return `count` rows that weigh as all do, leaning toward those on which the leaf's first kernel loses."""
+    """Draw `count` rows that weigh as all do, favouring those on which the leaf's first kernel loses."""
     odds = np.sqrt(weight) * (np.minimum(lost, 10 * _EASY) + _EASY)
     step = odds.sum() / count
     chosen, times = np.unique(

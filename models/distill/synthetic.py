@@ -5,7 +5,6 @@ from itertools import combinations, islice
 import numpy as np
 
 from tilepick.errors import InputError
-from tilepick.features.derived import is_declared
 from tilepick.features.matrix import Array
 from tilepick.models.dataset import Dataset
 from tilepick.models.distill.costs import volume
@@ -24,8 +23,8 @@ _NUDGE = 0.25
 _MORE_SIZE, _MORE_FLOPS = 2, 8
 
 
-class Inventor:
-    """An inventor makes up problems for one variant, as rows of sizes.
+class ProblemSampler:
+    """A sampler makes up problems for one variant, as rows of sizes.
 
     `data` is that variant's, and `every` has the sizes of all variants.
     """
@@ -35,13 +34,13 @@ class Inventor:
         self._measured = np.vstack([np.resize(data.sizes, every.shape), every])
         # Few problems leave wide gaps between them.
         self._spread = float(np.clip(2.5 * len(data.sizes) ** -0.25, 0.4, 1.0))
-        few = [is_declared(data.op) and len(np.unique(column)) <= _FEW for column in every.T]
+        few = [data.op.is_declared and len(np.unique(column)) <= _FEW for column in every.T]
         self._kept = np.where(few, _KEPT_IF_FEW, _KEPT)
         self._highest = _MORE_SIZE * every.max(axis=0)
         self._most_flops = _MORE_FLOPS * self._flops(every).max()
 
     def anywhere(self, count: int, share_across: float = _ACROSS) -> Array:
-        """Return `count` shuffled problems from anywhere in the range, or fewer if there are not that many."""
+        """Return `count` shuffled problems from anywhere in the range, or fewer if there are no more."""
         across = round(share_across * count)
         return self.rng.permutation(np.vstack([self.like_measured(count - across), self.across(across)]))
 

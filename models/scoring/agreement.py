@@ -39,7 +39,7 @@ class MeasuredLines:
         }
 
     def nearest(self) -> Method:
-        """Return the baseline that takes the nearest winner on a problem's line, or else the nearest of all."""
+        """Return the baseline that takes the nearest winner on a problem's line, or else anywhere."""
 
         def ranking(problem: Problem) -> Iterable[str]:
             if (near := self._near.get(problem.variant)) is None:

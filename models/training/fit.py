@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tilepick.features.derived import DerivedOp, is_declared
+from tilepick.features.derived import DerivedOp
 from tilepick.features.matrix import Array, Encoder, stack
 from tilepick.features.signatures import lookalikes, signatures
 from tilepick.models.dataset import Dataset
@@ -43,7 +43,7 @@ class Settings:
     effort: float = 1  # multiplies the network's steps and the examples in distilling, up to their limits
 
 
-class _Rows(NamedTuple):
+class _TrainingRows(NamedTuple):
     """The training rows of all variants."""
 
     features: Array
@@ -73,7 +73,7 @@ def fit(data: Mapping[Variant, Dataset], settings: Settings, start: Predictor | 
     rows = _training_rows(encoder, data, settings.seed)
     problems = [encoder.problem_columns(variant, part.sizes) for variant, part in data.items()]
     floor_us = np.concatenate([columns["roofline_us"] for columns in problems])
-    timed = _Rows(*(column[rows.efficiency > 0] for column in rows))
+    timed = _TrainingRows(*(column[rows.efficiency > 0] for column in rows))
     steps = _LEAST_STEPS + sum(map(len, data.values())) // _ROWS_A_STEP
     network = fit_network(
         timed.features,
@@ -112,7 +112,7 @@ def _likely_best_us(encoder: Encoder, network: Network, variant: Variant, data: 
     return data.best_us * np.exp(times.min(axis=1) - measured)
 
 
-def _fit_score(rows: _Rows, label: Array, settings: Settings, start: Predictor | None) -> Any:
+def _fit_score(rows: _TrainingRows, label: Array, settings: Settings, start: Predictor | None) -> Any:
     import lightgbm
 
     trees = min(settings.trees, max(100, len(label) // 400))
@@ -161,11 +161,11 @@ def _widened(encoder: Encoder, data: Mapping[Variant, Dataset]) -> Encoder:
 def _encoder(data: Mapping[Variant, Dataset], seed: int) -> Encoder:
     parts = list(data.values())
     kernels = list({kernel.name: kernel for part in parts for kernel in part.kernels}.values())
-    op = DerivedOp(parts[0].op, derive(data, seed)) if is_declared(parts[0].op) else parts[0].op
+    op = DerivedOp(parts[0].op, derive(data, seed)) if parts[0].op.is_declared else parts[0].op
     encoder = Encoder.fitted(op, parts[0].device, kernels, list(data))
     if (
         encoder.device.vendor != "cpu"
-        and not is_declared(op)
+        and not op.is_declared
         and all(op.source_of(k.traits.get("family")) for k in kernels)
     ):
         # Twin dtypes run the same code at the same rate. Told apart, the sparser would learn noise.
@@ -187,7 +187,7 @@ def _encoder(data: Mapping[Variant, Dataset], seed: int) -> Encoder:
     )
 
 
-def _training_rows(encoder: Encoder, data: Mapping[Variant, Dataset], seed: int) -> _Rows:
+def _training_rows(encoder: Encoder, data: Mapping[Variant, Dataset], seed: int) -> _TrainingRows:
     rng = np.random.default_rng(seed)
     least_chance = _ALL_ROWS_UP_TO / sum(map(len, data.values()))
     blocks, earlier_problems = [], 0
@@ -200,6 +200,6 @@ def _training_rows(encoder: Encoder, data: Mapping[Variant, Dataset], seed: int)
             problem = part.problem_index[rows]
             columns = encoder.pair_columns(variant, part.sizes[problem], table, part.kernel_index[rows])
             measured = part.time_us[rows], part.efficiency[rows], 1 / chance[rows]
-            blocks.append(_Rows(stack(columns, len(rows)), earlier_problems + problem, *measured))
+            blocks.append(_TrainingRows(stack(columns, len(rows)), earlier_problems + problem, *measured))
         earlier_problems += len(part.problems)
-    return _Rows(*map(np.concatenate, zip(*blocks, strict=True)))
+    return _TrainingRows(*map(np.concatenate, zip(*blocks, strict=True)))

@@ -5,7 +5,6 @@ from typing import TypeVar
 
 from joblib import Parallel, cpu_count, delayed
 
-from tilepick.features.derived import is_declared
 from tilepick.models.dataset import Dataset
 
 _Item = TypeVar("_Item")
@@ -22,7 +21,7 @@ def each_of(function: Callable[[_Item], _Result], items: Sequence[_Item], data: 
     A declared op stays in this process, since another may be unable to import it.
     """
     processes = min(len(items), cpu_count(), _MOST_PROCESSES)
-    if processes < 2 or len(data) < _MANY_ROWS or is_declared(data.op):
+    if processes < 2 or len(data) < _MANY_ROWS or data.op.is_declared:
         return map(function, items)
     parallel = Parallel(processes, return_as="generator", batch_size=1, max_nbytes=None)
     return parallel(map(delayed(function), items))

@@ -31,7 +31,7 @@ def greedy_subset(value: Array, count: int, start: list[int] | None = None) -> l
 
 
 def best_subset(data: Dataset, count: int) -> tuple[Dataset, dict[str, list[dict[str, Any]]]]:
-    """Return the data of each variant's best `count` kernels, and each variant's efficiency curve, in sample."""
+    """Return the data of each variant's best `count` kernels, and its efficiency curve, in sample."""
     kept: dict[tuple[Variant, str], Kernel] = {}
     curves = {}
     for variant, whole in data.by_variant():

@@ -6,7 +6,6 @@ from functools import partial
 from typing import Any
 
 from tilepick.errors import InputError
-from tilepick.features.derived import is_declared
 from tilepick.models.dataset import Dataset
 from tilepick.models.distill.distill import distil
 from tilepick.models.predictor import Predictor
@@ -49,7 +48,7 @@ def train(
     parts = {variant: replace(part, op=predictor.encoder.op) for variant, part in parts.items()}
     limit: dict[str, Any] = {"most_examples": _EXAMPLES} if from_winners or baseline else {}
     # An imported table of a declared op is likely a grid, too.
-    has_lines = limit or (is_declared(data.op) and not data.provenance.get("driver"))
+    has_lines = limit or (data.op.is_declared and not data.provenance.get("driver"))
     teach = partial(distil, teacher, parts, seed=settings.seed, effort=settings.effort, **limit)
     # The largest go first, so that the processes end together.
     order, trees = sorted(parts, key=lambda variant: -len(parts[variant])), {}

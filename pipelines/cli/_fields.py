@@ -132,7 +132,7 @@ class VariantFields:
         return tuple(op.problem.canonical(name, text) if text else usual for name, text, usual in given)
 
     def variants_among(self, model: ModelFolder) -> list[Variant]:
-        """Return the model's variants that match the comma-separated values; all of them when none is given."""
+        """Return the model's variants that match the comma-separated values, or all if none is given."""
         op, variants = model.op, model.variants
         for index, (name, text) in enumerate(zip(op.problem.variant_fields, self.texts(op), strict=True)):
             if text:

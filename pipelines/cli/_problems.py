@@ -60,7 +60,7 @@ class ShapeOptions:
     def calls_to_measure(
         self, shapes: str | None, fields: VariantFields, runner: Runner, seed: int, swept: bool = True
     ) -> dict[Problem, int]:
-        """Count the calls of each problem, keeping a file's to the variants that the runner has kernels for."""
+        """Count each problem's calls, keeping a file's to the variants that the runner has kernels for."""
 
         def has_kernels(variant: Variant) -> bool:
             try:

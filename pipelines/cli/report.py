@@ -20,9 +20,8 @@ def report(
     """Write one HTML page: efficiency, winners, worst picks, roofline, the vendor, features and failures."""
     folder = ModelFolder(model)
     from tilepick.datagen.store.load import load_dataset
-    from tilepick.pipelines.evaluate import trained_cache
+    from tilepick.pipelines.evaluate import trained_cache, unseen_scores
     from tilepick.pipelines.report import write_report
-    from tilepick.pipelines.report._scores import unseen_scores
 
     measured = load_dataset(data, device, trained_cache(folder))
     scores = unseen_scores(folder, measured, say)

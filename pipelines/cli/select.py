@@ -69,12 +69,10 @@ def select(
         "config": pick.config,
     }
     if top:
-        from tilepick.pipelines.explain import explain
+        from tilepick.pipelines.explain import best_unverified, explain
 
         result["top"] = explain(selector, problem, pick, top)
         if operation.file and isinstance(selector, TreeSelector):
-            from tilepick.pipelines.unverified import best_unverified
-
             result["unverified"] = best_unverified(operation, selector, problem, top)
     if json:
         print_json(result)

@@ -31,7 +31,7 @@ class Cell(NamedTuple):
 
 
 def map_fields(op: Op) -> tuple[str, str]:
-    """Return the size that changes from call to call, and one that belongs to the layer: for GEMM, m and n."""
+    """Name the size that changes from call to call, and one that belongs to the layer: for GEMM, m and n."""
     across = op.slice_fields[0]
     others = [name for name in (*op.group_fields, *op.problem.size_fields) if name != across]
     return across, next((name for name in others if name in op.free_fields), [*others, across][0])

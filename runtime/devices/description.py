@@ -33,7 +33,7 @@ class Device:
 
     @property
     def capabilities(self) -> frozenset[Capability]:
-        """Return what the architecture can do, so that no stored device or description file has to list it."""
+        """Return what the architecture can do, so that no description has to list it."""
         return capabilities_of(self.arch)
 
     def has(self, *wanted: Capability) -> bool:

@@ -53,7 +53,7 @@ def _nvidia_gpu(root: Path, index: int = 0) -> Device | None:
 
 
 def _only_product(driver: Path, first_visible: str) -> Device | None:
-    """Return the preset of every GPU that the driver lists, if the visible one is surely a whole one of them."""
+    """Return the preset that all listed GPUs share, if the visible one is surely a whole one of them."""
     cards = [_fields(path).get("Model", "") for path in driver.glob("gpus/*/information")]
     listed = first_visible.startswith("GPU-") or first_visible in map(str, range(len(cards)))
     # A container that is given a MIG slice sees its card's name, and no variable that says otherwise.

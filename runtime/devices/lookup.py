@@ -22,7 +22,7 @@ DeviceLike = str | os.PathLike[str] | Device | TorchDevice
 
 
 def resolve_device(device: DeviceLike) -> Device:
-    """Return a preset or a product by name, one of this machine's as PyTorch names it, or a JSON description."""
+    """Find a device by its preset, its product, its name in PyTorch, or its JSON description."""
     if isinstance(device, Device):
         return device
     if type(device).__module__ == "torch":

@@ -90,7 +90,7 @@ class FileOp(Op):
         return list(self._pools[variant])
 
     def variant_values(self, variant: Variant) -> dict[str, Any]:
-        """Return a variant as the file's functions and commands get it: text only where the default is text."""
+        """Return a variant as the file's own code gets it: text only where the default is text."""
         return {n: self._value(n, x) for n, x in zip(self.problem.variant_fields, variant, strict=True)}
 
     def mistake(self, field: str, remedy: str) -> InputError:

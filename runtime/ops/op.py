@@ -96,8 +96,8 @@ class Op:
         stated: Any = (*fields[:2], fields[2] or {}, config, group, flops, bytes_moved, blocks, rules)
         self.name, self.declaration = name, Declaration(name, *stated)
         self.problem = kind or self.declaration.problem_class()
-        # The names of a declared op's fields are its user's own, and mean nothing to other tools.
-        self.is_declared = kind is None
+        # A declared op is known only by its fields and hints. Others describe their work in code.
+        self.is_declared = type(self).work is Op.work
         self._sources, self._oracle, self._shape_sets = sources, oracle, shape_sets
         names = self.problem.size_fields
         # An empty string stands for a field that has no default.

@@ -87,7 +87,7 @@ class Problem:
 
 
 def table_of(problems: Collection[Problem]) -> list[dict[str, Any]]:
-    """Return a row for each of one op's problems, with no column for a field that all of them leave unsaid."""
+    """Tabulate one op's problems, with no column for a field that all of them leave unsaid."""
     stated = {name for p in problems for name in p.stated(p.variant)}
     return [{x: v for x, v in p.as_dict().items() if x in stated or x in p.size_fields} for p in problems]
 

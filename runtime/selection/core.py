@@ -25,7 +25,7 @@ from tilepick.formula import SYMBOLS
 from tilepick.kernel import Pick
 from tilepick.ops.problem import Sizes
 from tilepick.selection.costs import TERM_COUNT
-from tilepick.selection.sharing import Node, joined, parsed
+from tilepick.selection.sharing import Subformula, joined, parsed
 from tilepick.selection.tree import Branch, Tree
 
 extension: Any = None
@@ -34,7 +34,7 @@ with suppress(ImportError):
 
 _OPERATIONS = {symbol: code for code, symbol in enumerate([*SYMBOLS.values(), "min", "max"])}
 # What a step's first operand may be fused from, and the third operand that changes nothing.
-_FUSED = {"*": ("*", Node("1")), "//": ("+", Node("0"))}
+_FUSED = {"*": ("*", Subformula("1")), "//": ("+", Subformula("0"))}
 _JUMP, _LEAF = -1, -2
 _RECENT, _SPECIAL_BITS = 1 << 10, 1 << 18
 
@@ -106,10 +106,10 @@ def _program(text: str, inputs: tuple[str, ...]) -> bytes:
     return _assembled(parsed(text, inputs), inputs)
 
 
-def _assembled(root: Node, inputs: tuple[str, ...]) -> bytes:
-    constants, steps = dict[str, None](), dict[str, tuple[str, tuple[Node, ...]]]()
+def _assembled(root: Subformula, inputs: tuple[str, ...]) -> bytes:
+    constants, steps = dict[str, None](), dict[str, tuple[str, tuple[Subformula, ...]]]()
 
-    def visit(node: Node) -> None:
+    def visit(node: Subformula) -> None:
         if node.sides and node.text not in steps:
             (a, b), (inner, c) = node.sides, _FUSED.get(node.symbol, (None, node.sides[1]))
             a, c = a.sides if a.symbol == inner else (a, c)

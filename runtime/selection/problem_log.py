@@ -38,7 +38,7 @@ def log_picks(selector: Selector) -> None:
     selector.answer = selector.plain_answer
 
 
-class _Log:
+class _ProblemLog:
     """A problem log needs no lock, so a fork cannot inherit a held one.
 
     A line is one append, and repeats do no harm.
@@ -80,5 +80,5 @@ class _Log:
 
 
 @cache
-def _log_at(path: str) -> _Log:
-    return _Log(path)
+def _log_at(path: str) -> _ProblemLog:
+    return _ProblemLog(path)

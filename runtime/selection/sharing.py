@@ -9,12 +9,12 @@ from typing import NamedTuple
 from tilepick.formula import SYMBOLS, parse
 
 
-class Node(NamedTuple):
+class Subformula(NamedTuple):
     """Part of a formula. Equal parts have equal text."""
 
     text: str
     symbol: str = ""
-    sides: tuple["Node", ...] = ()
+    sides: tuple["Subformula", ...] = ()
 
 
 def shared_sources(texts: Sequence[str], names: tuple[str, ...]) -> list[str]:
@@ -25,13 +25,13 @@ def shared_sources(texts: Sequence[str], names: tuple[str, ...]) -> list[str]:
     """
     roots, uses, known = [parsed(text, names) for text in texts], Counter[str](), dict[str, str]()
 
-    def count(node: Node) -> None:
+    def count(node: Subformula) -> None:
         uses[node.text] += 1
         if uses[node.text] == 1:
             for side in node.sides * (2 if node.symbol.isalpha() else 1):
                 count(side)
 
-    def source(node: Node) -> str:
+    def source(node: Subformula) -> str:
         if not node.sides or node.text in known:
             return known.get(node.text, node.text)
         left, right = map(source, node.sides)
@@ -52,11 +52,11 @@ def shared_sources(texts: Sequence[str], names: tuple[str, ...]) -> list[str]:
 
 
 @lru_cache(maxsize=8192)
-def parsed(text: str, names: tuple[str, ...]) -> Node:
+def parsed(text: str, names: tuple[str, ...]) -> Subformula:
     return _node(parse(text, names))
 
 
-def _node(tree: ast.expr) -> Node:
+def _node(tree: ast.expr) -> Subformula:
     match tree:
         case ast.BinOp(left=left, op=operator, right=right):
             symbol = SYMBOLS[type(operator)]
@@ -65,9 +65,9 @@ def _node(tree: ast.expr) -> Node:
         case ast.Call(func=ast.Name(id=symbol), args=[left, right]):
             pass
         case _:
-            return Node(tree.id if isinstance(tree, ast.Name) else repr(ast.literal_eval(tree)))
+            return Subformula(tree.id if isinstance(tree, ast.Name) else repr(ast.literal_eval(tree)))
     return joined(_node(left), symbol, _node(right))
 
 
-def joined(left: Node, symbol: str, right: Node) -> Node:
-    return Node(f"({left.text} {symbol} {right.text})", symbol, (left, right))
+def joined(left: Subformula, symbol: str, right: Subformula) -> Subformula:
+    return Subformula(f"({left.text} {symbol} {right.text})", symbol, (left, right))

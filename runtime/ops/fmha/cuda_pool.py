@@ -7,7 +7,7 @@ from tilepick.kernel import Kernel
 from tilepick.ops.fmha.cuda import CudaAttention
 
 
-class Tile(NamedTuple):
+class CudaTile(NamedTuple):
     m: int
     n: int
     stages: int
@@ -18,13 +18,13 @@ class Tile(NamedTuple):
 # By what head_dim and v_dim are padded to. Each won some prefill problem on an H100. Tall tiles have more
 # consumers to hide a softmax behind; short ones spread a small problem over more multiprocessors.
 _TILES = {
-    (32, 32): (Tile(128, 128, 4, q_in_registers=1), Tile(256, 80, 4)),
-    (64, 64): (Tile(128, 128, 4, q_in_registers=1), Tile(192, 128, 3), Tile(256, 64, 4)),
-    (80, 80): (Tile(128, 128, 2, q_in_registers=1), Tile(192, 96, 2)),
-    (96, 96): (Tile(128, 128, 2, q_in_registers=1), Tile(192, 96, 2)),
-    (128, 128): (Tile(128, 128, 2, q_in_registers=1), Tile(192, 64, 4), Tile(192, 80, 3)),
-    (192, 128): (Tile(128, 128, 2, tma_store=0), Tile(192, 64, 2)),
-    (256, 256): (Tile(128, 64, 2, tma_store=0),),
+    (32, 32): (CudaTile(128, 128, 4, q_in_registers=1), CudaTile(256, 80, 4)),
+    (64, 64): (CudaTile(128, 128, 4, q_in_registers=1), CudaTile(192, 128, 3), CudaTile(256, 64, 4)),
+    (80, 80): (CudaTile(128, 128, 2, q_in_registers=1), CudaTile(192, 96, 2)),
+    (96, 96): (CudaTile(128, 128, 2, q_in_registers=1), CudaTile(192, 96, 2)),
+    (128, 128): (CudaTile(128, 128, 2, q_in_registers=1), CudaTile(192, 64, 4), CudaTile(192, 80, 3)),
+    (192, 128): (CudaTile(128, 128, 2, tma_store=0), CudaTile(192, 64, 2)),
+    (256, 256): (CudaTile(128, 64, 2, tma_store=0),),
 }
 
 

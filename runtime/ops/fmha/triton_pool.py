@@ -162,7 +162,7 @@ def _keys(tile: Tile, v: int) -> int:
 
 
 def _fitted(config: TritonAttention, device: Device) -> TritonAttention | None:
-    """Return the configuration with as many of its stages as the device has room for; None if it cannot fit."""
+    """Return the configuration with as many of its stages as fit, or None if it cannot fit at all."""
     held = config.tile_m * (config.tile_v + config.tile_n)
     # RDNA has no accumulation registers beside a thread's 256, and its operands take more of them.
     a_thread = 96 if device.vendor == "amd" and not device.has(Capability.MFMA) else 192

@@ -87,7 +87,7 @@ class GemmOp(Op):
         return stem.removesuffix(epilogue_suffix(theirs[2])) + epilogue_suffix(ours[2]) + name[len(stem) :]
 
     def overridden_by(self, variant: Variant) -> Variant:
-        """Drop a bias, so that a layer's kernel can be pinned or denied without knowing whether it has one."""
+        """Drop a bias, so that a layer's kernel can be pinned or denied whether or not it has one."""
         return (*variant[:2], "none", *variant[3:]) if "bias" in variant else variant
 
     def shape_features(self, p: ProblemLike) -> dict[str, Number]:

@@ -69,7 +69,7 @@ class CudaGemm(GpuGemm):
 
     @property
     def register_shares(self) -> tuple[int, int]:
-        """Return the registers of a producer's and of a consumer's thread, or zeros if equal shares suffice."""
+        """Return a producer's and a consumer's registers a thread, or zeros if equal shares suffice."""
         if self.consumers == 2 and self.accumulators > 96:
             return 40, 232
         return (32, 160) if self.consumers == 3 else (0, 0)
