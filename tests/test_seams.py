@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from support.properties import seeded, spoilt
 from tilepick import Attention, Gemm, InputError
-from tilepick.datagen.readers import reader_for
+from tilepick.datagen.readers import read_results
 from tilepick.datagen.shapes import ShapeRequest, problems_in
 from tilepick.devices.discovery import host_cpu
 from tilepick.devices.presets import PRESETS
@@ -144,8 +144,8 @@ def check_runner(runner, problem):
 def test_reader(reader, tmp_path):
     gemm, content, path = get_op("gemm"), READER_SAMPLES[reader.name], tmp_path / "results"
     path.write_bytes(content)
-    assert reader_for(path) is reader
-    results = reader.read(path, gemm, gemm.default_variant)
+    results = read_results(path, gemm, gemm.default_variant)
+    assert results.format == reader.name
     (row,) = results.rows.to_dict("records")
     assert PROBLEMS[results.op.name].as_dict().items() <= row.items()
     assert row["kernel"] and row["status"] in ("ok", *FAILURES) and "reason" in row
@@ -153,7 +153,7 @@ def test_reader(reader, tmp_path):
     for damaged in (b"", b"\xff\x00\x01" * 9, content[:12]):
         path.write_bytes(damaged)
         with pytest.raises(InputError, match=path.name):
-            reader_for(path).read(path, gemm, gemm.default_variant)
+            read_results(path, gemm, gemm.default_variant)
 
 
 @pytest.mark.parametrize("reader", READERS, ids=lambda reader: reader.name)
@@ -164,7 +164,7 @@ def test_a_reader_makes_sense_of_a_damaged_file_or_names_it(reader, tmp_path_fac
     path = tmp_path_factory.getbasetemp() / "damaged-results"
     path.write_bytes(data.draw(spoilt(READER_SAMPLES[reader.name], insertions)))
     try:
-        results = reader_for(path).read(path, get_op("gemm"), ("fp16", "rcr", "none"))
+        results = read_results(path, get_op("gemm"), ("fp16", "rcr", "none"))
     except InputError as error:
         assert str(path) in str(error)
     else:

@@ -16,7 +16,7 @@ from tilepick.datagen.importing._repeats import (
     require_agreement,
     require_true_repeats,
 )
-from tilepick.datagen.readers import Results, reader_for
+from tilepick.datagen.readers import Results, read_results
 from tilepick.datagen.readers._columns import error_ratios, typed, typed_value
 from tilepick.datagen.readers._tables import Table
 from tilepick.datagen.readers._times import flops_of
@@ -29,7 +29,7 @@ from tilepick.ops.problem import Variant
 
 @dataclass(frozen=True)
 class Choices:
-    """What the user says of a table's columns."""
+    """Holds what the user says of a table's columns."""
 
     config: Sequence[str] = ()  # settings of the kernel, beyond those that the op declares
     where: Mapping[str, str] = field(default_factory=dict)  # the value of each row that is kept
@@ -54,12 +54,11 @@ def import_files(
     variant: Variant,
     choices: Choices = Choices(),
 ) -> list[Imported]:
-    """Every file is read before any is stored, so one bad file changes nothing."""
-    readers = [reader_for(path, op) for path in files]
-    contents = [
-        read_file(path, reader.read(path, op, variant), device, choices)
-        for reader, path in zip(readers, files, strict=True)
-    ]
+    """Add files' rows to a folder.
+
+    Every file is read before any is stored, so one bad file changes nothing.
+    """
+    contents = [read_file(path, op, variant, device, choices) for path in files]
     op = contents[0].op
     for path, results in zip(files, contents, strict=True):
         if results.op != op:
@@ -73,15 +72,16 @@ def import_files(
         sources[str(path)] = results.rows
         require_agreement(op, sources)
     report: list[Imported] = []
-    for path, reader, results in zip(files, readers, contents, strict=True):
+    for path, results in zip(files, contents, strict=True):
         rows, skipped = _new_rows(results, _stored(folder, op, device) if report else stored)
-        writer.write(rows.assign(tflops=flops_of(op, rows) / rows["time_us"] / 1e6, toolchain=reader.name))
-        report.append(Imported(str(path), reader.name, len(rows), dict(+skipped), _notes(results)))
+        writer.write(rows.assign(tflops=flops_of(op, rows) / rows["time_us"] / 1e6, toolchain=results.format))
+        report.append(Imported(str(path), results.format, len(rows), dict(+skipped), _notes(results)))
     return report
 
 
-def read_file(path: Path, results: Results, device: Device, choices: Choices) -> Results:
-    """The rows for one device, with their kernels told apart and their traits."""
+def read_file(path: Path, op: Op, variant: Variant, device: Device, choices: Choices) -> Results:
+    """Read a file's rows for one device, tell their kernels apart, and give them their traits."""
+    results = read_results(path, op, variant)
     table = results.table
     if not table and (choices.config or choices.where or choices.ignore):
         raise InputError(f"{path} has no columns; leave out --config, --where and --ignore")

@@ -16,7 +16,10 @@ _MOST_NAMED = 5
 
 
 def keep_device(results: Results, device: Device, ignored: Collection[str] = ()) -> None:
-    """A column that does not say which device it means, such as a GPU's index, is left to `_repeats`."""
+    """Leave out other devices' rows.
+
+    A column that names none, such as a GPU's index, is left to `_repeats`.
+    """
     table = results.table
     for frame in (results.rows.filter(["arch"]), *([table.frame] if table else [])):
         for name in (name for name in (*ARCHITECTURES, *CARDS) if name in frame and name not in ignored):
@@ -42,7 +45,7 @@ def _keep_unit_count(results: Results, table: Table, name: str, device: Device) 
 
 
 def _other_device(text: str, device: Device) -> str | None:
-    """The device or architecture that `text` names, unless that is `device` or none that is known."""
+    """Return the device or architecture that `text` names, unless that is `device` or is not known."""
     if _is_named(text, device):
         return None
     if is_lookalike(text):
@@ -56,7 +59,7 @@ def _other_device(text: str, device: Device) -> str | None:
 
 
 def _may_be_lookalike(device: Device, of: Device | None) -> bool:
-    """Only a described device can be one, with the preset's architecture and other units."""
+    """Tell whether `device` is a described one with the preset's architecture and other compute units."""
     if device.name in PRESETS:
         return False
     return of is None or (of.arch == device.arch and not of.same_chip(device))

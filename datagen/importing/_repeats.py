@@ -7,12 +7,12 @@ import pandas as pd
 
 from tilepick.datagen.readers import Results
 from tilepick.datagen.readers._columns import typed
-from tilepick.datagen.readers._roles import CARDS, SETTINGS, conditions, is_of_one_run
+from tilepick.datagen.readers._roles import CARDS, SETTINGS, is_of_one_run
 from tilepick.datagen.readers._tables import Table
+from tilepick.datagen.readers._terms import terms_of
 from tilepick.errors import InputError
 from tilepick.features.names import aiter
 from tilepick.kernels.runner import NETWORK
-from tilepick.ops.lookup import op_names
 from tilepick.ops.op import Op
 
 # A column of fractions with more values than this holds measurements, whatever it is called.
@@ -24,13 +24,16 @@ def problem_key(op: Op) -> list[str]:
 
 
 def mark_conditions(rows: pd.DataFrame) -> pd.DataFrame:
-    """A pair's warm and cold times, or those of two timing methods, are not repeats of one measurement."""
+    """Add the columns that keep warm and cold times, or two timing methods, from passing for repeats."""
     stated = rows.reindex(columns=["cache", "timing_method"])
     return rows.assign(warm=stated["cache"] == "warm", as_network=stated["timing_method"] == NETWORK)
 
 
 def merge_repeats(rows: pd.DataFrame, key: list[str]) -> pd.DataFrame:
-    """One row a pair, with the median time. A wrong result outweighs any time; a time, any other failure."""
+    """Keep one row a pair, with the median time.
+
+    A wrong result outweighs a time, and a time any other failure.
+    """
     times = rows.groupby(key, observed=True, sort=False)["time_us"]
     median = times.transform("median")
     spread = (times.transform("max") - times.transform("min")) / median
@@ -46,11 +49,11 @@ def merge_repeats(rows: pd.DataFrame, key: list[str]) -> pd.DataFrame:
 
 
 def require_true_repeats(results: Results, table: Table, config: Collection[str]) -> None:
-    """No spare column may differ between the rows of a pair; no condition, between those of a problem."""
+    """Refuse a spare column that differs within a pair, or a condition that differs within a problem."""
     op, rows = results.op, mark_conditions(results.rows)
     problems = rows.groupby(problem_key(op), observed=True).ngroup()
     pairs = rows.groupby([problems, "kernel", "warm", "as_network"], observed=True).ngroup()
-    of_the_problem = {*conditions(op.name), *table.keys, *CARDS} - set(map(table.find, config))
+    of_the_problem = {*terms_of(op).conditions, *table.keys, *CARDS} - set(map(table.find, config))
     for name in results.spare:
         groups = problems if name in of_the_problem else pairs
         if is_of_one_run(name) or not groups.duplicated().any():
@@ -72,7 +75,7 @@ def require_true_repeats(results: Results, table: Table, config: Collection[str]
 
 
 def _remedies(op: Op, header: str, value: str) -> str:
-    own = "" if op.name in op_names() else f"--variants {header} or --sizes if it is part of the problem, "
+    own = f"--variants {header} or --sizes if it is part of the problem, " if op.is_declared else ""
     return (
         f"pass --config {header} if it is part of the kernel, {own}"
         f"--where {header}={value} to keep one value, or --ignore {header} to merge them"
@@ -80,7 +83,7 @@ def _remedies(op: Op, header: str, value: str) -> str:
 
 
 def require_agreement(op: Op, sources: Mapping[str, pd.DataFrame]) -> None:
-    """The same for the rows of several files, of which only the traits remain. The last source is new."""
+    """Refuse the last source if its traits disagree with an earlier one's for the same pair or problem."""
     *earlier, (label, rows) = sources.items()
     key = problem_key(op)
     if not earlier:
@@ -103,16 +106,19 @@ def require_agreement(op: Op, sources: Mapping[str, pd.DataFrame]) -> None:
 
 
 def _scope(op: Op, trait: str) -> list[str]:
-    """The columns that must decide a trait. aiter's GEMMs of one dtype take different scales and weights."""
+    """Return the columns that must decide a trait.
+
+    aiter's GEMMs of one dtype take different scales and weights.
+    """
     if trait == "aiter_op":
         return list(op.problem.variant_fields)
     if trait in SETTINGS[:-1]:
         return ["kernel", *op.problem.variant_fields]
-    return problem_key(op) + ([] if trait in conditions(op.name) else ["kernel"])
+    return problem_key(op) + ([] if trait in terms_of(op).conditions else ["kernel"])
 
 
 def _stated(rows: pd.DataFrame, key: Collection[str]) -> pd.DataFrame:
-    """Each row's problem and kernel, with a column for each trait."""
+    """Return each row's problem and kernel, with a column for each trait."""
     rows = rows.reindex(columns=[*key, "kernel", "traits"]).astype(object).reset_index(drop=True)
     codes, kinds = pd.factorize(pd.MultiIndex.from_frame(rows[["kernel", "traits"]].fillna("{}")))
     traits = [json.loads(text) | {"aiter_op": aiter.gemm_of(kernel)} for kernel, text in kinds]

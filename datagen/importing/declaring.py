@@ -17,8 +17,8 @@ def table_op(
     group: Sequence[str],
     config: Sequence[str],
 ) -> Op:
-    """A folder keeps its op's declaration, so a later table needs none."""
-    stored = next((part.op for part in reversed(list_parts(folder)) if part.op.name not in op_names()), None)
+    """Return the op to import as. A folder keeps its op's declaration, so a later table needs none."""
+    stored = next((part.op for part in reversed(list_parts(folder)) if part.op.is_declared), None)
     if sizes:
         if name is None or name in op_names() or name.endswith(".py"):
             raise InputError(

@@ -1,4 +1,4 @@
-"""The Reader seam: one module for each outside file format, each exposing `READER`."""
+"""Reads other tools' measurements. Each module here reads one file format, and exposes it as `READER`."""
 
 from collections import Counter
 from dataclasses import dataclass, field
@@ -11,7 +11,7 @@ from tilepick.datagen.readers._roles import is_of_one_run as is_of_one_run
 from tilepick.datagen.readers._tables import Table
 from tilepick.datagen.readers._tables import column_name as column_name
 from tilepick.errors import InputError
-from tilepick.ops.lookup import op_names
+from tilepick.ops.lookup import get_op
 from tilepick.ops.op import Op
 from tilepick.ops.problem import Variant
 from tilepick.plugins import modules
@@ -19,7 +19,7 @@ from tilepick.plugins import modules
 
 @dataclass
 class Results:
-    """What a file holds.
+    """Holds the measurements that were read from one file.
 
     `rows` has `kernel`, each field of the op's problem, `status`, `reason` and `time_us` (NaN for a failure),
     and may have `traits` and `original` (JSON text), `cache`, `timing_method` and `arch`.
@@ -33,9 +33,10 @@ class Results:
     notes: list[str] = field(default_factory=list)
     table: Table | None = None
     spare: list[str] = field(default_factory=list)
+    format: str = ""  # the name of its reader
 
     def leave_out(self, rows: pd.Series, why: str) -> None:
-        """`rows` is a mask, which may still cover rows that were left out before."""
+        """Drop and count the rows under a mask, which may still cover rows that were left out before."""
         gone = rows.fillna(False).astype(bool).reindex(self.rows.index, fill_value=False)
         if gone.any():
             self.skipped[why] += int(gone.sum())
@@ -48,18 +49,23 @@ class Reader(Protocol):
     name: str
     # Readers are asked in rising order, so a special format comes before a general one.
     order: int
+    # The built-in op that the format holds, or None if it may hold any.
+    op_name: str | None
 
     def recognises(self, path: Path) -> bool: ...
 
     def read(self, path: Path, op: Op, variant: Variant) -> Results:
-        """`op` and `variant` apply where the file does not say."""
+        """Read a file's measurements of `op`. `variant` applies where the file does not say."""
 
 
-def reader_for(path: Path, op: Op | None = None) -> Reader:
-    """A declared op says what the columns mean, so only the most general reader serves it."""
+def read_results(path: Path, op: Op, variant: Variant) -> Results:
+    """Read a file in whichever format it has. One that holds another built-in op is read as that op."""
     if not path.is_file():
         raise InputError(f"{path} is not a file; check the path")
     readers: list[Reader] = sorted((module.READER for module in modules(__name__)), key=lambda r: r.order)
-    if op and op.name not in op_names():
-        return readers[-1]
-    return next(reader for reader in readers if reader.recognises(path))
+    # A declared op says what the columns mean, so no format's own op overrides it.
+    reader = next(r for r in readers if not (op.is_declared and r.op_name) and r.recognises(path))
+    held = get_op(reader.op_name) if reader.op_name else op
+    results = reader.read(path, held, variant if held == op else held.default_variant)
+    results.format = reader.name
+    return results

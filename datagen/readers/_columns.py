@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import fields, replace
 from typing import Any
 
@@ -19,12 +20,12 @@ _SPACES_IN_NUMBERS = "[ '_\u00a0\u2019\u202f]"
 
 
 def _grouped(mark: str) -> str:
-    """Digits with `mark` between the thousands."""
+    """Return a pattern for digits with `mark` between the thousands."""
     return rf"[-+]?[1-9]\d{{0,2}}(?:{re.escape(mark)}\d{{3}})+"
 
 
 def numbers(table: Table, name: str) -> pd.Series:
-    """A column as floats, NaN where a cell is empty."""
+    """Read a column as floats, with NaN where a cell is empty."""
     column = table.frame[name]
     if pd.api.types.is_numeric_dtype(column):
         return column.astype("float64")
@@ -46,7 +47,7 @@ def numbers(table: Table, name: str) -> pd.Series:
 
 
 def _decimal_mark(table: Table, name: str, text: pd.Series) -> str:
-    """Judges by the values that can be read only one way."""
+    """Find a column's decimal mark from the values that can be read only one way."""
     doubtful = text.str.fullmatch(r"[-+]?[1-9]\d{0,2}[.,]\d{3}")
     clear = text[~doubtful]
     votes = {}
@@ -90,7 +91,7 @@ def sizes(table: Table, name: str) -> pd.Series:
 
 
 def typed(table: Table, name: str) -> pd.Series:
-    """A column as Python's whole numbers, fractions, booleans or text, with None where a cell is empty."""
+    """Read a column as Python's whole numbers, fractions, booleans or text, with None for an empty cell."""
     codes, distinct = pd.factorize(table.frame[name])
     lines = table.frame.index[~table.frame[name].duplicated() & (codes >= 0)]
     cells = pd.Series(distinct, lines)
@@ -115,8 +116,8 @@ def typed(table: Table, name: str) -> pd.Series:
     )
 
 
-def setting_values(table: Table, name: str) -> pd.Series:
-    """As `typed`. A setting reaches a launch, so a doubtful number in one must not pass for text."""
+def _setting_values(table: Table, name: str) -> pd.Series:
+    """Read a setting's column. It reaches a launch, so a doubtful number in it must not pass for text."""
     cells = table.frame[name].dropna().drop_duplicates().astype(str)
     are_pairs = cells.str.fullmatch(r"\d+,[1-9]\d*").all()  # such as the tile "64,128"
     if cells.str.fullmatch(r"\d+(?:[.,]\d{3})?").all() and not are_pairs:
@@ -124,8 +125,17 @@ def setting_values(table: Table, name: str) -> pd.Series:
     return typed(table, name)
 
 
+def with_settings(table: Table, names: pd.Series, settings: Sequence[str]) -> pd.Series:
+    """Append each row's settings to its name, as `Op.kernel` spells them. An empty one is left out."""
+    for setting in settings:
+        values = _setting_values(table, setting)
+        names = names.mask(values.notna(), names + f",{setting}=" + values.dropna().map(str).astype(object))
+    return names.str.removeprefix(",").astype(object)
+
+
 def typed_value(cell: object) -> Trait | None:
-    """
+    """Return the number, truth value or text that a cell stands for.
+
     >>> [typed_value(cell) for cell in (64.0, "64", "TRUE", "0.5", "007", "mem", float("nan"))]
     [64, 64, True, 0.5, '007', 'mem', None]
     """
@@ -137,7 +147,10 @@ def typed_value(cell: object) -> Trait | None:
 
 
 def error_ratios(table: Table) -> dict[str, pd.Series]:
-    """The columns that give the share of a result that is wrong. A bare `err` may mean something else."""
+    """Read the columns that give the share of a result that is wrong.
+
+    A bare `err` may mean something else.
+    """
     found = {}
     for name in filter(ERROR_RATIO.fullmatch, table.frame):
         text = table.frame[name].dropna().astype(str)
@@ -151,7 +164,7 @@ def error_ratios(table: Table) -> dict[str, pd.Series]:
 
 
 def problem_columns(table: Table, op: Op, variant: Variant) -> pd.DataFrame:
-    """One column for each field of the op's problem. `variant` fills in what the table leaves out."""
+    """Return a column for each field of the op's problem. `variant` fills in what the table leaves out."""
     problem: Any = op.problem
     defaults = {field.name: field.default for field in fields(problem)}
     defaults |= dict(zip(problem.variant_fields, variant, strict=True))
@@ -176,7 +189,7 @@ def problem_columns(table: Table, op: Op, variant: Variant) -> pd.DataFrame:
 
 
 def canonical_values(table: Table, op: Op, field: str, name: str) -> pd.Series:
-    """The column `name` as values of a variant field."""
+    """Read the column `name` as values of a variant field."""
     column = table.frame[name].astype(object)
     whole = all(type(typed_value(value)) is int for value in column.dropna().unique())
     spellings, firsts = {}, dict[tuple[type, object], object]()

@@ -5,8 +5,9 @@ import re
 import pandas as pd
 
 from tilepick.datagen.readers._columns import canonical_values, numbers, sizes
-from tilepick.datagen.readers._roles import KERNELS_EPILOGUE
+from tilepick.datagen.readers._roles import KERNELS_EPILOGUE, STRIDES
 from tilepick.datagen.readers._tables import Table
+from tilepick.datagen.readers._terms import Terms
 from tilepick.errors import InputError
 from tilepick.ops.op import Op
 
@@ -24,13 +25,16 @@ _OPERAND_TYPES = (
     ("dtype_a", "dtype_b"),
     ("a_dtype", "b_dtype"),
 )
+_CONDITIONS = (
+    *("bias", "bias_vector", "bias_type", "activation_type", "alpha", "beta", "routine", "scaled_by"),
+    *("outdtype", "out_dtype", "c_type", "d_type", "compute_type", "scale_ab", "scale_a", "scale_b"),
+    *("scale_c", "scale_d", "amax_d", "aux_type", "swizzle_a", "swizzle_b", "bpreshuffle", *STRIDES),
+)
 _DTYPE_SYNONYMS = ("in_dtype", "indtype", "input_dtype", "input_type", "data_type", "datatype")
 
 
-def restate_gemm(table: Table, op: Op) -> str | None:
-    """Leaves `m`, `n`, `layout` and `dtype` as tilepick means them, and says so if the sizes have changed."""
-    if op.name != "gemm":
-        return None
+def _restate(table: Table, op: Op) -> str | None:
+    """Rewrite `m`, `n`, `layout` and `dtype` as tilepick means them, and say so if the sizes change."""
     if "grouped_gemm" in table.frame:
         table.leave_out(numbers(table, "grouped_gemm") > 0, "a grouped GEMM is not one problem")
         del table.frame["grouped_gemm"]
@@ -45,13 +49,16 @@ def restate_gemm(table: Table, op: Op) -> str | None:
 
 
 def _is_setting(epilogues: pd.Series) -> bool:
-    """In CK and CUTLASS, an epilogue such as "cshuffle" or "tma" is a kernel's way of storing C."""
+    """Tell whether epilogues are ways of storing C, as "cshuffle" and "tma" are in CK and CUTLASS."""
     said = epilogues.dropna().drop_duplicates().astype(str).str.lower()
     return len(said) > 0 and not said.str.contains(_OF_THE_PROBLEM).any()
 
 
 def _from_blas(table: Table) -> bool:
-    """A column-major A · B is the same memory as a row-major Bᵀ · Aᵀ, so the operands change places."""
+    """Restate a table that is in BLAS terms.
+
+    A column-major A · B is the same memory as a row-major Bᵀ · Aᵀ.
+    """
     flags = {match[1] or match[2]: name for name in table.frame if (match := _FLAG.fullmatch(name))}
     if "layout" in table.frame and {"a_t", "b_t"} & set(flags.values()):
         raise InputError(f"{table.path} has both a layout column and a_t or b_t; remove one or the other")
@@ -92,3 +99,6 @@ def _find_dtype(table: Table, op: Op, synonyms: tuple[str, ...]) -> None:
         )
     elif "dtype" not in table.frame and (name := next((n for n in synonyms if n in table.frame), None)):
         table.frame = table.frame.rename(columns={name: "dtype"})
+
+
+TERMS = Terms(_CONDITIONS, _restate, listed_by_aiter=True)

@@ -23,7 +23,7 @@ _REMARKS = re.compile(r"note|comment|remark|unnamed_")
 
 
 def original_rows(table: Table) -> pd.Series:
-    """Each row as a JSON object of text, less what a spreadsheet may have done to its spelling."""
+    """Return each row as a JSON object of text, less what a spreadsheet may have done to its spelling."""
     headers = {name: _header(table, name) for name in table.frame if not _REMARKS.match(name)}
     # A file that spells the known columns as aiter does is trusted with the rest, such as `_tag`.
     if all(

@@ -1,4 +1,4 @@
-"""What the columns of other people's tables mean, by their names as `column_name` spells them."""
+"""Lists what the columns of other people's tables mean, by their names as `column_name` spells them."""
 
 import re
 from collections.abc import Iterable
@@ -19,15 +19,7 @@ SETTINGS = ("tile_m", "tile_n", "tile_k", "num_warps", "num_stages", "split_k", 
 # Stands for an `epilogue` column that holds a kernel's trait, so that it is not read as the problem's field.
 KERNELS_EPILOGUE = "kernels_epilogue"
 
-# These make two problems of one with the same sizes, though GEMM has no field for them.
 STRIDES = ("lda", "ldb", "ldc", "ldd", "stride_a", "stride_b", "stride_c", "stride_d")
-_GEMM_CONDITIONS = (
-    *("bias", "bias_vector", "bias_type", "activation_type", "alpha", "beta", "routine", "scaled_by"),
-    *("outdtype", "out_dtype", "c_type", "d_type", "compute_type", "scale_ab", "scale_a", "scale_b"),
-    *("scale_c", "scale_d", "amax_d", "aux_type", "swizzle_a", "swizzle_b", "bpreshuffle", *STRIDES),
-)
-# The same for a declared op, if it was declared without them.
-_OTHER_CONDITIONS = ("dtype", "q_dtype_a", "q_dtype_w", "q_type", "act_type", "stage", "causal")
 # In aiter's tables, these follow the columns by which a row is looked up.
 _AITERS_KERNEL = ("libtype", "kernel_id", "solidx", "split_k", "us", "kernel")
 
@@ -44,12 +36,8 @@ _OF_ONE_RUN = re.compile(
 )
 
 
-def conditions(op_name: str) -> tuple[str, ...]:
-    return {"gemm": _GEMM_CONDITIONS, "fmha": ()}.get(op_name, _OTHER_CONDITIONS)
-
-
 def key_columns(names: Iterable[str]) -> list[str]:
-    """What aiter looks a row of such a table up by, besides its device."""
+    """Return the columns by which aiter looks a row up, besides its device."""
     keys = takewhile(lambda name: name not in _AITERS_KERNEL, names)
     return [name for name in keys if name not in (*ARCHITECTURES, *UNIT_COUNTS) and not is_of_one_run(name)]
 

@@ -5,19 +5,19 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import MISSING, dataclass, field, fields
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 
-from tilepick.datagen.readers._delimited import TOO_MANY_VALUES, cells_below, plain_text, possible_headers
-from tilepick.datagen.readers._text import open_text
+from tilepick.datagen.readers._delimited import cells_below, plain_text, possible_headers
+from tilepick.datagen.readers._text import read_head
 from tilepick.errors import InputError, unknown
-from tilepick.ops.lookup import op_names
 from tilepick.ops.op import Op
 
 # The last three come of damage to what pandas notes in the footer.
-PARQUET_ERRORS = (pa.ArrowException, OSError, ValueError, LookupError, TypeError)
+_PARQUET_ERRORS = (pa.ArrowException, OSError, ValueError, LookupError, TypeError)
 _MOST_COLUMNS, _LONGEST_MESSAGE = 1000, 400
 _SUMMARY = r"(?i)(?:(?:grand )?totals?|sum|average|mean|geomean):?"
 _SYNONYMS = {"b": "batch", "batch_size": "batch", "batch_count": "batch", "kernel_name": "kernel"}
@@ -33,7 +33,7 @@ _SYNONYMS |= {name.replace("_", ""): _SYNONYMS.get(name, name) for name in _CAME
 
 @dataclass
 class Table:
-    """The index holds line numbers (for parquet, row numbers). An empty cell is NaN."""
+    """Holds a file's cells, indexed by line number (for parquet, row number). An empty cell is NaN."""
 
     path: Path
     frame: pd.DataFrame
@@ -51,7 +51,7 @@ class Table:
         return self.headers.get(name, name)
 
     def find(self, header: str) -> str:
-        """The column that a user means."""
+        """Return the column that a user means by `header`."""
         for name in (header, column_name(header), *(x for x in self.headers if self.headers[x] == header)):
             if name in self.frame:
                 return name
@@ -70,7 +70,8 @@ class Table:
 
 
 def column_name(header: object) -> str:
-    """
+    """Give a header its one spelling.
+
     >>> column_name(" Time (µs) "), column_name("TileM")
     ('time_us', 'tile_m')
     """
@@ -82,9 +83,9 @@ def column_name(header: object) -> str:
 
 
 def _column_names(headers: Sequence[object], op: Op) -> list[str]:
-    """A declared op's fields and settings keep its spelling, which may tell K from k."""
+    """Spell each header. The op's fields and settings keep its own spelling, which may tell K from k."""
     declaration, cells = op.declaration, [str(header).strip() for header in headers]
-    own = () if op.name in op_names() else (*declaration.sizes, *declaration.variants, *declaration.config)
+    own = (*declaration.sizes, *declaration.variants, *declaration.config)
     spelt = {column_name(name): name for name in own if name not in cells}
     return [cell if cell in own else spelt.get(column_name(cell), column_name(cell)) for cell in cells]
 
@@ -101,12 +102,29 @@ def is_parquet(path: Path) -> bool:
 
 
 def has_header(path: Path, op: Op) -> bool:
-    with open_text(path) as file:
-        try:
-            _find_header(file, path, op)
-        except InputError:
-            return False
+    try:
+        _find_header(path, op)
+    except InputError:
+        return False
     return True
+
+
+def names_columns(path: Path, *columns: str) -> bool:
+    """Tell whether a line near the top names all the columns, however it spells and parts them."""
+    lines = [" ".join(_parquet_columns(path))] if is_parquet(path) else read_head(path).splitlines()[:50]
+    return any(all(_letters(name) in line for name in columns) for line in map(_letters, lines))
+
+
+def _parquet_columns(path: Path) -> list[str]:
+    """Return no names for a damaged file, which the reader of last resort then refuses."""
+    try:
+        return pq.read_schema(path).names
+    except _PARQUET_ERRORS:
+        return []
+
+
+def _letters(text: str) -> str:
+    return re.sub(r"[\W_]", "", text.lower())
 
 
 def read_table(path: Path, op: Op) -> Table:
@@ -126,7 +144,7 @@ def read_table(path: Path, op: Op) -> Table:
 
 
 def _without_summaries(frame: pd.DataFrame) -> pd.DataFrame:
-    """Totals below the data would pass for one more kernel on one more problem."""
+    """Drop the totals below the data, which would pass for one more kernel on one more problem."""
     while len(frame) > 1 and frame.iloc[-1].astype(str).str.fullmatch(_SUMMARY).any():
         labelled = frame.iloc[-1].astype(str).str.fullmatch(_SUMMARY, na=False)
         # A word that other rows share, such as a reduction named "sum", is data.
@@ -139,7 +157,7 @@ def _without_summaries(frame: pd.DataFrame) -> pd.DataFrame:
 def _read_parquet(path: Path, op: Op) -> Table:
     try:
         frame = pd.read_parquet(path)
-    except PARQUET_ERRORS as error:
+    except _PARQUET_ERRORS as error:
         raise InputError(f"{path} is a damaged parquet file ({error}); write it again") from error
     _require_few_columns(path, len(frame.columns))
     frame = frame.reset_index(drop=not any(frame.index.names))
@@ -150,7 +168,7 @@ def _read_parquet(path: Path, op: Op) -> Table:
 
 
 def _tidied(column: pd.Series) -> pd.Series:
-    """Text without surrounding spaces, and NaN where nothing is left."""
+    """Strip the spaces around text, and put NaN where nothing is left."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         column = column.astype(object)
     if pd.api.types.infer_dtype(column) != "string":
@@ -161,10 +179,9 @@ def _tidied(column: pd.Series) -> pd.Series:
 
 
 def _read_text(path: Path, op: Op) -> Table:
-    with open_text(path, whole=True) as file:
-        line, delimiter, headers = _find_header(file, path, op)
-        _require_few_columns(path, len(headers))
-        frame = cells_below(file, path, line, delimiter, len(headers)).apply(_tidied)
+    line, delimiter, headers = _find_header(path, op)
+    _require_few_columns(path, len(headers))
+    frame = cells_below(path, line, delimiter, len(headers)).apply(_tidied)
     names = _column_names(headers, op)
     # The header comes again where files were joined.
     first = names.index(required_columns(op)[0])
@@ -173,15 +190,13 @@ def _read_text(path: Path, op: Op) -> Table:
     for number, *cells in frame[repeats].fillna("").drop_duplicates().itertuples():
         if list(filter(None, _column_names(cells, op))) != list(filter(None, names)):
             raise table.error(number, f"this header differs from that on line {line}; part the file here")
-    if (spare := table.frame.pop(len(names)).dropna()).size:
-        raise table.error(spare.index[0], TOO_MANY_VALUES)
     table.frame.columns = pd.Index(names)
     return table
 
 
-def _find_header(file: TextIO, path: Path, op: Op) -> tuple[int, str, list[str]]:
+def _find_header(path: Path, op: Op) -> tuple[int, str, list[str]]:
     required = lacking = required_columns(op)
-    for number, delimiter, cells in possible_headers(file, path):
+    for number, delimiter, cells in possible_headers(path):
         names = _column_names(cells, op)
         lacking = min(lacking, [name for name in required if name not in names], key=len)
         if not lacking:

@@ -1,35 +1,61 @@
-"""Decodes text files however they were saved."""
+"""Reads text files, however they were encoded or compressed. Any line ending reads as a newline."""
 
+import io
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TextIO
-
-from charset_normalizer import from_bytes
+from typing import IO
 
 from tilepick.errors import InputError
 
 LONGEST_LINE = 1 << 20
-# Latin 1 is for logs in which a stray byte stands among progress bars.
-_NARROW = ["utf_8", "cp1252", "latin_1"]
-# Digits in these hold NUL bytes. Offered for any file, they win over a log with colour codes.
-_WIDE = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
-# The default suits prose, and takes rows of digits and punctuation for noise.
-_MOST_NOISE = 1.0
+COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*[mK]")
+_HEAD = 1 << 16
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 
 
-def open_text(path: Path, whole: bool = False) -> TextIO:
-    """Any line ending reads as a newline. The start of the file decides its encoding, or else the `whole`."""
+def read_head(path: Path, length: int = _HEAD) -> str:
+    with _opened(path, _HEAD) as file:
+        return file.read(length)
+
+
+def read_text(path: Path) -> str:
+    with _opened(path) as file:
+        return file.read()
+
+
+def read_lines(path: Path) -> Iterator[str]:
+    with _opened(path) as file:
+        yield from file
+
+
+def stream_lines(path: Path) -> Iterator[str]:
+    """Yield the lines of a file that may not fit in memory. A very long line comes in pieces."""
+    with _opened(path, _HEAD) as file:
+        yield from iter(lambda: file.readline(LONGEST_LINE), "")
+
+
+def stream_chunks(path: Path, length: int) -> Iterator[str]:
+    with _opened(path, _HEAD) as file:
+        yield from iter(lambda: file.read(length), "")
+
+
+@contextmanager
+def _opened(path: Path, sample_bytes: int = -1) -> Iterator[IO[str]]:
+    """Open a file in the encoding that its first bytes show, or by default all of them."""
+    import chardet
+    from xopen import xopen
+
     try:
-        with path.open("rb") as file:
-            sample = file.read(-1 if whole else 1 << 16)
-        wide = _WIDE if b"\0" in sample else []
-        found = from_bytes(
-            sample, cp_isolation=_NARROW + wide, threshold=_MOST_NOISE, preemptive_behaviour=False
-        )
-        # Ranked as prose, a symbol among digits reads better as three letters of Windows-1252.
-        best = min(found, key=lambda match: not wide and match.encoding != "utf_8", default=None)
-        if best is None:
-            raise InputError(f"{path} is not a text file; save it as UTF-8")
-        encoding = "utf_8_sig" if best.encoding == "utf_8" else best.encoding
-        return path.open(encoding=encoding, errors="replace")
-    except OSError as error:
-        raise InputError(f"cannot read {path} ({error.strerror}); check the path") from error
+        # A file without a name is judged by its content. Browsers unpack downloads and leave the ".gz".
+        with open(os.open(path, os.O_RDONLY), "rb") as unnamed, xopen(unnamed, "rb", threads=0) as file:
+            sample = file.read(sample_bytes)
+            found = chardet.detect(sample, max_bytes=len(sample) + 1, include_encodings=_ENCODINGS)
+            file.seek(0)
+            # chardet names no encoding for a log that is full of colour codes.
+            yield io.TextIOWrapper(file, found["encoding"] or "utf-8", errors="replace")
+    # Each decompressor has an exception of its own.
+    except Exception as error:
+        raise InputError(f"cannot read {path} ({error}); check the path, or copy it again") from error

@@ -34,7 +34,7 @@ _SLACK = 1.05
 
 
 def flops_of(op: Op, problems: pd.DataFrame) -> pd.Series:
-    """NaN for an op that does not count them."""
+    """Return each problem's FLOPs, or NaN for an op that does not count them."""
     flops = pd.Series(np.nan, index=problems.index)
     if op.counts_flops:
         names = list(op.problem.variant_fields)
@@ -45,7 +45,7 @@ def flops_of(op: Op, problems: pd.DataFrame) -> pd.Series:
 
 
 def times_us(table: Table, flops: pd.Series) -> pd.Series:
-    """NaN where no column holds a positive, finite figure.
+    """Return each row's time, or NaN where no column holds a positive, finite figure.
 
     Tools print a fixed number of decimals, so 0.01 ms beside 203.98 TFLOPS is common. The first column is
     used unless it is too coarse for the row, and another has more digits and agrees with it within rounding.
@@ -77,7 +77,7 @@ def times_us(table: Table, flops: pd.Series) -> pd.Series:
 
 
 def _in_microseconds(name: str, values: pd.Series, flops: pd.Series) -> tuple[pd.Series, pd.Series]:
-    """Times, and how far rounding may have moved each. A time of 0 is one too short for its column."""
+    """Return times, and how far rounding may have moved each. A time of 0 is one too short for its column."""
     half_step = _resolution(values) / 2
     values = values.where(np.isfinite(values))
     if name in DURATIONS:
@@ -89,7 +89,7 @@ def _in_microseconds(name: str, values: pd.Series, flops: pd.Series) -> tuple[pd
 
 
 def _resolution(values: pd.Series) -> float:
-    """The last decimal place that a column uses."""
+    """Return the last decimal place that a column uses."""
     finite = values[np.isfinite(values)].to_numpy()
     places = (count for count in range(9) if np.allclose(finite.round(count), finite, rtol=1e-7, atol=0))
     return 10.0 ** -next(places, 9)

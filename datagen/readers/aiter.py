@@ -1,4 +1,4 @@
-"""aiter's tables of tuned GEMMs, and the profiles that its tuners write."""
+"""Reads aiter's tables of tuned GEMMs, and the profiles that its tuners write."""
 
 from pathlib import Path
 
@@ -6,15 +6,13 @@ import numpy as np
 import pandas as pd
 
 from tilepick.datagen.readers import Reader, Results
-from tilepick.datagen.readers._ck import has_header
 from tilepick.datagen.readers._columns import numbers, typed
 from tilepick.datagen.readers._originals import original_rows
 from tilepick.datagen.readers._roles import key_columns
-from tilepick.datagen.readers._tables import Table, read_table
-from tilepick.datagen.readers.plain import read_results
+from tilepick.datagen.readers._tables import Table, names_columns, read_table
+from tilepick.datagen.readers.plain import table_results
 from tilepick.errors import InputError
 from tilepick.features.names import aiter
-from tilepick.ops.lookup import get_op
 from tilepick.ops.op import Op
 from tilepick.ops.problem import Variant
 
@@ -26,25 +24,25 @@ _MOST_DOUBLINGS = 16
 class AiterTable:
     name = "aiter table"
     order = 40
+    op_name: str | None = "gemm"
 
     def recognises(self, path: Path) -> bool:
         marks = (("kernelId", "splitK"), ("libtype", "solidx"), ("cu_num", "kernelName", "splitK"))
-        return any(has_header(path, *columns) for columns in marks)
+        return any(names_columns(path, *columns) for columns in marks)
 
     def read(self, path: Path, op: Op, variant: Variant) -> Results:
-        gemm = get_op("gemm")
-        table = read_table(path, gemm)
+        table = read_table(path, op)
         table.keys = key_columns(table.frame)
         table.frame = table.frame.assign(original=original_rows(table))
         _name_kernels(table)
-        asked = variant[0] if op == gemm else gemm.default_variant[0]
-        _fill_dtypes(table, asked, is_default=asked == gemm.default_variant[0])
+        asked = variant[0]
+        _fill_dtypes(table, asked, is_default=asked == op.default_variant[0])
         # aiter multiplies x @ w.T.
-        return read_results(table, gemm, (asked, "rcr", "none"))
+        return table_results(table, op, (asked, "rcr", "none"))
 
 
 def _fill_dtypes(table: Table, asked: str, is_default: bool) -> None:
-    """Where no column states a row's dtype, names do. Merged tables may have such a column with gaps."""
+    """Take a row's dtype from names where no column states it. A merged table's column may have gaps."""
     column = "q_dtype_w" if "q_dtype_w" in table.frame else "dtype"
     stated = table.frame.reindex(columns=[column])[column].astype(object)
     names, file = table.frame["kernel"][stated.isna()], table.path.name
@@ -70,7 +68,7 @@ def _fill_dtypes(table: Table, asked: str, is_default: bool) -> None:
 
 
 def _usual_dtype(kernel: str, path: Path) -> str | None:
-    """The a8w8 tuners ran int8 alone until they gained the column q_dtype_w."""
+    """Return int8 for a8w8, whose tuners ran nothing else until they gained the column q_dtype_w."""
     return "int8" if "a8w8_" in kernel + path.name else None
 
 
@@ -79,7 +77,7 @@ def _text(column: pd.Series) -> pd.Series:
 
 
 def _name_kernels(table: Table) -> None:
-    """A kernel is its name, or else its number, with splitK. Its traits keep aiter's spellings."""
+    """Name each kernel by its name, or else its number, with splitK. Its traits keep aiter's spellings."""
     number = "solidx" if "solidx" in table.frame else "kernel_id"
     frame = table.frame.reindex(columns=["kernel", "libtype"]).astype(object)
     frame["libtype"] = _text(frame["libtype"].dropna()).map(str.lower).astype(object)

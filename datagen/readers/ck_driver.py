@@ -1,13 +1,12 @@
-"""The GEMM CSV of CK's Python driver."""
+"""Reads the GEMM CSV of CK's Python driver."""
 
 from pathlib import Path
 
 from tilepick.datagen.readers import Reader, Results
-from tilepick.datagen.readers._ck import as_warm, assumed_variant, has_header, name_split_k
+from tilepick.datagen.readers._ck import as_warm, name_split_k
 from tilepick.datagen.readers._columns import numbers
-from tilepick.datagen.readers._tables import read_table
-from tilepick.datagen.readers.plain import read_results
-from tilepick.ops.lookup import get_op
+from tilepick.datagen.readers._tables import names_columns, read_table
+from tilepick.datagen.readers.plain import table_results
 from tilepick.ops.op import Op
 from tilepick.ops.problem import Variant
 
@@ -18,13 +17,13 @@ _NOT_TRAITS = ["problem_idx", "device", "non_zero", "max_rel"]
 class CkDriverCsv:
     name = "CK driver CSV"
     order = 30
+    op_name: str | None = "gemm"
 
     def recognises(self, path: Path) -> bool:
-        return has_header(path, "kernel", "problem_idx", "non_zero")
+        return names_columns(path, "kernel", "problem_idx", "non_zero")
 
     def read(self, path: Path, op: Op, variant: Variant) -> Results:
-        gemm = get_op("gemm")
-        table = read_table(path, gemm)
+        table = read_table(path, op)
         name_split_k(table)
         if "non_zero" in table.frame:
             # Without --verify, this is the driver's only check: the inputs never multiply to all zeros.
@@ -34,7 +33,7 @@ class CkDriverCsv:
                 reason=blank.map({True: "its output is all zero"}),
             )
         table.frame = table.frame.drop(columns=_NOT_TRAITS, errors="ignore")
-        return as_warm(read_results(table, gemm, assumed_variant(gemm, op, variant)))
+        return as_warm(table_results(table, op, variant))
 
 
 READER: Reader = CkDriverCsv()

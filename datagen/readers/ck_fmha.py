@@ -1,4 +1,4 @@
-"""The CSV of CK's attention sweep."""
+"""Reads the CSV of CK's attention sweep."""
 
 from collections import Counter
 from pathlib import Path
@@ -6,13 +6,12 @@ from pathlib import Path
 import pandas as pd
 
 from tilepick.datagen.readers import Reader, Results
-from tilepick.datagen.readers._ck import as_warm, assumed_variant, has_header
-from tilepick.datagen.readers._tables import read_table
-from tilepick.datagen.readers.plain import read_results
+from tilepick.datagen.readers._ck import as_warm
+from tilepick.datagen.readers._tables import names_columns, read_table
+from tilepick.datagen.readers.plain import table_results
 from tilepick.dtypes import canonical_dtype
 from tilepick.errors import InputError
 from tilepick.features.names import ck_fmha
-from tilepick.ops.lookup import get_op
 from tilepick.ops.op import Op
 from tilepick.ops.problem import Variant
 
@@ -24,15 +23,14 @@ _LARGEST_ERROR = 0.01  # as CK judges it
 class CkAttentionCsv:
     name = "CK attention CSV"
     order = 30
+    op_name: str | None = "fmha"
 
     def recognises(self, path: Path) -> bool:
-        return has_header(path, "kernel", "nhead_q", "hdim_q")
+        return names_columns(path, "kernel", "nhead_q", "hdim_q")
 
     def read(self, path: Path, op: Op, variant: Variant) -> Results:
-        fmha = get_op("fmha")
-        variant = assumed_variant(fmha, op, variant)
-        table = read_table(path, fmha)
-        assumed_mask = variant[fmha.problem.variant_fields.index("mask")]
+        table = read_table(path, op)
+        assumed_mask = variant[op.problem.variant_fields.index("mask")]
         stated = (
             table.frame.reindex(columns=["kernel", "dtype", "mask"]).astype(object).fillna("").astype(str)
         )
@@ -44,16 +42,19 @@ class CkAttentionCsv:
         kept = judged["objection"].isna()
         skipped = Counter(judged["objection"].dropna())
         if not kept.any():
-            return Results(fmha, pd.DataFrame(), skipped)
+            return Results(op, pd.DataFrame(), skipped)
         frame = table.frame.assign(mask=judged["mask"], layout=table.frame.get("layout", "bhsd"))
         table.frame = _with_failures(frame).drop(columns=unused, errors="ignore")[kept]
-        results = read_results(table, fmha, variant)
+        results = table_results(table, op, variant)
         results.skipped += skipped
         return as_warm(results)
 
 
 def _with_failures(frame: pd.DataFrame) -> pd.DataFrame:
-    """FAIL is CK's word for a wrong result. Its CSV may have only the error that it judges by."""
+    """Mark the wrong rows.
+
+    FAIL is CK's word for one, and its CSV may have only the error that it judges by.
+    """
     text = frame.reindex(columns=["status", "max_err"]).astype(object).fillna("").astype(str)
     error = pd.to_numeric(text["max_err"].str.replace(",", "."), errors="coerce")
     said = text["status"].str.strip().str.lower()
@@ -67,7 +68,7 @@ def _with_failures(frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def _judge(name: str, dtype: str, mask: str, assumed_mask: str) -> tuple[str | None, str | None]:
-    """A row's mask, or else why the row is not a timing of a problem that tilepick can state."""
+    """Return a row's mask, or else why the row is not a timing of a problem that tilepick can state."""
     kernel = ck_fmha.parse(name)
     traits = kernel.traits if kernel else {}
     if kernel and (extra := ck_fmha.beyond_plain_attention(traits)):

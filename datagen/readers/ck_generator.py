@@ -1,4 +1,4 @@
-"""The JSON of CK's benchmark generator, whole or `_partial`."""
+"""Reads the JSON of CK's benchmark generator, whole or `_partial`."""
 
 import json
 import re
@@ -9,14 +9,13 @@ from typing import Any
 import pandas as pd
 
 from tilepick.datagen.readers import Reader, Results
-from tilepick.datagen.readers._ck import as_warm, assumed_variant, head
+from tilepick.datagen.readers._ck import as_warm
 from tilepick.datagen.readers._tables import Table
-from tilepick.datagen.readers._text import open_text
-from tilepick.datagen.readers.plain import read_results
+from tilepick.datagen.readers._text import read_head, read_text
+from tilepick.datagen.readers.plain import table_results
 from tilepick.errors import InputError
 from tilepick.kernels.ck.output import stated_failure
 from tilepick.kernels.runner import FAILURES
-from tilepick.ops.lookup import get_op
 from tilepick.ops.op import Op
 from tilepick.ops.problem import Variant
 
@@ -29,15 +28,16 @@ _STATUSES = {"executable not found": "build_failed", "timeout": "timeout", "coul
 class CkGeneratorJson:
     name = "CK generator JSON"
     order = 20
+    op_name: str | None = "gemm"
 
     def recognises(self, path: Path) -> bool:
-        return _KEYS.search(head(path)) is not None
+        return _KEYS.search(read_head(path)) is not None
 
     def read(self, path: Path, op: Op, variant: Variant) -> Results:
-        gemm, content = get_op("gemm"), _load(path)
+        content = _load(path)
         whole = content if isinstance(content, dict) else {"results": content}
         try:
-            defaults = zip(gemm.problem.variant_fields, assumed_variant(gemm, op, variant), strict=True)
+            defaults = zip(op.problem.variant_fields, variant, strict=True)
             stated = {name: (whole.get("metadata") or {}).get(name) or value for name, value in defaults}
             frame = pd.DataFrame(list(_rows(whole["results"])), columns=_COLUMNS)
         except (KeyError, TypeError, AttributeError) as error:
@@ -48,16 +48,16 @@ class CkGeneratorJson:
         if frame.empty:
             raise InputError(f"{path} holds no benchmarks; wait for the generator to finish a kernel")
         try:
-            variant = tuple(gemm.problem.canonical(name, value) for name, value in stated.items())
+            variant = tuple(op.problem.canonical(name, value) for name, value in stated.items())
         except InputError as error:
             raise InputError(f"{path}, metadata: {error}") from None
-        return as_warm(read_results(Table(path, frame.set_axis(frame.index + 1)), gemm, variant))
+        return as_warm(table_results(Table(path, frame.set_axis(frame.index + 1)), op, variant))
 
 
 def _load(path: Path) -> Any:
+    text = read_text(path)
     try:
-        with open_text(path, whole=True) as file:
-            return json.load(file)
+        return json.loads(text)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is damaged or cut short ({error}); copy it again") from error
 

@@ -1,22 +1,22 @@
-"""A log of tile-engine runs: `Shape` headings and JSON blocks. Logs reach gigabytes, so it is streamed."""
+"""Reads a log of tile-engine runs, with its `Shape` headings and JSON blocks. It may be gigabytes long."""
 
 import re
 from array import array
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from tilepick.datagen.readers import Reader, Results
-from tilepick.datagen.readers._ck import as_warm, assumed_variant, head
-from tilepick.datagen.readers._text import open_text
+from tilepick.datagen.readers._ck import as_warm
+from tilepick.datagen.readers._text import read_head, stream_chunks
 from tilepick.errors import InputError
 from tilepick.features.split_k import with_split_k
 from tilepick.kernels.ck import output
 from tilepick.ops.gemm.problem import Gemm
-from tilepick.ops.lookup import get_op
 from tilepick.ops.op import Op
 from tilepick.ops.problem import Variant
 
@@ -34,20 +34,20 @@ _SIGNATURE = re.compile(rf'{_HEADING}|"perf_result"\s*:')
 class CkLog:
     name = "CK benchmark log"
     order = 25
+    op_name: str | None = "gemm"
 
     def recognises(self, path: Path) -> bool:
         # A build's output may come first.
-        return _SIGNATURE.search(head(path, 4 * _CHUNK)) is not None
+        return _SIGNATURE.search(read_head(path, 4 * _CHUNK)) is not None
 
     def read(self, path: Path, op: Op, variant: Variant) -> Results:
-        log = _Log(assumed_variant(get_op("gemm"), op, variant))
-        with open_text(path) as file:
-            log.scan(file)
-        return as_warm(log.results())
+        log = _Log(variant)
+        log.scan(stream_chunks(path, _CHUNK))
+        return as_warm(log.results(op))
 
 
 class _Log:
-    """A row is three numbers until the end, which keeps a million of them small."""
+    """Collects a log's rows as three numbers each, which keeps a million of them small."""
 
     def __init__(self, variant: Variant) -> None:
         self._defaults = dict(zip(Gemm.variant_fields, variant, strict=True))
@@ -60,10 +60,10 @@ class _Log:
         self._stated: object = None
         self._problem_code, self._unit_times, self._split_k = 0, (0.0, 0.0), 1
 
-    def scan(self, file: TextIO) -> None:
+    def scan(self, chunks: Iterator[str]) -> None:
         text = ""
         while True:
-            chunk = file.read(_CHUNK)
+            chunk = next(chunks, "")
             text += chunk
             # What starts near the end of a chunk may finish in the next.
             limit, position = len(text) - (output.LONGEST_BLOCK if chunk else 0), 0
@@ -74,7 +74,7 @@ class _Log:
             text = text[max(position, limit) :]
 
     def _take(self, event: re.Match[str], text: str) -> int:
-        """Returns where to read on."""
+        """Record one event, and return where to read on."""
         if event.lastgroup is None:
             return self._take_block(event, text)
         if event["m"]:
@@ -96,7 +96,7 @@ class _Log:
         return end
 
     def _add(self, name: object, stated: Any, figures: dict[str, Any] | None) -> None:
-        """No figures means a wrong result."""
+        """Record one run. A run without figures gave a wrong result."""
         if not isinstance(name, str) or not (name := name.strip("{} \n")):
             self._skipped["a result with no kernel name"] += 1
         elif stated != self._stated and not self._adopt(stated):
@@ -110,7 +110,7 @@ class _Log:
             self._skipped["no positive, finite time"] += 1
 
     def _adopt(self, stated: Any) -> bool:
-        """Makes a block's problem the current one. The heading fills in what the block leaves out."""
+        """Make a block's problem the current one. The heading fills in what the block leaves out."""
         try:
             given = {"batch_count": 1} | self._defaults | self._heading | stated
             letters = "".join(given.get(f"layout_{tensor}", "")[:1] for tensor in "abc")
@@ -124,7 +124,7 @@ class _Log:
         self._problem_code = self._problems.setdefault(problem, len(self._problems))
         return True
 
-    def results(self) -> Results:
+    def results(self, op: Op) -> Results:
         fields = [*Gemm.size_fields, *Gemm.variant_fields]
         problems = pd.DataFrame([problem.as_dict() for problem in self._problems], columns=fields)
         problems = problems.astype(dict.fromkeys(Gemm.variant_fields, "category"))
@@ -138,7 +138,7 @@ class _Log:
             time_us=times,
         )
         notes = [f"{wrong.sum()} rows are marked as failures: wrong"] if wrong.any() else []
-        return Results(get_op("gemm"), rows, self._skipped, notes)
+        return Results(op, rows, self._skipped, notes)
 
 
 READER: Reader = CkLog()

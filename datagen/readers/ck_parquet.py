@@ -1,4 +1,4 @@
-"""The parquet data set of CK's heuristics."""
+"""Reads the parquet data set of CK's heuristics."""
 
 from pathlib import Path
 
@@ -6,13 +6,12 @@ import numpy as np
 import pandas as pd
 
 from tilepick.datagen.readers import Reader, Results
-from tilepick.datagen.readers._ck import as_warm, assumed_variant, name_split_k, parquet_columns
+from tilepick.datagen.readers._ck import as_warm, name_split_k
 from tilepick.datagen.readers._columns import numbers, problem_columns
-from tilepick.datagen.readers._tables import Table, is_parquet, read_table
-from tilepick.datagen.readers.plain import read_results
+from tilepick.datagen.readers._tables import Table, is_parquet, names_columns, read_table
+from tilepick.datagen.readers.plain import table_results
 from tilepick.kernels.ck.output import unit_times_us
 from tilepick.ops.gemm.problem import Gemm
-from tilepick.ops.lookup import get_op
 from tilepick.ops.op import Op
 from tilepick.ops.problem import Variant
 
@@ -23,19 +22,18 @@ _NOT_TRAITS = r"^(?:op_type|arch|run_id|bandwidth_gb_s|hw_.*)$"
 class CkParquet:
     name = "CK heuristics parquet"
     order = 30
+    op_name: str | None = "gemm"
 
     def recognises(self, path: Path) -> bool:
-        return is_parquet(path) and set(parquet_columns(path)) >= _SIGNATURE
+        return is_parquet(path) and names_columns(path, *_SIGNATURE)
 
     def read(self, path: Path, op: Op, variant: Variant) -> Results:
-        gemm = get_op("gemm")
-        variant = assumed_variant(gemm, op, variant)
-        table = read_table(path, gemm)
+        table = read_table(path, op)
         name_split_k(table)
-        recovered = _recover_times(table, gemm, variant) if "latency_ms" in table.frame else 0
+        recovered = _recover_times(table, op, variant) if "latency_ms" in table.frame else 0
         architectures = table.frame.get("arch")
         table.frame = table.frame.drop(columns=table.frame.filter(regex=_NOT_TRAITS).columns)
-        results = read_results(table, gemm, variant)
+        results = table_results(table, op, variant)
         if architectures is not None:
             results.rows = results.rows.assign(
                 arch=architectures.astype("string").str.extract(r"(gfx\w+)")[0]
@@ -45,14 +43,14 @@ class CkParquet:
         return as_warm(results)
 
 
-def _recover_times(table: Table, gemm: Op, variant: Variant) -> int:
-    """Undoes the rounding to two decimals of the logs that CK made the file from. Counts the rows saved."""
+def _recover_times(table: Table, op: Op, variant: Variant) -> int:
+    """Undo the rounding to two decimals in the logs that CK made the file from, and count the rows saved."""
     frame = table.frame
     latency, tflops = numbers(table, "latency_ms"), numbers(table, "measured_tflops")
     rate = numbers(table, "bandwidth_gb_s") if "bandwidth_gb_s" in frame else latency * np.nan
     rounded = np.isclose(latency, latency.round(2), rtol=1e-6, atol=0)
     finest = rounded & (rate > np.fmax(latency, tflops).clip(lower=0))
-    problems = problem_columns(table, gemm, variant)[finest]
+    problems = problem_columns(table, op, variant)[finest]
     codes, distinct = pd.factorize(pd.MultiIndex.from_frame(problems)) if finest.any() else ([], [])
     fields = (dict(zip(problems.columns, values, strict=True)) for values in distinct)
     at_unit_rate = np.array([unit_times_us(Gemm(**given))[1] for given in fields])

@@ -1,4 +1,4 @@
-"""What hipblaslt-bench prints. Its tuning file is a plain table in BLAS terms."""
+"""Reads what hipblaslt-bench prints. Its tuning file is a plain table in BLAS terms."""
 
 import re
 from pathlib import Path
@@ -6,12 +6,11 @@ from pathlib import Path
 import pandas as pd
 
 from tilepick.datagen.readers import Reader, Results
-from tilepick.datagen.readers._ck import assumed_variant, head
 from tilepick.datagen.readers._delimited import numbered_lines
 from tilepick.datagen.readers._tables import Table, column_name
-from tilepick.datagen.readers.plain import read_results
+from tilepick.datagen.readers._text import read_head
+from tilepick.datagen.readers.plain import table_results
 from tilepick.errors import InputError
-from tilepick.ops.lookup import get_op
 from tilepick.ops.op import Op
 from tilepick.ops.problem import Variant
 
@@ -24,12 +23,13 @@ _DEVICE = re.compile(r"\s*Device ID \d+ :.*\b(gfx\w+)")
 class HipblasltOutput:
     name = "hipblaslt-bench output"
     order = 30
+    op_name: str | None = "gemm"
 
     def recognises(self, path: Path) -> bool:
-        return bool(_NUMBERED.search(head(path)))
+        return bool(_NUMBERED.search(read_head(path)))
 
     def read(self, path: Path, op: Op, variant: Variant) -> Results:
-        gemm, table = get_op("gemm"), Table(path, pd.DataFrame(), ",")
+        table = Table(path, pd.DataFrame(), ",")
         frame = pd.DataFrame.from_dict(_records(table), orient="index")
         if missing := [name for name in ("m", "n", "k") if name not in frame]:
             raise InputError(f"{path} has no result with {', '.join(missing)}; is it cut short?")
@@ -41,11 +41,11 @@ class HipblasltOutput:
             kernel=names["solution_name"].fillna(names["kernel"])
         )
         table.leave_out(frame["solution_index"].isna(), "no solution is named")
-        return read_results(table, gemm, assumed_variant(gemm, op, variant))
+        return table_results(table, op, variant)
 
 
 def _records(table: Table) -> dict[int, dict[str, str | None]]:
-    """By line. A result is a header, a row, and lines that name its solution; "Winner:" repeats the best."""
+    """Return the results by line. Each is a header, a row, and lines that name its solution."""
     records: dict[int, dict[str, str | None]] = {}
     record: dict[str, str | None] = {}
     names, arch, repeated = list[str](), None, False
@@ -67,6 +67,7 @@ def _records(table: Table) -> dict[int, dict[str, str | None]]:
             record[column_name(detail[1])] = detail[2].strip()
         elif device := _DEVICE.match(line):
             arch = device[1]
+        # "Winner:" repeats the best result.
         repeated |= line.strip().startswith("Winner")
     return records
 

@@ -1,21 +1,19 @@
-"""A plain table: a row for each kernel on each problem, with a time."""
+"""Reads a plain table, which has a row with a time for each kernel on each problem."""
 
 from pathlib import Path
 
 import pandas as pd
 
 from tilepick.datagen.readers import Reader, Results
-from tilepick.datagen.readers._columns import error_ratios, problem_columns, typed
-from tilepick.datagen.readers._gemm_terms import restate_gemm
+from tilepick.datagen.readers._columns import error_ratios, problem_columns, typed, with_settings
 from tilepick.datagen.readers._originals import original_rows
 from tilepick.datagen.readers._tables import Table, has_header, is_parquet, read_table
+from tilepick.datagen.readers._terms import terms_of
 from tilepick.datagen.readers._times import DURATIONS, RATES, flops_of, times_us
-from tilepick.datagen.readers._traits import with_settings
 from tilepick.datagen.store.parts import VERSIONS, schema
 from tilepick.errors import InputError
 from tilepick.features.names import describe
 from tilepick.kernels.runner import CACHE_MODES, FAILURES, TIMING_METHODS
-from tilepick.ops.lookup import op_names
 from tilepick.ops.op import Op
 from tilepick.ops.problem import Variant
 
@@ -29,25 +27,26 @@ _LONGEST_NAME = 10_000
 class PlainTable:
     name = "plain table"
     order = 100
+    op_name: str | None = None
 
     def recognises(self, path: Path) -> bool:
-        """The last resort, whose errors say what a table must have."""
+        """Accept any file, since this is the last resort and its errors say what a table must have."""
         return True
 
     def read(self, path: Path, op: Op, variant: Variant) -> Results:
         try:
             table = read_table(path, op)
         except InputError as error:
-            if op.name not in op_names() or is_parquet(path) or has_header(path, op):
+            if op.is_declared or is_parquet(path) or has_header(path, op):
                 raise
             raise InputError(f"{error}; a table of another op needs --op NAME and --sizes") from None
-        if op.name not in op_names() and "cu_num" in table.frame:  # one of aiter's
+        if op.is_declared and "cu_num" in table.frame:  # one of aiter's
             table.frame = table.frame.assign(original=original_rows(table))
-        return read_results(table, op, variant)
+        return table_results(table, op, variant)
 
 
-def read_results(table: Table, op: Op, variant: Variant) -> Results:
-    if restated := restate_gemm(table, op):
+def table_results(table: Table, op: Op, variant: Variant) -> Results:
+    if restated := terms_of(op).restate(table, op):
         table.notes.append(restated)
     kernels = _names(table, op)
     _take_variant_from_names(table, op, kernels)
@@ -55,7 +54,7 @@ def read_results(table: Table, op: Op, variant: Variant) -> Results:
     _require_variants(table, op, rows)
     times = times_us(table, flops_of(op, rows))
     rows["status"], rows["reason"] = _outcomes(frame)
-    if op.name not in op_names() or error_ratios(table):
+    if op.is_declared or error_ratios(table):
         # Tuners write -1, inf or nothing for a kernel that did not run.
         failed = (rows["status"] == "ok") & times.isna()
         rows.loc[failed, ["status", "reason"]] = "unsupported", "it has no time"
@@ -84,8 +83,8 @@ def read_results(table: Table, op: Op, variant: Variant) -> Results:
 
 
 def _names(table: Table, op: Op) -> pd.Series:
-    """A kernel is its name, and the settings that the op declares."""
-    frame, settings = table.frame, op.declaration.config if op.name not in op_names() else ()
+    """Name each row's kernel by its name and the settings that the op declares."""
+    frame, settings = table.frame, op.declaration.config
     names = frame["kernel"] if "kernel" in frame and "kernel" not in settings else pd.Series("", frame.index)
     names = names.astype(object).fillna("").map(str).astype(object)
     if "solution_index" in frame and not settings:
@@ -97,7 +96,7 @@ def _names(table: Table, op: Op) -> pd.Series:
 
 
 def _require_variants(table: Table, op: Op, rows: pd.DataFrame) -> None:
-    """A declared op's variant field need not have a default."""
+    """Refuse a row that leaves out a variant field for which the op has no default."""
     for name in op.problem.variant_fields:
         if (unstated := rows[name] == "").any():
             remedy = f"give it a column, or a value with --field {name}=VALUE"
@@ -105,7 +104,7 @@ def _require_variants(table: Table, op: Op, rows: pd.DataFrame) -> None:
 
 
 def _take_variant_from_names(table: Table, op: Op, kernels: pd.Series) -> None:
-    """Where a table has no dtype column, say, a name that states one is better than a default."""
+    """Take the variant fields that have no column from the kernels' names, where those state them."""
     absent = [name for name in op.problem.variant_fields if name not in table.frame]
     traits = (
         {kernel: op.problem.built_for(describe(kernel).traits) for kernel in kernels.unique()}
@@ -121,7 +120,7 @@ def _words(column: pd.Series) -> pd.Series:
 
 
 def _outcomes(frame: pd.DataFrame) -> tuple[pd.Series, pd.Series]:
-    """Each row's status and, for a failure, its reason."""
+    """Return each row's status and, for a failure, its reason."""
     status = pd.Series("ok", index=frame.index, dtype=object)
     reason = pd.Series(None, index=frame.index, dtype=object)
     for name in (*_VERDICTS, "status"):

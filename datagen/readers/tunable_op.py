@@ -1,4 +1,4 @@
-"""The results file of PyTorch's TunableOp: a line for each GEMM, with the solution that won and its time."""
+"""Reads the results of PyTorch's TunableOp: a line for each GEMM, with the solution that won and its time."""
 
 import csv
 import re
@@ -8,13 +8,12 @@ from typing import Any
 import pandas as pd
 
 from tilepick.datagen.readers import Reader, Results
-from tilepick.datagen.readers._ck import assumed_variant, head
 from tilepick.datagen.readers._delimited import numbered_lines
 from tilepick.datagen.readers._tables import Table
-from tilepick.datagen.readers.plain import read_results
+from tilepick.datagen.readers._text import read_head
+from tilepick.datagen.readers.plain import table_results
 from tilepick.dtypes import DTYPE_SPELLINGS
 from tilepick.errors import InputError
-from tilepick.ops.lookup import get_op
 from tilepick.ops.op import Op
 from tilepick.ops.problem import Variant
 
@@ -24,19 +23,19 @@ _SIGNATURE = re.compile(
     r"(?P<trans_a>[nt])(?P<trans_b>[nt])_(?P<m>\d+)_(?P<n>\d+)_(?P<k>\d+)(?:_B_(?P<batch>\d+))?"
     r"(?:_ld_(?P<lda>\d+)_(?P<ldb>\d+)_(?P<ldc>\d+))?(?:_(?P<scaled_by>[a-z]\w*))?"
 )
-# A scaled GEMM lists the types of A, B and C; the others list one for all.
 _TYPE = re.compile(r"Float8_[^_]+|Float4_e2m1fn_x2|[^_]+")
 
 
 class TunableOpResults:
     name = "TunableOp results"
     order = 30
+    op_name: str | None = "gemm"
 
     def recognises(self, path: Path) -> bool:
-        return bool(_START.search(head(path)))
+        return bool(_START.search(read_head(path)))
 
     def read(self, path: Path, op: Op, variant: Variant) -> Results:
-        start = _START.search(head(path))
+        start = _START.search(read_head(path))
         assert start
         table, records, arch = Table(path, pd.DataFrame(), start[1]), {}, None
         for number, line in numbered_lines(path):
@@ -48,12 +47,17 @@ class TunableOpResults:
                     arch = next((cell for cell in cells if cell.startswith("gfx")), None)
         if not records:
             raise InputError(f"{path} holds no result of TunableOp")
-        table.frame, gemm = pd.DataFrame.from_dict(records, orient="index"), get_op("gemm")
+        table.frame = pd.DataFrame.from_dict(records, orient="index")
         for name in sorted(set(table.frame["a_type"]) | set(table.frame["b_type"])):
             if name.lower() not in DTYPE_SPELLINGS:
                 is_of_it = table.frame[["a_type", "b_type"]].eq(name).any(axis="columns")
                 table.leave_out(is_of_it, f"there is no dtype for {name[:40]}")
-        return read_results(table, gemm, assumed_variant(gemm, op, variant))
+        return table_results(table, op, variant)
+
+
+def operand_types(text: str) -> list[str]:
+    """Split a routine's types. A scaled GEMM lists those of A, B and C; the others list one for all."""
+    return _TYPE.findall(text) or [text]
 
 
 def _record(table: Table, line: int, cells: list[str]) -> dict[str, Any]:
@@ -64,7 +68,7 @@ def _record(table: Table, line: int, cells: list[str]) -> dict[str, Any]:
         raise table.error(line, "it has no GEMM signature such as tn_4096_72_11008; mend or remove it")
     if len(cells) > 4 and cells[4][0].isdigit():
         raise table.error(line, "it has a value after its time; quote any that holds a delimiter")
-    types = _TYPE.findall(routine["types"]) or [routine["types"]]
+    types = operand_types(routine["types"])
     return signature.groupdict() | {
         "batch": signature["batch"] or "1",
         "routine": routine["routine"].removesuffix("StridedBatched"),

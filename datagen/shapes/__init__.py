@@ -1,4 +1,4 @@
-"""Named sets of problems. An op's `shape_sets` has its own."""
+"""Turns named sets and workload files into problems. An op's `shape_sets` has its own sets."""
 
 import hashlib
 import random
@@ -35,11 +35,11 @@ class ShapeRequest:
         return self.op.problem(**variant | fields)
 
     def generator(self) -> random.Random:
-        """Each variant draws its own problems, so that together they cover more."""
+        """Return a random generator for this variant alone, so that the variants together cover more."""
         return random.Random(f"{self.seed} {tuple(self.op.problem.stated(self.variant).values())}")
 
     def affordable(self, problem: Problem, rng: random.Random) -> bool:
-        """For samplers. Long problems cost most and teach least, so few are let through."""
+        """Tell a sampler whether to keep a problem. Long ones cost most and teach least, so few are kept."""
         rare = rng.random() < 0.15 or self.device.vendor == "cpu"
         return roofline_us(self.op, self.device, problem) <= (_DEFAULT_LIMIT_US if rare else 250)
 
@@ -51,14 +51,17 @@ ShapeSet = Callable[[ShapeRequest], Iterable[Problem]]
 def problems_in(
     shapes: str | None, requests: Sequence[ShapeRequest], settings: WorkloadSettings | None = None
 ) -> list[Problem]:
-    """The distinct problems in files, or in sets such as "classic,wide:200". None is the op's default."""
+    """Return the distinct problems in files, or in sets such as "classic,wide:200".
+
+    None is the op's default.
+    """
     return list(calls_in(shapes, requests, settings))
 
 
 def calls_in(
     shapes: str | None, requests: Sequence[ShapeRequest], settings: WorkloadSettings | None = None
 ) -> dict[Problem, int]:
-    """Each problem of `problems_in`, with how often the files call it: 0 for one that is only in a set.
+    """Return each problem with how often the files call it, which is 0 for one that is only in a set.
 
     The requests differ only in their variants. What a file leaves unread is reported as a warning.
     """
@@ -87,14 +90,14 @@ def calls_in(
 
 
 def time_shares(op: Op, device: Device, calls: Mapping[Problem, int]) -> dict[Problem, float]:
-    """Each called problem's part of the workload's time, by the roofline; the largest first."""
+    """Return each called problem's share of the workload's roofline time, the largest first."""
     times = {p: count * roofline_us(op, device, p) for p, count in calls.items() if count}
     total = sum(times.values())
     return {problem: times[problem] / total for problem in sorted(times, key=lambda p: -times[p])}
 
 
 def in_useful_order(problems: Iterable[Problem]) -> list[Problem]:
-    """Shuffled the same way on every run, so that wherever a sweep stops, it has a fair sample."""
+    """Shuffle problems the same way on every run, so that wherever a sweep stops, it has a fair sample."""
     return sorted(problems, key=lambda problem: hashlib.sha256(str(problem).encode()).digest())
 
 
@@ -107,7 +110,7 @@ def _drawn(item: str, sets: Mapping[str, ShapeSet], request: ShapeRequest) -> It
 
 
 def _file(item: str, sets: Iterable[str]) -> Path:
-    """A downloaded model's folder stands for its config."""
+    """Return the file that an item names. A downloaded model's folder stands for its config."""
     for path in (Path(item), Path(item, "config.json")):
         if item and is_file(path):
             return path

@@ -13,7 +13,7 @@ from tilepick.ops.problem import Problem, Variant, unchecked
 def completed(
     workload: Workload, variants: Sequence[Variant], settings: WorkloadSettings
 ) -> Counter[Problem]:
-    """The calls of each problem.
+    """Give each entry its whole variant, and return the calls of each problem.
 
     What a file states wins, then what the user chose, then what the file suggests, then the default.
     """
@@ -56,7 +56,7 @@ def completed(
 
 
 def _problem(kind: type[Problem], fields: Fields) -> Problem:
-    """A workload's entries are checked already, and checking a large file's again would take seconds."""
+    """Make a problem of checked fields without a second check, which takes seconds for a large file."""
     if len(fields) < len(kind.size_fields) + len(kind.variant_fields):
         return kind(**fields)
     return unchecked(kind, fields.items())

@@ -1,4 +1,4 @@
-"""Attention shape sets."""
+"""Defines the named sets of attention problems."""
 
 import random
 from collections.abc import Callable, Iterator, Sequence
@@ -51,7 +51,7 @@ def classic(request: ShapeRequest) -> list[Problem]:
 
 
 def edge(request: ShapeRequest) -> list[Problem]:
-    """Ones, primes, lengths on and just off a tile, unequal lengths both ways, and odd heads."""
+    """List ones, primes, lengths on and just off a tile, unequal lengths both ways, and odd heads."""
     lengths = [(1, 1), (1, 2), (2, 1), (7, 7), (63, 65), (65, 63), (127, 127), (129, 129), (128, 256)]
     lengths += [(256, 128), (1, 4099), (16, 1021), (17, 1024), (1021, 1), (1021, 257), (257, 1021)]
     sizes: list[tuple[int, ...]] = [(2, 4, q, k, 128, 2) for q, k in lengths]
@@ -64,22 +64,22 @@ def edge(request: ShapeRequest) -> list[Problem]:
 
 
 def prefill(request: ShapeRequest) -> Iterator[Problem]:
-    """Whole prompts, and now and then a chunk of one or cross-attention."""
+    """Sample whole prompts, and now and then a chunk of one or cross-attention."""
     return _sample(request, "prefill", [_prefill_lengths])
 
 
 def decode(request: ShapeRequest) -> Iterator[Problem]:
-    """One to 16 new tokens against a cache of up to 128k."""
+    """Sample steps of one to 16 new tokens against a cache of up to 128k."""
     return _sample(request, "decode", [_decode_lengths])
 
 
 def wide(request: ShapeRequest) -> Iterator[Problem]:
-    """Prefill, decode, and lengths that have nothing to do with each other."""
+    """Sample prefill, decode, and lengths that have nothing to do with each other."""
     return _sample(request, "wide", [_prefill_lengths, _decode_lengths] * 2 + [_any_lengths])
 
 
 def rare(request: ShapeRequest) -> Iterator[Problem]:
-    """Prefill and decode with the head sizes that the other samplers never draw."""
+    """Sample prefill and decode with the head sizes that the other samplers never draw."""
     return _sample(request, "rare", [_prefill_lengths, _decode_lengths], _RARE_HEAD_SIZES)
 
 

@@ -1,4 +1,4 @@
-"""GEMM shape sets."""
+"""Defines the named sets of GEMM problems."""
 
 import random
 from collections.abc import Iterable, Iterator
@@ -25,7 +25,7 @@ def _problems(request: ShapeRequest, sizes: Iterable[tuple[int, int, int]]) -> l
 
 
 def _columns(request: ShapeRequest, n: int) -> int:
-    """SwiGLU takes an even number."""
+    """Round n to an even number where the epilogue is SwiGLU, which needs one."""
     return n + n % 2 if "swiglu" in request.variant else n
 
 
@@ -38,7 +38,7 @@ def classic(request: ShapeRequest) -> list[Problem]:
 
 
 def llm(request: ShapeRequest) -> list[Problem]:
-    """Each projection of a few language models, from decoding to prefill."""
+    """List each projection of a few language models, from decoding to prefill."""
     sizes = []
     for hidden, qkv, inner, vocabulary, degrees in _LANGUAGE_MODELS.values():
         for tp in degrees:
@@ -54,7 +54,7 @@ def llm(request: ShapeRequest) -> list[Problem]:
 
 
 def edge(request: ShapeRequest) -> list[Problem]:
-    """Ones, primes, and sizes just off a tile or a vector."""
+    """List ones, primes, and sizes just off a tile or a vector."""
     sizes = [(m, n, k) for m in (1, 1024) for n in (1, 1024) for k in (1, 1024)][:-1]
     sizes += [(prime,) * 3 for prime in (2, 3, 7, 31, 127, 257, 1021, 2053)]
     for odd in (63, 65, 1022, 1028, 2047, 2056):
@@ -71,7 +71,7 @@ def edge(request: ShapeRequest) -> list[Problem]:
 
 
 def wide(request: ShapeRequest) -> Iterator[Problem]:
-    """Log-uniform sizes with the alignments that real workloads have, and now and then a batch."""
+    """Sample log-uniform sizes with the alignments that real workloads have, and now and then a batch."""
     rng = request.generator()
     dtype, layout, *_ = request.variant
     # Where m is contiguous in memory, people pad it more often.
@@ -90,7 +90,7 @@ def wide(request: ShapeRequest) -> Iterator[Problem]:
 
 
 def layers(request: ShapeRequest) -> Iterator[Problem]:
-    """Sizes like those of language models' projections, at any number of tokens."""
+    """Sample sizes like those of language models' projections, at any number of tokens."""
     rng = request.generator()
     while True:
         m = log_uniform(rng, *rng.choices([(1, 64), (65, 1024), (1025, 16384)], [30, 50, 20])[0])

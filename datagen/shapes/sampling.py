@@ -1,4 +1,4 @@
-"""What samplers share."""
+"""Draws and rounds sizes for the samplers."""
 
 import math
 import random
@@ -9,7 +9,7 @@ def log_uniform(rng: random.Random, low: int, high: int) -> int:
 
 
 def rounded(size: int, step: int) -> int:
-    """The nearest positive multiple of `step`."""
+    """Return the nearest positive multiple of `step`."""
     return max(1, round(size / step)) * step
 
 

@@ -4,7 +4,6 @@ from pathlib import Path
 
 from tilepick.datagen.readers._tables import has_header, is_parquet, read_table, required_columns
 from tilepick.datagen.workloads import _hugging_face, _logs, _plain, _trace
-from tilepick.datagen.workloads._gzip import is_gzip
 from tilepick.datagen.workloads.workload import Workload, WorkloadSettings
 from tilepick.errors import InputError
 from tilepick.ops.op import Op
@@ -13,7 +12,7 @@ __all__ = ["Workload", "WorkloadSettings", "read_workload"]
 
 
 def read_workload(path: Path, op: Op, settings: WorkloadSettings) -> Workload:
-    """At least one problem of `op`, or else an InputError that says why there is none."""
+    """Read a file's problems of `op`. If it has none, raise an InputError that says why."""
     workload = Workload(path, op)
     _read(workload, settings)
     if not workload.entries:
@@ -23,15 +22,12 @@ def read_workload(path: Path, op: Op, settings: WorkloadSettings) -> Workload:
 
 def _read(workload: Workload, settings: WorkloadSettings) -> None:
     path, op = workload.path, workload.op
-    packed = is_gzip(path)
-    if not packed and (is_parquet(path) or has_header(path, op)):
+    if is_parquet(path) or has_header(path, op):
         _plain.read(read_table(path, op), workload)
     elif _trace.recognises(path):
         _trace.read(workload)
     elif _logs.recognises(path):
         _logs.read(workload)
-    elif packed:
-        raise InputError(f"{path} is gzipped, and neither a trace nor a log with problems in it; unpack it")
     elif _hugging_face.recognises(path):
         _hugging_face.read(workload, settings)
     elif not path.stat().st_size:

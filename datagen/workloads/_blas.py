@@ -6,7 +6,7 @@ from tilepick.errors import InputError
 
 
 def row_major(m: int, n: int, k: int, a_transposed: bool, b_transposed: bool) -> Fields:
-    """A column-major A · B is the same memory as a row-major Bᵀ · Aᵀ, so the operands change places.
+    """Restate a GEMM. A column-major A · B is the same memory as a row-major Bᵀ · Aᵀ, so the operands swap.
 
     >>> row_major(4096, 72, 11008, True, False)
     {'m': 72, 'n': 4096, 'k': 11008, 'layout': 'rcr'}
@@ -15,7 +15,7 @@ def row_major(m: int, n: int, k: int, a_transposed: bool, b_transposed: bool) ->
 
 
 def is_transposed(name: str, letter: str) -> bool:
-    """For real numbers, the conjugate transpose C is T."""
+    """Read a BLAS transpose flag. For real numbers, the conjugate transpose C is T."""
     if letter.upper() not in ("N", "T", "C"):
         raise InputError(f"{name} is {letter!r}, not N or T")
     return letter.upper() != "N"

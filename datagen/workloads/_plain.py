@@ -1,10 +1,10 @@
-"""A table with a column for each size: aiter's, DeepBench's, and what `tilepick shapes` prints."""
+"""Reads a table with a column for each size, such as aiter's, DeepBench's, or our own."""
 
 import pandas as pd
 
 from tilepick.datagen.readers._columns import problem_columns, sizes
-from tilepick.datagen.readers._gemm_terms import restate_gemm
 from tilepick.datagen.readers._tables import Table
+from tilepick.datagen.readers._terms import terms_of
 from tilepick.datagen.workloads.workload import Workload
 from tilepick.features.names import aiter
 
@@ -15,9 +15,10 @@ _EIGHT_BITS = "its name means int8 or fp8; without --dtype, it is read as int8 i
 
 
 def read(table: Table, workload: Workload) -> None:
-    restate_gemm(table, workload.op)
+    terms = terms_of(workload.op)
+    terms.restate(table, workload.op)
     workload.notes += [f"left out {count} rows: {why}" for why, count in (+table.skipped).items()]
-    if workload.op.name == "gemm" and "dtype" not in table.frame:
+    if terms.listed_by_aiter and "dtype" not in table.frame:
         table.frame["dtype"] = stated = aiter.dtype_in(table.path.name)
         if not stated and "a8w8_" in table.path.name:
             workload.suggested["dtype"] = "int8"
@@ -37,7 +38,7 @@ def read(table: Table, workload: Workload) -> None:
 
 
 def _calls(table: Table, workload: Workload) -> pd.Series:
-    """Takes the column of counts out of the table. A row with no count is one call."""
+    """Take the column of counts out of the table. A row with no count is one call."""
     calls = pd.Series(1, table.frame.index)
     own = workload.op.problem.size_fields + workload.op.problem.variant_fields
     if name := next((name for name in _CALLS if name in table.frame and name not in own), None):
@@ -49,7 +50,7 @@ def _calls(table: Table, workload: Workload) -> pd.Series:
 
 
 def _stated_columns(table: Table, workload: Workload) -> pd.DataFrame:
-    """The problem's fields, with None where the table is silent. Other columns are named in a note."""
+    """Return the problem's fields, with None where the table is silent. A note names the other columns."""
     op = workload.op
     columns = problem_columns(table, op, op.default_variant)
     for name in op.problem.variant_fields:

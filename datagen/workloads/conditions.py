@@ -6,9 +6,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from tilepick.datagen.readers._columns import problem_columns, typed
-from tilepick.datagen.readers._gemm_terms import restate_gemm
-from tilepick.datagen.readers._roles import conditions, key_columns
+from tilepick.datagen.readers._roles import key_columns
 from tilepick.datagen.readers._tables import column_name, has_header, is_parquet, read_table
+from tilepick.datagen.readers._terms import terms_of
+from tilepick.datagen.readers._text import stream_lines
 from tilepick.dtypes import DTYPE_SPELLINGS
 from tilepick.home import is_file
 from tilepick.ops.op import Op
@@ -27,10 +28,10 @@ _ARGUMENT = re.compile(r"\b(dtype|otype|bias|scaleAB|bpreshuffle)=\W{0,2}([\w.]+
 def with_conditions(
     problems: Sequence[Problem], shapes: str, model: ModelFolder
 ) -> list[tuple[Problem, Conditions]]:
-    """Each problem, once for each set of conditions that the files among `shapes` state for it."""
+    """List each problem once for each set of conditions that the files among `shapes` state for it."""
     op, stated = model.op, defaultdict(list)
     for path in map(Path, [shapes] if is_file(Path(shapes)) else shapes.split(",")):
-        if op.name == "gemm" and is_file(path):
+        if terms_of(op).listed_by_aiter and is_file(path):
             is_table = is_parquet(path) or has_header(path, op)
             for sizes, dtype, row in _in_table(path, op) if is_table else _in_log(path):
                 stated[sizes].append((dtype, row))
@@ -44,8 +45,8 @@ def with_conditions(
 
 def _in_table(path: Path, op: Op) -> Iterator[_Stated]:
     table = read_table(path, op)
-    names = {*conditions(op.name), *key_columns(table.frame)} - {*op.problem.size_fields, "dtype"}
-    restate_gemm(table, op)
+    names = {*terms_of(op).conditions, *key_columns(table.frame)} - {*op.problem.size_fields, "dtype"}
+    terms_of(op).restate(table, op)
     cells = {name: typed(table, name) for name in table.frame if name in names}
     has_dtype = table.frame.reindex(columns=["dtype"])["dtype"].notna()
     for line, fields in problem_columns(table, op, op.default_variant).to_dict("index").items():
@@ -54,9 +55,9 @@ def _in_table(path: Path, op: Op) -> Iterator[_Stated]:
 
 
 def _in_log(path: Path) -> Iterator[_Stated]:
-    """The look-up of the bf16 table prints its whole key."""
-    with path.open(errors="replace") as file:
-        for found in filter(None, map(_LOOKUP.search, file)):
+    """Yield the look-ups in a log of aiter's. That of the bf16 table prints its whole key."""
+    for found in map(_LOOKUP.search, stream_lines(path)):
+        if found:
             said = {column_name(name): value for name, value in _ARGUMENT.findall(found[4])}
             dtype = DTYPE_SPELLINGS.get(said.pop("dtype", "").removeprefix("torch."))
             row = {"outdtype" if name == "otype" else name: value for name, value in said.items()}

@@ -1,4 +1,4 @@
-"""One rank's routed experts, from a model's config.json."""
+"""Reads one rank's routed experts from a model's config.json."""
 
 from pathlib import Path
 from typing import NamedTuple
@@ -22,12 +22,12 @@ class ExpertLayer(NamedTuple):
     shared: int = 0  # further experts that every token visits
 
     def with_shared_fused(self) -> "ExpertLayer":
-        """As an engine runs it that counts the shared experts among the routed ones."""
+        """Return the layer as an engine runs it that counts the shared experts among the routed ones."""
         return self._replace(experts=self.experts + self.shared, top_k=self.top_k + self.shared, shared=0)
 
 
 def read_expert_layer(path: Path, tp: int, dtype: str | None = None) -> ExpertLayer:
-    """`path` may be the model's folder. Without `dtype`, it is that of the checkpoint."""
+    """Read a model's expert layer from its config or its folder. The dtype defaults to the checkpoint's."""
     path = path / "config.json" if path.is_dir() else path
     if not recognises(path):
         raise InputError(f"{path} is not a model's config.json; give that file, or its folder")

@@ -1,4 +1,4 @@
-"""What a workload reader is told, and what it fills in."""
+"""Defines the settings that a workload reader is given, and the workload that it fills in."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -15,7 +15,7 @@ Key = tuple[tuple[str, ...], tuple[Any, ...]]
 
 
 class Record(NamedTuple):
-    """What one line of a log says."""
+    """Holds what one line of a log says."""
 
     op: str
     fields: Fields
@@ -24,7 +24,7 @@ class Record(NamedTuple):
 
 @dataclass(frozen=True)
 class WorkloadSettings:
-    """How a model is served, and how firm the requested variants are. Empty means not given."""
+    """Says how a model is served, and how firm the requested variants are. Empty means not given."""
 
     tp: int | None = None
     tokens: tuple[int, ...] = ()
@@ -48,13 +48,13 @@ class Workload:
     is_model: bool = False
 
     def add(self, fields: Fields, calls: int = 1) -> Key:
-        """InputError if the fields make no problem."""
+        """Count the calls of a problem, or raise an InputError if the fields make none."""
         stated = {name: value for name, value in fields.items() if value is not None}
         problem = self.op.problem(**stated)
         return self.add_checked(tuple(stated), tuple(getattr(problem, name) for name in stated), calls)
 
     def add_checked(self, names: tuple[str, ...], values: tuple[Any, ...], calls: int = 1) -> Key:
-        """For fields that are known to make a problem, and are spelt as it spells them."""
+        """Count the calls of fields that are known to make a problem, and are spelt as it spells them."""
         self.entries.setdefault((names, values), dict(zip(names, values, strict=True)))
         self.calls[names, values] += calls
         return names, values

@@ -62,6 +62,8 @@ class Op:
     # A twin's own twin comes next.
     twins: Mapping[str, Mapping[str, str]] = {"dtype": TWIN_DTYPES}
     default_shapes = "wide"
+    # Where the terms are, as "module:name", in which other people's tables state its problems.
+    table_terms: str | None = None
     file: Path | None = None  # the file that declares it, if it was opened from one
     reopen: Callable[[], Op] | None = None  # how another process gets more of it than its declaration
     # Whether a command that is given no dtype takes the device's, where that has only one.

@@ -1,4 +1,4 @@
-"""A model's layers from its config alone, fused and split among ranks as vLLM does it."""
+"""Derives a model's layers from its config alone, fused and split among ranks as vLLM does it."""
 
 from dataclasses import replace
 
@@ -52,7 +52,7 @@ def built_in_layers(config: Config) -> Layers:
 
 
 def _fused_inputs(config: Config, known: KnownType | None, layers: Layers) -> int:
-    """How many projections lead into a feed-forward layer: 2 with a gate, 1 without, 0 if unknown."""
+    """Count the projections that lead into a feed-forward layer: 2 with a gate, 1 without, 0 if unknown."""
     if known:
         return 2 if known.gated else 1
     unknown = f"model_type {config.model_type[:40]!r} is not known"
@@ -90,7 +90,7 @@ def _heads(config: Config, index: int) -> Heads:
 
 
 def _is_global(config: Config, index: int) -> bool:
-    """Gemma's last layer is, and by default every sixth."""
+    """Tell whether a layer of Gemma attends globally. The last does, and by default every sixth."""
     kinds = config.listed("layer_types")
     stated = kinds[index] == "full_attention" if index < len(kinds) else index % 6 == 5
     return stated or index == config.layer_count() - 1
@@ -134,7 +134,7 @@ def _feed_forward(config: Config, hidden: int, fused: int, index: int) -> list[P
 
 
 def _is_dense(config: Config, index: int) -> bool:
-    """Whether a layer of a mixture has no experts."""
+    """Tell whether a layer of a mixture has no experts."""
     if index < config.optional("first_k_dense_replace") or index in config.listed("mlp_only_layers"):
         return True
     if sparse := config.listed("moe_layers"):

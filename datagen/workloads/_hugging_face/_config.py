@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tilepick.datagen.readers._text import open_text
+from tilepick.datagen.readers._text import read_head
 from tilepick.errors import InputError
 from tilepick.ops.problem import LARGEST_SIZE
 
@@ -47,7 +47,7 @@ class Config:
 
     @property
     def towers(self) -> list[str]:
-        """The keys that describe a multimodal model's other parts."""
+        """List the keys that describe a multimodal model's other parts."""
         # Qwen's Omni models have theirs beside the language model, a level down.
         thinker = self.whole.get("thinker_config")
         parts = self.whole | (thinker if isinstance(thinker, dict) else {})
@@ -57,14 +57,14 @@ class Config:
         return InputError(f"{self.path}: {message}")
 
     def states(self, name: str) -> bool:
-        """Even as null, which is not the same as leaving a size to its default."""
+        """Tell whether the config has a size, even as null, which differs from leaving it to its default."""
         return any(key in self.values for key in (name, *_OTHER_NAMES.get(name, ())))
 
     def listed(self, name: str) -> list[Any]:
         return value if isinstance(value := self.values.get(name), list) else []
 
     def optional(self, name: str) -> int:
-        """0 where the config has no such size."""
+        """Return a size, or 0 where the config has none."""
         for key in (name, *_OTHER_NAMES.get(name, ())):
             if (value := self.values.get(key)) is not None:
                 if type(value) not in (int, float) or not 0 <= value <= LARGEST_SIZE or value % 1:
@@ -78,20 +78,20 @@ class Config:
         return value
 
     def share(self, name: str, total: int) -> int:
-        """One rank's part of `total`."""
+        """Return one rank's part of `total`."""
         if total % self.tp:
             raise self.error(f"--tp {self.tp} does not divide {name} ({total}); choose a degree that does")
         return total // self.tp
 
     def share_or_copy(self, kv_heads: int) -> int:
-        """With more ranks than K/V heads, each rank keeps a copy of one."""
+        """Return one rank's K/V heads. With more ranks than heads, each rank keeps a copy of one."""
         return 1 if self.tp % kv_heads == 0 else self.share("num_key_value_heads", kv_heads)
 
     def layer_count(self) -> int:
         return self.optional("num_hidden_layers") or len(self.listed("layer_types")) or _USUAL_LAYERS
 
     def experts(self) -> int:
-        """0 for a dense model."""
+        """Return the number of routed experts, which is 0 for a dense model."""
         if self.values.get("enable_moe_block") is False:
             return 0
         return count if (count := self.optional("num_experts")) > 1 else 0
@@ -119,19 +119,18 @@ def load_config(path: Path, tp: int, notes: list[str]) -> Config:
 
 
 def without_remarks(text: str) -> str:
-    """A pasted config may have comment lines and code fences. Its other lines keep their numbers."""
+    """Empty the comment lines and code fences of a pasted config. Its other lines keep their numbers."""
     return re.sub(r"(?m)^[ \t]*(?://|#|```).*", "", text)
 
 
 def _untagged(mapping: dict[str, Any]) -> Any:
-    """transformers 5 saves a float that JSON lacks as {"__float__": "Infinity"}."""
+    """Restore a float that JSON lacks, which transformers 5 saves as {"__float__": "Infinity"}."""
     tag = mapping.get("__float__")
     return float(tag) if len(mapping) == 1 and tag in ("Infinity", "-Infinity", "NaN") else mapping
 
 
 def _parsed(path: Path) -> dict[str, Any]:
-    with open_text(path) as file:
-        text = file.read(_LARGEST_FILE)
+    text = read_head(path, _LARGEST_FILE)
     if len(text) == _LARGEST_FILE:
         raise InputError(f"{path} is too large to be a model's config.json")
     try:

@@ -1,4 +1,4 @@
-"""The model types that are read without transformers: what their code says and their configs do not."""
+"""Lists the model types that are read without transformers, with what only their code says."""
 
 from typing import Any, NamedTuple
 

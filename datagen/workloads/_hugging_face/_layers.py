@@ -1,4 +1,4 @@
-"""What is known of a model once its config is understood: one rank's layers, and how many of each."""
+"""Describes one rank's layers of a model, and how many of each it has."""
 
 from collections import Counter
 from dataclasses import dataclass, field

@@ -19,7 +19,7 @@ def is_installed() -> bool:
 
 
 def meta_model(config: Config) -> Any:
-    """The language model, with its head if transformers has a class with one. None for an unknown type."""
+    """Build the language model, with its head if transformers has one. Return None for an unknown type."""
     with _offline_and_quiet():
         import torch
         import transformers
@@ -42,7 +42,7 @@ def meta_model(config: Config) -> Any:
 
 
 def _unlisted_class(transformers: Any, kind: type) -> Any:
-    """Some language models have a class and are in no table."""
+    """Find the class of a language model that is in none of transformers' tables."""
     if named := getattr(transformers, kind.__name__.removesuffix("Config") + "Model", None):
         return named
     package = import_module(kind.__module__.rpartition(".")[0])
@@ -51,7 +51,7 @@ def _unlisted_class(transformers: Any, kind: type) -> Any:
 
 
 def _settings(transformers: Any, config: Config) -> Any:
-    """Of a multimodal model, the language model's. A type of its own may state a known architecture."""
+    """Return transformers' config of the language model. An unknown type may state a known architecture."""
     for values in (config.values, config.whole):
         kind = str(values.get("model_type"))
         if kind in transformers.CONFIG_MAPPING:
@@ -76,7 +76,7 @@ def _without_code(values: dict[str, Any]) -> dict[str, Any]:
 
 @contextmanager
 def _offline_and_quiet() -> Iterator[None]:
-    """A few configs look a backbone up on the hub. Remarks on token ids and the like concern no shape."""
+    """Keep transformers from looking a backbone up on the hub, and from remarking on token ids."""
     from huggingface_hub import constants
 
     offline, disabled = constants.HF_HUB_OFFLINE, logging.root.manager.disable

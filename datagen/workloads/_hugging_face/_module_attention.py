@@ -1,4 +1,4 @@
-"""The heads of one of transformers' attention modules, from its weights and what it says of itself."""
+"""Finds the heads of one of transformers' attention modules, from its weights and its attributes."""
 
 import re
 from collections.abc import Mapping
@@ -18,7 +18,7 @@ _NO_SOFTMAX = re.compile("Linear|Lightning|Delta|Rwkv|Deformable|Mixer|Conv|Recu
 
 
 def is_attention(module: Any) -> bool:
-    """Or a layer that stands in its place."""
+    """Tell whether a module is attention, or a layer that stands in its place."""
     return bool(_MIXES_TOKENS.search(type(module).__name__))
 
 
@@ -27,7 +27,7 @@ def among(names: tuple[str, ...], weights: Mapping[str, Projection]) -> str | No
 
 
 def heads_of(module: Any, weights: Mapping[str, Projection], stated_heads: int) -> Heads | None:
-    """Over all ranks. None unless they account for the weights exactly."""
+    """Return a module's heads over all ranks, or None unless they account for its weights exactly."""
     # Kimi Linear's latent attention has its model's name.
     if _NO_SOFTMAX.search(type(module).__name__) and "kv_b_proj" not in weights:
         return None

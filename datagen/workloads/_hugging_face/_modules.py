@@ -1,4 +1,4 @@
-"""A model's layers from transformers' modules, fused and split among ranks as vLLM does it."""
+"""Reads a model's layers from transformers' modules, fused and split among ranks as vLLM does it."""
 
 import re
 from collections.abc import Iterator
@@ -91,7 +91,7 @@ class _Walk:
                 self._add(name, weight)
 
     def _add_attention(self, path: str, module: Any, weights: dict[str, Projection]) -> None:
-        """Takes Q, K and V out of `weights`, as they are split by head."""
+        """Record an attention module, and take Q, K and V out of `weights`, as they are split by head."""
         config = self._config
         whole = attention.heads_of(module, weights, config.optional("num_attention_heads"))
         if whole is None:
@@ -118,7 +118,7 @@ class _Walk:
         self.layers.projections[Projection(width + own.kv_heads * (own.head_dim + own.v_dim), k)] += 1
 
     def _bare_weights(self, path: str, module: Any) -> Iterator[tuple[str, Projection]]:
-        """Routers and stacked experts are parameters, not linear modules."""
+        """Yield the routers and stacked experts, which are parameters and not linear modules."""
         for name, parameter in module.named_parameters(recurse=False):
             shape, where = tuple(parameter.shape), path if name == "weight" else f"{path}.{name}"
             if len(shape) == 2 and name == "weight" and _ROUTER.search(path):
@@ -164,5 +164,5 @@ def _weight(module: Any) -> Projection | None:
 
 
 def _short(path: str) -> str:
-    """What follows the layer's number."""
+    """Return the part of a module's path that follows the layer's number."""
     return re.sub(r"^.*?\.\d+\.(?=.)", "", path).lstrip(".")

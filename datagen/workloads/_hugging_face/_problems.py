@@ -1,19 +1,50 @@
-"""The problems that a model's layers meet, each with its calls in one step."""
+"""Lists the problems that a model's layers meet, each with its calls in one step."""
 
 from collections.abc import Iterator, Sequence
 
 from tilepick.datagen.workloads._hugging_face._config import Config
 from tilepick.datagen.workloads._hugging_face._layers import Layers
-from tilepick.datagen.workloads.workload import Fields, WorkloadSettings
+from tilepick.datagen.workloads.workload import Fields, Workload, WorkloadSettings
+from tilepick.errors import InputError
 
 _TOKENS, _IMAGES, _CONTEXT = (1, 16, 64, 256, 1024, 4096), (1, 8, 64), (1024, 8192)
 # A step with more tokens than this is a prompt, not one token each for so many sequences.
 _MOST_SEQUENCES = 256
+# Settings of attention that no problem describes.
+_NOT_APPLIED = (
+    "sliding_window",
+    "attention_chunk_size",
+    "local_attention",
+    "attn_logit_softcapping",
+    "alibi",
+)
 
 Calls = Iterator[tuple[Fields, int]]
 
 
-def gemm_problems(layers: Layers, config: Config, settings: WorkloadSettings) -> Calls:
+def _add_gemms(workload: Workload, layers: Layers, config: Config, settings: WorkloadSettings) -> None:
+    _add(workload, config, _gemm_problems(layers, settings))
+    if any(projection.experts for projection in layers.projections) and not layers.experts_per_token:
+        workload.notes.append("left out the experts' mean load: num_experts_per_tok is missing")
+    if config.values.get("quantization_config") and "dtype" not in settings.chosen:
+        workload.notes.append("quantization_config is not applied; for 8-bit floats, pass --dtype fp8")
+
+
+def _add_attention(workload: Workload, layers: Layers, config: Config, settings: WorkloadSettings) -> None:
+    _add(workload, config, _attention_problems(layers, config, settings))
+    workload.suggested["mask"] = "bottom_right" if layers.causal else "none"
+    workload.notes += _attention_notes(config, layers)
+
+
+def _add(workload: Workload, config: Config, problems: Calls) -> None:
+    for fields, calls in problems:
+        try:
+            workload.add(fields, calls)
+        except InputError as error:
+            raise config.error(str(error)) from None
+
+
+def _gemm_problems(layers: Layers, settings: WorkloadSettings) -> Calls:
     tokens = _tokens(layers, settings)
     for (n, k, batch, _), count in layers.projections.items():
         # For an expert, this is the busiest that it can be.
@@ -24,7 +55,7 @@ def gemm_problems(layers: Layers, config: Config, settings: WorkloadSettings) ->
                 yield {"m": -(-routed // experts), "n": n, "k": k, "batch": 1}, count * min(routed, experts)
 
 
-def attention_problems(layers: Layers, config: Config, settings: WorkloadSettings) -> Calls:
+def _attention_problems(layers: Layers, config: Config, settings: WorkloadSettings) -> Calls:
     longest = layers.image_tokens or config.optional("max_position_embeddings")
     context = settings.context or dict.fromkeys(min(length, longest or length) for length in _CONTEXT)
     for heads, count in layers.attention.items():
@@ -44,3 +75,16 @@ def _tokens(layers: Layers, settings: WorkloadSettings) -> Sequence[int]:
     if layers.image_tokens:
         return [images * layers.image_tokens for images in _IMAGES]
     return _TOKENS if layers.causal else _TOKENS[1:]
+
+
+def _attention_notes(config: Config, layers: Layers) -> list[str]:
+    notes = [] if layers.attention else ["it has no softmax attention that is understood"]
+    if config.values.get("kv_lora_rank"):
+        notes.append("latent attention is listed with K and V expanded, not in its absorbed form")
+    unused = {"sliding_window"} if config.values.get("use_sliding_window") is False else set()
+    if stated := [name for name in _NOT_APPLIED if config.values.get(name) and name not in unused]:
+        notes.append(f"{' and '.join(stated)} is not applied: every layer is listed as full attention")
+    return notes
+
+
+ADD_PROBLEMS = {"gemm": _add_gemms, "fmha": _add_attention}

@@ -1,28 +1,25 @@
-"""Logs: problems on lines of their own, among other output. One file may mix the formats.
+"""Reads logs that have problems on lines of their own, among other output. One file may mix the formats.
 
 Each format's module has `MARK`, a pattern that finds where one of its records starts, and `parse`, which
 takes the text from there to the next record or the line's end. It returns a Record, or raises InputError
 with the reason that it cannot.
 """
 
-import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from tilepick.datagen.readers._text import LONGEST_LINE
-from tilepick.datagen.workloads._gzip import open_unpacked
+from tilepick.datagen.readers._text import COLOUR_CODE, LONGEST_LINE, stream_lines
 from tilepick.datagen.workloads._left_out import LeftOut
 from tilepick.datagen.workloads._logs import _aiter, _blas_bench, _cublaslt, _own, _rocm_profile, _tunable_op
 from tilepick.datagen.workloads.workload import Key, Workload
 from tilepick.errors import InputError
 
 _FORMATS = (_aiter, _blas_bench, _cublaslt, _own, _rocm_profile, _tunable_op)
-_COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*[mK]")
 _MOST_REMEMBERED = 1 << 16
 
 
 def recognises(path: Path) -> bool:
-    """A server may print for hours before its first GEMM, so the whole file is searched."""
+    """Search the whole file for a record, since a server may print for hours before its first GEMM."""
     return any(form.MARK.search(line) for _, line in _lines(path) for form in _FORMATS)
 
 
@@ -53,18 +50,17 @@ def read(workload: Workload) -> None:
 
 
 def _lines(path: Path) -> Iterator[tuple[int, str]]:
-    """Lines with their numbers, less comments. A command continued with a backslash is one line."""
-    with open_unpacked(path) as file:
-        held: list[str] = []
-        length, number, first = 0, 1, 1
-        for piece in iter(lambda: file.readline(LONGEST_LINE), ""):
-            number += piece.endswith("\n")
-            text = _COLOUR_CODE.sub("", piece).strip()
-            length += len(text)
-            if (text.endswith(" \\") or (held and text == "\\")) and length < LONGEST_LINE:
-                held.append(text[:-1])
-                continue
-            if not (line := "".join([*held, text])).startswith("#"):
-                yield first, line
-            held, length, first = [], 0, number
-        yield first, "".join(held)
+    """Yield lines with their numbers, less comments. A command continued with a backslash is one line."""
+    held: list[str] = []
+    length, number, first = 0, 1, 1
+    for piece in stream_lines(path):
+        number += piece.endswith("\n")
+        text = COLOUR_CODE.sub("", piece).strip()
+        length += len(text)
+        if (text.endswith(" \\") or (held and text == "\\")) and length < LONGEST_LINE:
+            held.append(text[:-1])
+            continue
+        if not (line := "".join([*held, text])).startswith("#"):
+            yield first, line
+        held, length, first = [], 0, number
+    yield first, "".join(held)

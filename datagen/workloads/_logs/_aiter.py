@@ -1,4 +1,4 @@
-"""What aiter prints, inside vLLM or SGLang, when it looks a GEMM up."""
+"""Reads what aiter prints, inside vLLM or SGLang, when it looks a GEMM up."""
 
 import re
 

@@ -1,4 +1,4 @@
-"""The rocblas-bench and hipblaslt-bench commands that those libraries log for each call."""
+"""Reads the rocblas-bench and hipblaslt-bench commands that those libraries log for each call."""
 
 import re
 

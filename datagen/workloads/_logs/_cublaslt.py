@@ -1,4 +1,4 @@
-"""The line that cuBLASLt traces for each call. hipBLASLt's has the same form."""
+"""Reads the line that cuBLASLt traces for each call. hipBLASLt's has the same form."""
 
 import re
 from typing import NamedTuple
@@ -16,7 +16,7 @@ _TYPES |= {"R_8F_E4M3": "fp8", "R_8F_E5M2": "bf8", "R_4F_E2M1": "fp4", "R_8I": "
 
 
 class _Matrix(NamedTuple):
-    """As it enters the product, after any transpose."""
+    """Describes an operand as it enters the product, after any transpose."""
 
     rows: int
     columns: int
@@ -46,7 +46,7 @@ def parse(record: str) -> Record:
 
 
 def _matrix(stated: dict[str, str], operation: str) -> _Matrix:
-    """What has its default value is not logged."""
+    """Read a matrix's descriptor, which leaves out whatever has its default value."""
     order, dtype = stated.get("order", "COL").removeprefix("ORDER_"), stated.get("type", "")
     if order not in ("COL", "ROW"):
         raise InputError(f"the order {order} is neither row- nor column-major")

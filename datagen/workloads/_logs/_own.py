@@ -1,4 +1,4 @@
-"""The log that tilepick's runtime keeps of the problems that it is asked about."""
+"""Reads the log that tilepick's runtime keeps of the problems that it is asked about."""
 
 import re
 

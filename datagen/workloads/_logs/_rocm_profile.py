@@ -1,4 +1,4 @@
-"""The profiles of rocBLAS and hipBLASLt: a YAML mapping for each distinct call, with how often it came."""
+"""Reads the profiles of rocBLAS and hipBLASLt: a YAML mapping for each distinct call, with its count."""
 
 import re
 

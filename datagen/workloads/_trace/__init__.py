@@ -1,4 +1,4 @@
-"""A PyTorch profiler trace, recorded with `record_shapes=True`."""
+"""Reads a PyTorch profiler trace that was recorded with `record_shapes=True`."""
 
 import re
 from collections import Counter, defaultdict
@@ -67,7 +67,7 @@ def _span(event: dict[str, Any]) -> tuple[float, float]:
 
 
 def _once_each(calls: list[_Call]) -> Iterator[_Call]:
-    """One call is recorded at each level that it passes through.
+    """Yield each call once, though it is recorded at each level that it passes through.
 
     Autocast and tensor subclasses enter the same operator again with the operands that really run, so the
     inner record wins. A backend's operator may see padded or repeated heads, so there the outer one does.

@@ -1,4 +1,4 @@
-"""Where PyTorch's operators have their operands, and the problem that those make."""
+"""Says where PyTorch's operators have their operands, and which problem those make."""
 
 import math
 import re
@@ -61,7 +61,7 @@ class _Product:
 
 
 def _order(strides: list[int]) -> str:
-    """PyTorch copies a matrix that is contiguous neither way into a row-major one."""
+    """Return a matrix's layout letter. PyTorch copies one that is contiguous neither way into row-major."""
     return "c" if strides[-2] == 1 != strides[-1] else "r"
 
 
@@ -97,7 +97,7 @@ class _Attention:
         }
 
     def _by_head(self, tensor: _Tensor) -> _Tensor:
-        """With its last axes in the order heads, tokens, size."""
+        """Put a tensor's last axes in the order heads, tokens, size."""
         sizes, strides, dtype = tensor
         if self.heads_first:
             return _Tensor([1, *sizes], strides and [0, *strides], dtype)

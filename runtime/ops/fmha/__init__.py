@@ -21,6 +21,7 @@ from tilepick.plugins import loaded
 
 class AttentionOp(Op):
     default_shapes = "classic,edge,wide:400"
+    table_terms = "tilepick.datagen.readers._terms:ATTENTION"
     dtype_follows_device = True
 
     def __init__(self) -> None:

@@ -17,6 +17,7 @@ _STREAMED_STEPS = 8
 
 class GemmOp(Op):
     default_shapes = "classic,llm,edge,wide"
+    table_terms = "tilepick.datagen.readers._gemm_terms:TERMS"
     dtype_follows_device = True
     vendor_prefix = "torch_gemm_"
 

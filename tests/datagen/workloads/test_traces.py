@@ -105,4 +105,4 @@ def test_a_long_trace_is_read_in_pieces_as_far_as_it_goes(written, monkeypatch, 
     assert "cut short after 49 events" in listed(written(text[:-9]))[1]
     assert "event 2 is not valid JSON" in refusal("shapes", written(text.replace('"ts": 2,', '"ts": ,')))
     (tmp_path / "cut").write_bytes(gzip.compress(text.encode())[:-20])
-    assert "damaged gzip file" in refusal("shapes", tmp_path / "cut")
+    assert "Compressed file ended before" in refusal("shapes", tmp_path / "cut")
