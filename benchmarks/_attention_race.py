@@ -10,11 +10,10 @@ from typing import Any, NamedTuple
 import torch
 
 from benchmarks._attention_calls import AttentionCall
-from benchmarks._environment import variable_set
-from benchmarks._network_race import network_us, replay_of
-from benchmarks._pytorch import serving_from
+from benchmarks._pytorch import always_serving, serving_from
+from benchmarks._timing import launches_of, timer, times_us
 from tilepick.integrations import torch as ours
-from tilepick.selection.select import forget_models
+from tilepick.kernels.measuring.torch_answer import Answer, bound_for
 
 # From Q, K and V to the output.
 Form = Callable[..., Any]
@@ -23,20 +22,17 @@ Form = Callable[..., Any]
 class Raced(NamedTuple):
     time_us: float
     peers_us: dict[str, float]
-    differences: dict[str, float]  # the norm of ours less the peer's, over that of the peer's
+    errors: dict[str, float]  # of our result, with each peer's for the reference
+    bound: float
 
 
 @contextmanager
 def every_call_served(calls: Sequence[AttentionCall], model: Path | None) -> Iterator[None]:
     """With the calls' kernels built side by side."""
-    try:
-        with serving_from(model), variable_set("TILEPICK_ALWAYS", "1"):
-            forget_models()
-            layer = torch.nn.Linear(8, 8, device="cuda", dtype=torch.bfloat16)
-            ours.warm_up(layer, [], attention=[call.problem for call in calls])
-            yield
-    finally:
-        forget_models()
+    with serving_from(model), always_serving(True):
+        layer = torch.nn.Linear(8, 8, device="cuda", dtype=torch.bfloat16)
+        ours.warm_up(layer, [], attention=[call.problem for call in calls])
+        yield
 
 
 def is_served(call: AttentionCall) -> bool:
@@ -51,17 +47,12 @@ def race(call: AttentionCall, peers: Mapping[str, Form]) -> Raced:
 
     def result(form: Form) -> Any:
         # The first queries may be padding, for which cuDNN's result means nothing.
-        return form(*operands[0])[:, :, call.queries // 4 :].float()
+        return form(*operands[0])[:, :, call.queries // 4 :]
 
-    own, differences = result(forms["tilepick"]), {}
+    own, errors = result(forms["tilepick"]), {}
     for name, form in peers.items():
         with suppress(RuntimeError), warnings.catch_warnings(action="ignore"):
-            theirs = result(form)
-            forms[name], differences[name] = form, float((own - theirs).norm() / theirs.norm())
-    replays = {name: [replay_of(partial(_launch, form), operands)] for name, form in forms.items()}
-    times = network_us(replays, len(operands))
-    return Raced(times.pop("tilepick"), times, differences)
-
-
-def _launch(form: Form, operands: Sequence[Any]) -> Any:
-    return form(*operands)
+            errors[name], forms[name] = Answer([result(form)]).error([own]), form
+    clock = timer("cuda").clock({name: launches_of(form, operands) for name, form in forms.items()})
+    times = times_us(clock, forms)
+    return Raced(times.pop("tilepick"), times, errors, bound_for(operands[0], [own]))

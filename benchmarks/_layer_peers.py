@@ -10,13 +10,15 @@ import torch
 from torch.nn import functional
 
 from benchmarks import _cublaslt
-from benchmarks._network_race import Launch
 from tilepick.devices.discovery import local_device
 from tilepick.dtypes import ITEM_BYTES, SCALE_BLOCK, SCALED
 from tilepick.formula import cdiv
 from tilepick.integrations import torch as tp
 from tilepick.kernels.ops.gemm.torch import size_steps
 from tilepick.ops.gemm.problem import Gemm
+
+# From a weight to the layer's output.
+Launch = Callable[[Any], Any]
 
 _VALUES, _ALGORITHMS, _CACHES = 1 << 29, 8, 3
 # Keeps a gate near 1, where SiLU bends.

@@ -1,11 +1,9 @@
 """What the suites that call `tilepick.integrations` share."""
 
 import os
-import time
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
-from statistics import median
 from typing import Any, NamedTuple
 
 from benchmarks._environment import variable_set
@@ -13,8 +11,7 @@ from tilepick.devices.discovery import host_gpu, local_device
 from tilepick.errors import DeviceError
 from tilepick.kernels.ops.gemm.torch import torch_version
 from tilepick.selection.locate import MODEL_VARIABLE
-
-_GRAPH_MS = 50
+from tilepick.selection.select import forget_models
 
 
 class Place(NamedTuple):
@@ -53,28 +50,12 @@ def serving_from(model: Path | None) -> AbstractContextManager[None]:
     return variable_set(MODEL_VARIABLE, os.pathsep.join([str(model or ""), earlier]))
 
 
-def eager_us(work: Callable[[], object], where: Place, launches: int = 1, samples: int = 15) -> float:
-    """Wall time, the host's part included."""
-    laps = []
-    for _ in range(samples):
-        where.synchronize()
-        start = time.perf_counter()
-        for _ in range(launches):
-            work()
-        where.synchronize()
-        laps.append((time.perf_counter() - start) * 1e6 / launches)
-    return median(laps)
-
-
-def device_us(work: Callable[[], object], where: Place) -> float:
-    """On a GPU, the replay of a graph from a cold cache."""
-    if not where.on_gpu:
-        return eager_us(work, where)
-    import torch
-    from triton.testing import do_bench
-
-    work()
-    graph = torch.cuda.CUDAGraph()
-    with torch.cuda.graph(graph):
-        work()
-    return 1e3 * do_bench(graph.replay, warmup=_GRAPH_MS // 5, rep=_GRAPH_MS, return_mode="median")
+@contextmanager
+def always_serving(on: bool) -> Iterator[None]:
+    """Sets whether tilepick also serves the calls that it expects PyTorch to run faster."""
+    try:
+        with variable_set("TILEPICK_ALWAYS", str(int(on))):
+            forget_models()  # or the verdicts so far would stand
+            yield
+    finally:
+        forget_models()

@@ -20,7 +20,6 @@ _PEERS = {"flash": "FLASH_ATTENTION", "cudnn": "CUDNN_ATTENTION"}
 _HEADLINE = AttentionCall("causal", "bfloat16", 4, 32, 8, 128, 4096, 4096)
 _PROMPTS, _MOST_TOKENS = (512, 1024, 2048, 4096, 8192, 16384), 16384
 _CACHES, _DECODE_BATCHES = (512, 2048, 8192, 32768), (1, 8, 64)
-_TOLERANCE = 0.01
 
 
 def run(
@@ -89,13 +88,13 @@ def _row(call: AttentionCall, model: Path | None) -> dict[str, Any]:
     if not is_served(call):
         return row | {"status": "not run"}
     raced = race(call, {peer: partial(_sdpa, backend, call) for peer, backend in _PEERS.items()})
-    agrees = all(each <= _TOLERANCE for each in raced.differences.values())
+    agrees = all(error <= raced.bound for error in raced.errors.values())
     return row | {
-        "status": "wrong" if not agrees else "ok" if raced.differences else "not checked",
+        "status": "wrong" if not agrees else "ok" if raced.errors else "not checked",
         "time_us": raced.time_us,
         "tflops": OP.flops(call.problem) / raced.time_us / 1e6,
         **{f"{peer}_us": raced.peers_us.get(peer) for peer in _PEERS},
-        **{f"{peer}_difference": each for peer, each in raced.differences.items()},
+        **{f"{peer}_error": each for peer, each in raced.errors.items()},
     }
 
 

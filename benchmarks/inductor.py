@@ -11,7 +11,7 @@ from statistics import geometric_mean
 from typing import Annotated, Any
 
 from benchmarks._options import Model, Seed, count_of
-from benchmarks._pytorch import device_us, place
+from benchmarks._pytorch import place
 from benchmarks._unseen_gemms import unseen_gemms
 from tilepick.datagen.shapes import ShapeRequest
 from tilepick.devices.discovery import local_device
@@ -21,7 +21,7 @@ from tilepick.ops.gemm.problem import Gemm
 from tilepick.ops.lookup import get_op
 from tilepick.selection.locate import default_model, named_model
 
-_SECONDS_A_PROBLEM = 300
+_SECONDS_A_PROBLEM, _TURNS = 300, 25
 
 
 def run(
@@ -78,6 +78,9 @@ def _compile(p: Gemm) -> dict[str, Any]:
         clear_feedback_savers,
     )
 
+    from benchmarks._timing import timer, times_us
+    from tilepick.kernels.measuring.torch_answer import Answer
+
     where = place()
     a, b = (torch.randn(rows, p.k, device=where.device, dtype=where.dtype) for rows in (p.m, p.n))
     timings: dict[Any, float] = {}
@@ -91,6 +94,7 @@ def _compile(p: Gemm) -> dict[str, Any]:
     result = work()
     where.synchronize()
     seconds = time.perf_counter() - start
+    clock = timer(where.device).clock({"compiled": [work]})
     tuning = ("_template_precompiling", "_template_autotuning")
     triton = [ms for choice, ms in timings.items() if isinstance(choice, TritonTemplateCaller)]
     return {
@@ -100,6 +104,6 @@ def _compile(p: Gemm) -> dict[str, Any]:
         ),
         "triton_configurations": len(triton),
         "best_triton_us": min((1e3 * ms for ms in triton if math.isfinite(ms)), default=None),
-        "time_us": device_us(work, where),
-        "difference": float((result - a @ b.T).abs().max()) / math.sqrt(p.k),
+        "time_us": times_us(clock, ["compiled"], _TURNS)["compiled"],
+        "error": Answer([a @ b.T]).error([result]),
     }

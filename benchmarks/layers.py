@@ -4,8 +4,7 @@ import multiprocessing
 import random
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence, Set
-from contextlib import contextmanager
+from collections.abc import Mapping, Set
 from importlib import import_module
 from importlib.util import find_spec
 from itertools import product
@@ -13,23 +12,20 @@ from typing import Annotated, Any, NamedTuple
 
 import typer
 
-from benchmarks._environment import variable_set
-from benchmarks._layer_speedups import OURS, Row, against, label, summary
+from benchmarks._layer_speedups import against, label, summary
 from benchmarks._options import CORES, Jobs, Model, Seed, count_of
-from benchmarks._pytorch import place, serving_from
+from benchmarks._pytorch import always_serving, place, serving_from
 from benchmarks._real_layers import GATE_UP, LAYERS, TOKENS
 from tilepick.devices.discovery import local_device
 from tilepick.dtypes import SCALE_BLOCK
 from tilepick.errors import DeviceError, unknown
 from tilepick.formula import cdiv
 from tilepick.models.ranker import trained_groups
-from tilepick.ops.estimate import roofline_us
 from tilepick.ops.gemm import OP
 from tilepick.ops.gemm.problem import Gemm
 from tilepick.selection.locate import default_model, named_model
-from tilepick.selection.select import forget_models, select_for
 
-_GRAPH_US, _MOST_LAUNCHES, _COMPILING_S = 600, 48, 120
+_COMPILING_S = 120
 
 
 class Section(NamedTuple):
@@ -73,6 +69,8 @@ def run(
         raise DeviceError("this suite needs a GPU")
     import torch
 
+    from benchmarks._layer_race import race_layers
+
     start, rows, results = time.monotonic(), {}, {}
     with serving_from(model), torch.no_grad():
         folder = named_model(OP, model) or default_model(OP, local_device(), Gemm(1, 1, 1).variant)
@@ -81,7 +79,7 @@ def run(
         _compile_all(work, jobs)
         seconds = {"compiling": time.monotonic() - start}
         for name, each in sections.items():
-            start, rows[name] = time.monotonic(), _race(each, work[each])
+            start, rows[name] = time.monotonic(), race_layers(work[each], each.peers, each.per_tensor)
             results[name], seconds[name] = summary(rows[name], each.peers), time.monotonic() - start
             print(f"{name}: {len(rows[name])} problems in {seconds[name]:.0f} s", file=sys.stderr)
     scaled = [row for name, own in rows.items() if sections[name].dtype != "bf16" for row in own]
@@ -117,17 +115,6 @@ def unseen_problems(
     return sorted(random.Random(seed).sample(problems, count), key=lambda p: p.sizes, reverse=True)
 
 
-@contextmanager
-def _always(on: bool) -> Iterator[None]:
-    """Verdicts are kept until the picks change, so this makes them seem to."""
-    try:
-        with variable_set("TILEPICK_ALWAYS", str(int(on))):
-            forget_models()
-            yield
-    finally:
-        forget_models()
-
-
 def _compile_all(work: Mapping[Section, list[Gemm]], jobs: int) -> None:
     """Ours here, and meanwhile the peers' in other processes, which must end before anything is timed."""
     import torch
@@ -151,7 +138,7 @@ def _compile_all(work: Mapping[Section, list[Gemm]], jobs: int) -> None:
     for child in children:
         child.start()
     try:
-        with _always(True):
+        with always_serving(True):
             everything = [p for problems in work.values() for p in problems]
             tp.warm_up(torch.nn.Linear(1, 1, device="cuda", dtype=torch.bfloat16), [], products=everything)
         if any(peer == "torch.compile" for peer, _ in shares):
@@ -167,71 +154,3 @@ def _compile_all(work: Mapping[Section, list[Gemm]], jobs: int) -> None:
 def _cut(items: list[Any], parts: int) -> list[list[Any]]:
     step = max(cdiv(len(items), max(parts, 1)), 1)
     return [items[first : first + step] for first in range(0, len(items), step)]
-
-
-def _race(section: Section, problems: Sequence[Gemm]) -> list[Row]:
-    from benchmarks._layer_peers import Layer, random_values
-
-    rows: list[Row] = [{"m": p.m, "n": p.n, "k": p.k, "left": None, "us": {}, "failed": {}} for p in problems]
-
-    def layer_of(p: Gemm) -> Any:
-        launches = min(max(round(_GRAPH_US / roofline_us(OP, local_device(), p)), 2), _MOST_LAUNCHES)
-        return Layer(p, values, launches, section.per_tensor)
-
-    try:
-        values = random_values(section.dtype)
-        with _always(False):
-            for p, row in zip(problems, rows, strict=True):
-                layer = Layer(p, values, 1, section.per_tensor)
-                with _noting_failure(row, OURS):
-                    row["left"] = _why_left(layer.ours, layer.weights[0])
-        with _always(True):
-            for p, row in zip(problems, rows, strict=True):
-                _race_on(layer_of(p), section.peers, row)
-    except RuntimeError as error:  # a fault on the GPU lasts, so what has been timed is all there will be
-        for row in rows:
-            row["failed"] |= {} if row["us"] else {"the run": _first_line(error)}
-    return rows
-
-
-def _race_on(layer: Any, peers: Sequence[str], row: Row) -> None:
-    from benchmarks._layer_peers import PEERS
-    from benchmarks._network_race import network_us, replay_of, verify
-
-    expected, first = layer.expected(), layer.weights[0]
-    replays: dict[str, list[Any]] = {}
-    for name in (OURS, *peers):
-        ways: list[Any] = []
-        with _noting_failure(row, name):
-            if name == OURS:
-                row["pick"] = select_for(OP, layer.p, None, None).name
-                if why := _why_left(layer.ours, first):
-                    raise DeviceError(f"it was left to PyTorch: {why}")
-            ways = [layer.ours] if name == OURS else PEERS[name](layer)
-        for way in ways:
-            with _noting_failure(row, name):
-                verify(way, first, expected)
-                replay = replay_of(way, layer.weights)
-                # A graph holds addresses only, so the way is kept with it.
-                replays.setdefault(name, []).append(lambda replay=replay, way=way: replay())
-    row["us"] = network_us(replays, len(layer.weights))
-
-
-def _why_left(launch: Callable[[Any], Any], weight: Any) -> str | None:
-    from tilepick.integrations import torch as tp
-
-    tp.stats(reset=True)
-    launch(weight)
-    return next((why for whys in tp.stats()["left_to_pytorch"].values() for why in whys), None)
-
-
-@contextmanager
-def _noting_failure(row: Row, name: str) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # another library may raise anything
-        row["failed"][name] = _first_line(error)
-
-
-def _first_line(error: Exception) -> str:
-    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:200]}"

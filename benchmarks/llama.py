@@ -4,7 +4,7 @@ from importlib import util
 from typing import Annotated, Any
 
 from benchmarks._options import Model, Seed, count_of
-from benchmarks._pytorch import Place, eager_us, place, serving_from
+from benchmarks._pytorch import Place, place, serving_from
 from tilepick.errors import DeviceError
 
 # Sequences, new tokens in each, and tokens already in the cache.
@@ -16,7 +16,7 @@ CONTENDERS = {
     "compile": (False, True),
     "both": (True, True),
 }
-_CPU_SHRINK, _TURNS = 32, 8
+_CPU_SHRINK, _EAGER_TURNS = 32, 5
 
 
 def run(
@@ -49,12 +49,13 @@ def run(
 
 def _compare(model: Any, step: Any, where: Place) -> dict[str, Any]:
     """`difference` is the norm of the logits' difference from PyTorch's, over the norm of those."""
-    from benchmarks._graphs import captured, median_us
     from benchmarks._llama_steps import compile_layers
+    from benchmarks._timing import timer, times_us, wall_time_us
     from tilepick.integrations import torch as ours
 
     rows: dict[str, Any] = {}
-    logits, replays = {}, {}
+    logits = {}
+    clock = timer(where.device).clock({name: [step.as_captured] for name in CONTENDERS}, restore=step.rewind)
     for name, (patched, compiled) in CONTENDERS.items():
         if compiled and not where.on_gpu:
             continue
@@ -66,10 +67,12 @@ def _compare(model: Any, step: Any, where: Place) -> dict[str, Any]:
         difference = float((logits[name] - logits["pytorch"]).norm() / logits["pytorch"].norm())
         rows[name] = {"difference": difference} | (ours.stats() if patched else {})
         if where.on_gpu:
-            replays[name] = captured(step.as_captured)
+            # The first sample captures the step, so it is taken while the model is this contender.
+            step.rewind()
+            clock({name: 0.0})
         if not compiled:
-            rows[name]["eager_us"] = eager_us(lambda: (step.rewind(), step.eager()), where, samples=5)
-    for name, time_us in median_us(replays, _TURNS, step.rewind).items() if replays else ():
+            rows[name]["eager_us"] = wall_time_us(step.eager, where.synchronize, step.rewind, _EAGER_TURNS)
+    for name, time_us in times_us(clock, rows).items() if where.on_gpu else ():
         rows[name]["graph_us"] = time_us
     for row in rows.values():
         for mode in ("eager", "graph"):

@@ -46,7 +46,8 @@ def _row(call: AttentionCall) -> dict[str, Any]:
         "kind": call.kind,
         "time_us": raced.time_us,
         "pytorch_us": min(raced.peers_us.values()),
-        "difference": max(raced.differences.values()),
+        "error": max(raced.errors.values()),
+        "bound": raced.bound,
     }
 
 

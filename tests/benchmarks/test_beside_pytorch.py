@@ -92,7 +92,7 @@ def test_a_call_left_to_pytorch_counts_as_even():
 
 @pytest.mark.gpu
 def test_sdpa():
-    assert all(row["difference"] < 1e-2 for row in suite("sdpa", "--problems", 4)["problems"].values())
+    assert all(row["error"] <= row["bound"] for row in suite("sdpa", "--problems", 4)["problems"].values())
 
 
 def test_attention_compares_only_what_a_peer_ran_and_counts_failures():
@@ -117,7 +117,7 @@ def test_inductor_times_one_compilation(tmp_path, monkeypatch):
     pytest.importorskip("torch")
     monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path))
     row = inductor._compile(Gemm(64, 64, 64))
-    assert row["compile_s"] > row["tuning_s"] and row["time_us"] > 0 and row["difference"] < 1e-2
+    assert row["compile_s"] > row["tuning_s"] and row["time_us"] > 0 and row["error"] < 1e-2
 
 
 def test_inductor_runs_are_compared():

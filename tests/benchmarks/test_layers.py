@@ -1,5 +1,7 @@
 """The suite that races real models' layers."""
 
+import time
+
 import pytest
 
 from benchmarks import layers
@@ -41,19 +43,32 @@ def test_every_band_is_raced_on_layers_that_training_never_saw(section):
     assert len({p.m for p in problems}) == 9 and len(set(problems)) == len(problems) > 60
 
 
-def test_one_wrong_element_fails_and_no_answer_is_left_for_the_next():
+def test_only_right_ways_are_timed_and_no_answer_is_left_for_the_next():
     torch = pytest.importorskip("torch")
-    from benchmarks._network_race import verify
-    from tilepick.errors import DeviceError
+    from benchmarks._layer_race import race_ways
 
-    expected = torch.randn(512, 512)
-    output = expected.bfloat16()
-    verify(lambda _: output, None, expected)
-    wrong = expected.bfloat16()
+    expected = torch.randn(64, 64)
+    wrong, shared = expected.bfloat16(), torch.empty(64, 64, dtype=torch.bfloat16)
     wrong[3, 5] += 1
-    for result in (output, wrong):
-        with pytest.raises(DeviceError, match="is wrong"):
-            verify(lambda _, result=result: result, None, expected)
+
+    def right(_):
+        return expected.bfloat16()
+
+    def slow(weight):
+        time.sleep(0.005)
+        return right(weight)
+
+    ways = {
+        "several": [slow, slow, right, slow],
+        "slow": [slow],
+        "one element": [lambda _: wrong],
+        "idle after another": [lambda _: shared.copy_(expected), lambda _: shared],
+    }
+    found = {"failed": {}}
+    race_ways(ways, [None, None], expected, found)
+    assert found["us"]["several"] < 5000 < found["us"]["slow"]
+    assert "one element" not in found["us"] and "exceeds" in found["failed"]["one element"]
+    assert "unwritten" in found["failed"]["idle after another"]
 
 
 @pytest.mark.gpu
