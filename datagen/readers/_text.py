@@ -50,7 +50,7 @@ def _opened(path: Path, sample_bytes: int = -1) -> Iterator[IO[str]]:
 
     try:
         # A file without a name is judged by its content. Browsers unpack downloads and leave the ".gz".
-        with open(os.open(path, os.O_RDONLY), "rb") as unnamed, xopen(unnamed, "rb", threads=0) as file:
+        with os.fdopen(os.open(path, os.O_RDONLY), "rb") as unnamed, xopen(unnamed, "rb", threads=0) as file:
             sample = file.read(sample_bytes)
             found = chardet.detect(sample, max_bytes=len(sample) + 1, include_encodings=_ENCODINGS)
             file.seek(0)
