@@ -63,8 +63,11 @@ def _store(runner: Runner, data: Path, problems: pd.DataFrame, rng: np.random.Ge
     kernels = pd.DataFrame(
         {"kernel": kernel.name, "source": runner.source_version(kernel)} for kernel in pool
     )
-    same = {"batch": 1, "dtype": _VARIANT[0], "layout": _VARIANT[1], "status": "ok", "cache": "cold"}
+    same: dict[str, Any] = dict(zip(runner.op.problem.variant_fields, _VARIANT, strict=True))
     same |= {
+        "batch": 1,
+        "status": "ok",
+        "cache": "cold",
         "toolchain": runner.toolchain,
         "driver": runner.driver_version,
         "timing_method": runner.timing_method,
