@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import re
 import time
 import zlib
 from collections.abc import Callable, Iterator
@@ -9,8 +10,11 @@ from contextlib import ExitStack, contextmanager, suppress
 from enum import Enum
 from pathlib import Path
 
+from tilepick.errors import InputError
 from tilepick.home import write_atomically
 
+# A part is named for its run.
+PART_NAME = re.compile(r"\d{8}T\d{6}Z-[0-9a-f]{8}-")
 _LOCK = ".lock"
 _PATIENCE_SECONDS = 1.0
 
@@ -99,6 +103,16 @@ def staged(path: Path, content: bytes) -> Iterator[Callable[[], None]]:
 def leftovers(folder: Path) -> list[Path]:
     """Temporary files: of a killed process, unless a write is going on."""
     return [*folder.glob(".*.partial"), *folder.resolve().parent.glob(f"{_partial_prefix(folder)}*.partial")]
+
+
+def require_outside_data(path: Path) -> None:
+    """Raises if `path` lies in a data folder that so far holds nothing but parts."""
+    folder = next(parent for parent in path.resolve().parents if parent.exists())
+    names = [entry.name for entry in folder.glob("[!.]*")]
+    if names and all(name.endswith(".parquet") and PART_NAME.search(name) for name in names):
+        raise InputError(
+            f"{path} is inside a data folder, which parquet readers could then not open; put it elsewhere"
+        )
 
 
 def _partial_prefix(folder: Path) -> str:

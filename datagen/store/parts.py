@@ -2,7 +2,6 @@
 
 import io
 import json
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -13,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
+from tilepick.datagen.store.disk import PART_NAME
 from tilepick.devices.description import Device, device_from_dict
 from tilepick.devices.presets import as_named_today
 from tilepick.errors import InputError
@@ -26,7 +26,6 @@ VERSIONS = ("toolchain", "driver", "source")
 # How the toolchain begins in a row that CK timed, whether in datagen or in a file that was imported.
 CK_TOOLCHAINS = "CK "
 _HEADER_KEY, _LABEL_KEY = b"tilepick", b"tilepick-wrapped"
-_OWN_NAME = re.compile(r"\d{8}T\d{6}Z-[0-9a-f]{8}-")
 _RESULT_COLUMNS = {
     "status": pa.string(),
     "reason": pa.string(),
@@ -94,7 +93,7 @@ def open_part(path: Path, content: bytes | None = None) -> Part:
         footer = pq.read_metadata(file)
         stored = footer.schema.to_arrow_schema()
         text = (stored.metadata or {}).get(_HEADER_KEY)
-    if text is None and not _OWN_NAME.search(path.name):
+    if text is None and not PART_NAME.search(path.name):
         raise InputError(f"{path} was not written by tilepick; move it out and `tilepick import` it")
     # No checksum covers a footer, but Arrow writes the header there twice.
     if text is None or text != footer.metadata.get(_HEADER_KEY):

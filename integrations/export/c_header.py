@@ -16,11 +16,12 @@ from tilepick.ops.problem import LARGEST_SIZE
 from tilepick.selection.costs import TERM_COUNT
 from tilepick.selection.selector import TreeSelector
 
+_SIGNATURE = r"/\* Written by tilepick for "
 _HASH_FACTOR = 1_000_003
 
 
 def export(request: Request) -> None:
-    request.write(c_header(request.selector(), request.prefix))
+    request.write(c_header(request.selector(), request.prefix), _SIGNATURE)
 
 
 def check_prefix(prefix: str) -> None:

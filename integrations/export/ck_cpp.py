@@ -12,6 +12,7 @@ from tilepick.integrations.export.request import Request, refuse
 from tilepick.kernel import Kernel
 from tilepick.selection.selector import TreeSelector
 
+_SIGNATURE = r"/\* Written by tilepick: "
 _OPERANDS = {"a": "const void *", "b": "const void *", "c": "void *"}
 _SIZES = dict.fromkeys(("m", "n", "k", "lda", "ldb", "ldc"), "int64_t ")
 _EPILOGUE = {"bias": "const void *", "ld_bias": "int64_t ", "alpha": "float ", "beta": "float "}
@@ -23,10 +24,11 @@ _BIAS_NOTES = {
 
 def export(request: Request) -> None:
     if request.kernel is None:
-        request.write(library_source(request.selector(), request.bias, request.prefix))
+        source = library_source(request.selector(), request.bias, request.prefix)
     else:
         refuse("to --kernel", request.given & {"model", "device", "deny"} | request.fields.given.keys())
-        request.write(instance_source(request.kernel.strip(), request.bias, request.prefix))
+        source = instance_source(request.kernel.strip(), request.bias, request.prefix)
+    request.write(source, _SIGNATURE)
 
 
 def instance_source(name: str, bias: str | None = None, prefix: str = "tilepick") -> str:

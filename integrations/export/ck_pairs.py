@@ -12,11 +12,13 @@ from tilepick.models.ranker import Ranker, load_ranker
 from tilepick.ops.gemm.problem import Gemm
 from tilepick.ops.problem import Problem
 
+_SIGNATURE = r'\{\n  "\d+x\d+x\d+": \[\n'
 _PLAIN_GEMMS = ("gemm", "gemm_universal")
 
 
 def export(request: Request) -> None:
-    request.write(ck_pairs(load_ranker(request.model.path), request.problems, request.top, request.deny))
+    pairs = ck_pairs(load_ranker(request.model.path), request.problems, request.top, request.deny)
+    request.write(pairs, _SIGNATURE)
 
 
 def ck_pairs(ranker: Ranker, problems: Sequence[Problem], top: int, denied: Collection[str] = ()) -> str:

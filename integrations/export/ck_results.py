@@ -18,15 +18,18 @@ _CONFIG = (
     *("dtype", "layout", "pipeline", "epilogue", "scheduler", "pad_m", "pad_n", "pad_k", "persistent"),
     *(f"{stem}_{axis}" for stem in ("tile", "warp", "warp_tile") for axis in "mnk"),
 )
+# CK's own file of timings states its warm-up.
+_TIMINGS_SIGNATURE = r'\{\s+"metadata": \{[^}]*"warmup": null'
+_BUILDS_SIGNATURE = r'\{\s+"success": \d+,\s+"failed": (?s:.*)\}\n\Z'
 _PAIR = ["kernel", "m", "n", "k", "batch"]
 
 
 def export_timings(request: Request) -> None:
-    request.write(json.dumps(benchmark_results(_stored_rows(request)), indent=2) + "\n")
+    request.write(json.dumps(benchmark_results(_stored_rows(request)), indent=2) + "\n", _TIMINGS_SIGNATURE)
 
 
 def export_builds(request: Request) -> None:
-    request.write(json.dumps(build_results(_stored_rows(request)), indent=2) + "\n")
+    request.write(json.dumps(build_results(_stored_rows(request)), indent=2) + "\n", _BUILDS_SIGNATURE)
 
 
 def _stored_rows(request: Request) -> pd.DataFrame:

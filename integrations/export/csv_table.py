@@ -11,6 +11,7 @@ from tilepick.kernel import Pick
 from tilepick.ops.problem import Problem, table_of
 from tilepick.selection.select import select_for
 
+_SIGNATURE = r"[^\n]*,kernel,source,extrapolated\r?\n"
 # A spreadsheet takes a cell that starts with one of these for a formula.
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
@@ -18,7 +19,8 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 def export(request: Request) -> None:
     model = request.model
     device = resolve_device(request.device or model.device)
-    request.write(csv_table(request.problems, lambda p: select_for(model.op, p, device, model.path)))
+    table = csv_table(request.problems, lambda p: select_for(model.op, p, device, model.path))
+    request.write(table, _SIGNATURE)
 
 
 def csv_table(problems: Sequence[Problem], choose: Callable[[Problem], Pick]) -> str:

@@ -17,10 +17,12 @@ from tilepick.ops.op import Op
 from tilepick.ops.problem import LARGEST_SIZE
 from tilepick.selection.selector import TreeSelector
 
+_SIGNATURE = '"""Written by tilepick for '
+
 
 def export(request: Request) -> None:
     variants = request.fields.variants_among(request.model)
-    request.write(python_file([request.selector(variant) for variant in variants]))
+    request.write(python_file([request.selector(variant) for variant in variants]), _SIGNATURE)
 
 
 def python_file(selectors: Sequence[TreeSelector]) -> str:

@@ -8,7 +8,7 @@ from typing import Protocol
 
 import tilepick
 from tilepick.errors import InputError
-from tilepick.home import write_atomically
+from tilepick.integrations.outputs import write_output
 from tilepick.ops.op import Op
 from tilepick.ops.problem import Problem, Variant
 from tilepick.selection.model_folder import ModelFolder
@@ -70,8 +70,9 @@ class Request:
         assert isinstance(selector, TreeSelector)
         return selector
 
-    def write(self, text: str) -> None:
-        write_atomically(self.out, text.encode())
+    def write(self, text: str, signature: str | None = None) -> None:
+        """Writes --out. `signature` is the pattern by which `write_output` knows this format."""
+        write_output(self.out, text, signature=signature)
         self.say(f"wrote {self.out}")
 
 

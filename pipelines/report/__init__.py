@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from tilepick.errors import InputError
-from tilepick.home import write_atomically
+from tilepick.integrations.outputs import write_output
 from tilepick.models.dataset import Dataset
 from tilepick.pipelines.report._agreement import agreement
 from tilepick.pipelines.report._efficiency import efficiency, headline
@@ -18,6 +18,7 @@ from tilepick.pipelines.report._winners import winners
 from tilepick.pipelines.report._worst import worst_picks
 from tilepick.selection.model_folder import ModelFolder
 
+_SIGNATURE = r"(?s)<!doctype html>.{,300}<title>tilepick: "
 _UNSCORED = (
     "Not scored: the model has seen every problem here and holds no held-out scores. "
     "Train it without --no-score, or report on new measurements."
@@ -64,7 +65,7 @@ def write_report(
         headline(timed) if timed else "",
         *(tag("section", tag("h2", name), *parts, id=anchors[name]) for name, parts in sections.items()),
     )
-    write_atomically(out, f"<!doctype html>\n{tag('html', head, body, lang='en')}\n".encode())
+    write_output(out, f"<!doctype html>\n{tag('html', head, body, lang='en')}\n", signature=_SIGNATURE)
 
 
 def _summary(model: ModelFolder, data: Dataset) -> str:
