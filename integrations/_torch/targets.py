@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Hashable, Iterable
 from contextlib import nullcontext
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -18,6 +17,7 @@ from tilepick.kernels.drivers import Call, Driver
 from tilepick.kernels.drivers.cuda import CudaDriver
 from tilepick.kernels.drivers.cuda_calls import callers_context_kept
 from tilepick.kernels.drivers.hip import HipDriver
+from tilepick.kernels.drivers.hip_runtime import loaded_runtimes
 from tilepick.kernels.drivers.host import HostDriver
 from tilepick.kernels.harness.auxiliary import Auxiliary
 from tilepick.kernels.harness.launcher import POINTER_ALIGNMENT
@@ -182,16 +182,12 @@ def open_gpu(index: int) -> Target:
 
 
 def _hip_driver(index: int) -> HipDriver:
-    """Open HIP, and check that PyTorch uses the same runtime.
-
-    PyTorch's wheels bring a HIP runtime of their own, whose streams mean nothing to another.
-    """
+    """Open HIP, unless other code has made hip-python load a runtime that is not PyTorch's."""
     driver = HipDriver(index)
-    lines = Path("/proc/self/maps").read_text(errors="replace").splitlines()
-    libraries = sorted({line.split(maxsplit=5)[-1] for line in lines if "/libamdhip64" in line})
-    if len(libraries) > 1:
+    if len(libraries := loaded_runtimes()) > 1:
         driver.close()
         raise DeviceError(
-            f"two HIP runtimes are loaded, {' and '.join(libraries)}; point ROCM_PATH at PyTorch's"
+            f"two HIP runtimes are loaded, {' and '.join(libraries)}; "
+            "call tilepick before any other code that uses hip-python"
         )
     return driver

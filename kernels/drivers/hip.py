@@ -1,6 +1,7 @@
 """The Driver on AMD's hip-python."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from tilepick.devices.description import Device
@@ -8,21 +9,19 @@ from tilepick.devices.discovery import host_gpu
 from tilepick.devices.presets import identify_amd
 from tilepick.errors import DeviceError
 from tilepick.kernels.drivers import Call, Handle, Placement, Tiling
+from tilepick.kernels.drivers.hip_runtime import open_bindings
 from tilepick.kernels.toolchains.binary import Binary
 
 _STREAM_NON_BLOCKING = 1
 # An ordinary event writes the caches back and empties them, which would be timed and would undo a warm-up.
 _EVENT_WITHOUT_SYSTEM_FENCE = 0x20000000
+# HIP counts the threads of a whole grid in 32 bits.
+_MOST_THREADS = 2**32 - 1
 
 
 class HipDriver:
     def __init__(self, ordinal: int = 0) -> None:
-        try:
-            from hip import hip
-        except ImportError:
-            raise DeviceError('hip-python is missing; run `pip install ".[hip]"` in the checkout') from None
-        self._hip: Any = hip
-        self._ordinal = ordinal
+        self._hip, self._ordinal = open_bindings(), ordinal
         try:
             self._call("hipGetDeviceCount")
             self._call("hipSetDevice", ordinal)
@@ -30,11 +29,6 @@ class HipDriver:
             raise DeviceError(
                 f"no AMD GPU is usable ({error}); check `rocminfo`, HIP_VISIBLE_DEVICES and "
                 "ROCR_VISIBLE_DEVICES, and that you may open /dev/kfd (the render group)"
-            ) from None
-        except (RuntimeError, OSError) as error:  # the bindings load the library at their first call
-            cause = str(error).rpartition(": b")[2].strip("'\"")  # they quote the loader's words as bytes
-            raise DeviceError(
-                f"ROCm cannot be loaded ({cause}); install ROCm, or set ROCM_PATH to its folder"
             ) from None
         version = self._call("hipRuntimeGetVersion")
         self.version = f"HIP {version // 10**7}.{version // 10**5 % 100}"
@@ -45,7 +39,11 @@ class HipDriver:
         self._events: list[Handle] = []
 
     def _call(self, name: str, *arguments: Any) -> Any:
-        status, *values = getattr(self._hip, name)(*arguments)
+        try:
+            status, *values = getattr(self._hip, name)(*arguments)
+        except (RuntimeError, ValueError) as error:
+            # A runtime of another release may lack the function, or have a status that the bindings lack.
+            raise DeviceError(f"{name} failed: {error}") from None
         if int(status):
             # HIP keeps an error until it is read, and PyTorch would take it for its own.
             self._hip.hipGetLastError()
@@ -84,6 +82,8 @@ class HipDriver:
         self.launch_on(call, self.stream)
 
     def launch_on(self, call: Call, stream: int) -> None:
+        if call.blocks * call.threads > _MOST_THREADS:
+            raise DeviceError(f"HIP cannot launch {call.blocks} blocks of {call.threads} threads")
         shape = (call.blocks, 1, 1, call.threads, 1, 1, call.shared_bytes)
         self._call("hipModuleLaunchKernel", call.function, *shape, stream, call.arguments, None)
 
@@ -97,11 +97,16 @@ class HipDriver:
         try:
             for call in calls:
                 self.launch(call)
+        except BaseException:
+            # Ending a capture that went wrong fails too, which would hide the cause.
+            with suppress(DeviceError):
+                self._call("hipGraphDestroy", self._call("hipStreamEndCapture", self.stream))
+            raise
+        graph = self._call("hipStreamEndCapture", self.stream)
+        try:
+            return self._call("hipGraphInstantiateWithFlags", graph, 0)
         finally:
-            graph = self._call("hipStreamEndCapture", self.stream)
-        executable = self._call("hipGraphInstantiateWithFlags", graph, 0)
-        self._call("hipGraphDestroy", graph)
-        return executable
+            self._call("hipGraphDestroy", graph)
 
     def replay(self, graph: Handle) -> None:
         self._call("hipGraphLaunch", graph, self.stream)
@@ -148,5 +153,5 @@ def _device(properties: Any, ordinal: int) -> Device:
     )
     # Selection names the device from the topology, and must find the model that is trained under this name.
     # HIP's product name cannot be relied on for that: it is often empty or "AMD Radeon Graphics".
-    discovered = host_gpu() if ordinal == 0 else None
+    discovered = host_gpu(ordinal)
     return discovered if discovered and discovered.same_chip(reported) else reported

@@ -17,12 +17,15 @@ enum { EM_AMDGPU = 224, ELF_MACHINE_AT = 18, ELF_FLAGS_AT = 48, MACH_GFX90A = 0x
 typedef union { void *pointer; int64_t i64; int32_t i32; float f32; } Value;
 typedef struct Work { void (*run)(const struct Work *); unsigned blocks, threads; Value v[MOST_ARGUMENTS]; } Work;
 struct ihipModuleSymbol_t { const char *name, *sizes; void (*run)(const Work *); };
-struct ihipEvent_t { double us; int pending; };
+struct ihipEvent_t { double us; int pending, recorded; };
+struct ihipStream_t { int device; };
 struct ihipGraph { int count; Work work[MOST_CAPTURED]; };
 
 static Work queue[MOST_QUEUED];
 static int queued, live_objects;
 static struct ihipGraph *capturing;
+static int capture_is_invalid;
+static _Thread_local int current_device;
 static double clock_us;
 static hipError_t last_error, sticky_error;
 
@@ -125,7 +128,6 @@ static struct ihipModuleSymbol_t kernels[] = {
 
 hipError_t hipGetLastError(void) { hipError_t error = last_error; last_error = hipSuccess; return error; }
 hipError_t hipRuntimeGetVersion(int *version) { *version = 70100000; return hipSuccess; }
-hipError_t hipSetDevice(int ordinal) { return ordinal ? fail(hipErrorInvalidDevice) : hipSuccess; }
 
 /* HIP_DOUBLE_GPUS has a digit for each GPU: its compute units. HIP_VISIBLE_DEVICES lists digits too. */
 static const char *units(void) { return getenv("HIP_DOUBLE_GPUS") ?: "8"; }
@@ -134,6 +136,13 @@ static const char *visible(void) { return getenv("HIP_DOUBLE_GPUS") ? getenv("HI
 hipError_t hipGetDeviceCount(int *count) {
     *count = getenv("HIP_DOUBLE_NO_DEVICE") ? 0 : visible() ? (strlen(visible()) + 1) / 2 : strlen(units());
     return *count ? hipSuccess : fail(hipErrorNoDevice);
+}
+
+hipError_t hipSetDevice(int ordinal) {
+    int count;
+    if (hipGetDeviceCount(&count) || ordinal >= count) return fail(hipErrorInvalidDevice);
+    current_device = ordinal;
+    return hipSuccess;
 }
 
 hipError_t hipGetDeviceProperties(hipDeviceProp_t *properties, int ordinal) {
@@ -145,7 +154,11 @@ hipError_t hipGetDeviceProperties(hipDeviceProp_t *properties, int ordinal) {
     return hipSuccess;
 }
 
-hipError_t hipStreamCreateWithFlags(hipStream_t *stream, unsigned flags) { *stream = create(1); return hipSuccess; }
+hipError_t hipStreamCreateWithFlags(hipStream_t *stream, unsigned flags) {
+    (*stream = create(sizeof **stream))->device = current_device;
+    return hipSuccess;
+}
+
 hipError_t hipStreamDestroy(hipStream_t stream) { return destroy(stream); }
 
 hipError_t hipStreamSynchronize(hipStream_t stream) {
@@ -156,6 +169,8 @@ hipError_t hipStreamSynchronize(hipStream_t stream) {
 
 hipError_t hipMalloc(void **address, size_t size) {
     *address = NULL;
+    if (getenv("HIP_DOUBLE_STATUS")) return atoi(getenv("HIP_DOUBLE_STATUS"));
+    if (!size) return hipSuccess;
     if (size > 1u << 30 || posix_memalign(address, 256, size)) return fail(hipErrorOutOfMemory);
     live_objects++;
     return hipSuccess;
@@ -214,8 +229,11 @@ hipError_t hipModuleGetFunction(hipFunction_t *function, hipModule_t module, con
 hipError_t hipModuleLaunchKernel(hipFunction_t function, unsigned x, unsigned y, unsigned z, unsigned threads,
                                  unsigned threads_y, unsigned threads_z, unsigned lds, hipStream_t stream,
                                  void **arguments, void **extra) {
-    if (!x || threads % 64 || threads > 1024 || lds > LDS_BYTES || extra || y * z * threads_y * threads_z != 1)
+    if (stream && stream->device != current_device) return fail(hipErrorInvalidHandle);
+    if (!x || threads % 64 || threads > 1024 || lds > LDS_BYTES || extra || y * z * threads_y * threads_z != 1) {
+        capture_is_invalid = capturing != NULL;
         return fail(hipErrorInvalidValue);
+    }
     Work work = {function->run, x, threads};
     for (int i = 0; function->sizes[i]; i++) memcpy(&work.v[i], arguments[i], function->sizes[i] - '0');
     return submit(work);
@@ -230,6 +248,12 @@ hipError_t hipStreamBeginCapture(hipStream_t stream, hipStreamCaptureMode mode) 
 hipError_t hipStreamEndCapture(hipStream_t stream, hipGraph_t *graph) {
     *graph = capturing;
     capturing = NULL;
+    if (capture_is_invalid) {
+        destroy(*graph);
+        *graph = NULL;
+        capture_is_invalid = 0;
+        return fail(hipErrorStreamCaptureInvalidated);
+    }
     return *graph ? hipSuccess : fail(hipErrorIllegalState);
 }
 
@@ -247,7 +271,7 @@ hipError_t hipGraphLaunch(hipGraphExec_t executable, hipStream_t stream) {
 hipError_t hipGraphDestroy(hipGraph_t graph) { return destroy(graph); }
 hipError_t hipGraphExecDestroy(hipGraphExec_t executable) { return destroy(executable); }
 
-static void stamp(const Work *w) { *(hipEvent_t)w->v[0].pointer = (struct ihipEvent_t){clock_us, 0}; }
+static void stamp(const Work *w) { *(hipEvent_t)w->v[0].pointer = (struct ihipEvent_t){clock_us, 0, 1}; }
 
 hipError_t hipEventCreateWithFlags(hipEvent_t *event, unsigned flags) {
     if (flags & ~hipEventDisableSystemFence) return fail(hipErrorInvalidValue);
@@ -256,11 +280,12 @@ hipError_t hipEventCreateWithFlags(hipEvent_t *event, unsigned flags) {
 }
 
 hipError_t hipEventRecord(hipEvent_t event, hipStream_t stream) {
-    event->pending = 1;
+    event->pending = event->recorded = 1;
     return submit((Work){stamp, .v = {{event}}});
 }
 
 hipError_t hipEventElapsedTime(float *ms, hipEvent_t start, hipEvent_t end) {
+    if (!start->recorded || !end->recorded) return fail(hipErrorInvalidHandle);
     *ms = (end->us - start->us) / 1e3;
     return start->pending || end->pending ? fail(hipErrorNotReady) : hipSuccess;
 }

@@ -10,7 +10,10 @@ from importlib.util import find_spec
 from pathlib import Path
 from unittest.mock import patch
 
+import pytest
+
 from support import cli
+from tilepick.kernels.drivers.hip_runtime import pytorchs_runtime
 
 
 def build_double(rocm):
@@ -34,6 +37,8 @@ def _enter(variables):
 @contextmanager
 def process_with(rocm):
     """Gives a function that calls another in that process."""
+    if pytorchs_runtime():
+        pytest.skip("PyTorch's HIP runtime would be loaded in place of the double")
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _enter, (environment(rocm),)) as pool:
         yield lambda function, *arguments: pool.submit(function, *arguments).result()
 

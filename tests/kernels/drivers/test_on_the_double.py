@@ -1,12 +1,14 @@
 """Commands through the real hip-python and real code objects. The double's times mean nothing."""
 
 import json
+import shutil
 import sys
 
 import pandas as pd
 import pytest
 
-from support import rocm
+from support import hip_cases, rocm
+from support.driver_contract import check
 from tilepick import Gemm
 from tilepick.errors import DeviceError
 from tilepick.kernels.drivers.hip import HipDriver
@@ -76,7 +78,22 @@ def test_a_broken_rocm_gets_one_line(tmp_path):
     assert (status, out, err.count("\n")) == (2, "", 1) and "install ROCm, or set ROCM_PATH" in err
 
 
-def test_missing_bindings_name_the_extra(monkeypatch):
+def test_missing_bindings_name_the_package(monkeypatch):
     monkeypatch.setitem(sys.modules, "hip", None)
-    with pytest.raises(DeviceError, match=r"pip install \"\.\[hip\]\""):
+    with pytest.raises(DeviceError, match=r"pip install 'hip-python"):
         HipDriver()
+
+
+@pytest.mark.parametrize("is_imported", [True, False])
+def test_the_runtime_in_pytorchs_wheel_is_the_only_one_loaded(on_hip_double, tmp_path, is_imported):
+    system = shutil.copytree(on_hip_double(hip_cases.rocm_folder), tmp_path / "rocm")
+    wheel = shutil.copytree(system, tmp_path / "site/torch")
+    (wheel / "__init__.py").write_text("import ctypes\nctypes.CDLL(f'{__path__[0]}/lib/libamdhip64.so')\n")
+    with rocm.process_with(system) as call:
+        assert call(hip_cases.runtimes_beside, wheel, is_imported) == [str(wheel / "lib/libamdhip64.so")]
+
+
+@pytest.mark.parametrize("case", hip_cases.CASES, ids=lambda case: case.__name__)
+def test_where_hip_differs_from_cuda(on_hip_double, case):
+    on_hip_double(check, case, "triton")
+    assert on_hip_double(rocm.live_objects) == 0
