@@ -8,6 +8,9 @@ from tilepick.formula import Number, function
 from tilepick.kernel import Kernel
 from tilepick.ops.op import Op, ProblemLike, TraitValues, Work
 
+# A larger setting is an id or a seed.
+_LARGEST_EXTENT = 2**31
+
 
 class Derived(NamedTuple):
     """Formulas in the sizes and in `_0`, `_1`, ..., which stand for `settings`, whatever their spelling."""
@@ -17,6 +20,7 @@ class Derived(NamedTuple):
     steps: str  # and how long each one's loop is, up to a factor
     of_problem: Sequence[str]
     of_pair: Sequence[str]
+    volume: str = ""  # the product of the sizes that decide the work, where that is not all of them
 
 
 def whole_settings(op: Op, kernels: Sequence[Kernel]) -> list[str]:
@@ -25,7 +29,9 @@ def whole_settings(op: Op, kernels: Sequence[Kernel]) -> list[str]:
     found = []
     for name in sorted({name for config in configs for name in config}):
         values = [config[name] for config in configs if config.get(name) is not None]
-        if 2 * len(values) > len(configs) and all(type(value) is int and value > 0 for value in values):
+        if 2 * len(values) > len(configs) and all(
+            type(value) is int and 0 < value < _LARGEST_EXTENT for value in values
+        ):
             found.append(name)
     return found
 
@@ -38,6 +44,11 @@ class DerivedOp(Op):
         self.derived = derived
         self.assumed_traits = {**op.assumed_traits, **dict.fromkeys(derived.settings, 1)}
         self._names = (*op.problem.size_fields, *(f"_{place}" for place in range(len(derived.settings))))
+
+    def volume(self, p: ProblemLike) -> Number:
+        if self.counts_flops or not self.derived.volume:
+            return super().volume(p)
+        return self._value(self.derived.volume, p, self.assumed_traits)
 
     def work(self, p: ProblemLike, traits: TraitValues) -> Work:
         steps = self._value(self.derived.steps, p, traits)

@@ -1,18 +1,19 @@
 """Decides which kernels a model may name, and on which problems."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from tilepick.features.matrix import Array
-from tilepick.features.names import parse_name
+from tilepick.features.names import has_exact_rules
 from tilepick.formula import function
 from tilepick.kernel import Kernel, Rule, multiple_of
 from tilepick.models.dataset import Dataset
-from tilepick.models.setting_limits import setting_rules
-from tilepick.models.winners.rules import rules_from_wins
+from tilepick.models.setting_limits import SettingLimits
+from tilepick.models.winners.rules import Spans, rules_from_wins
 from tilepick.ops.op import Op
+from tilepick.ops.problem import Variant
 
 _WHY = "it was never seen to work otherwise"
 _COARSEST_STEP = 256
@@ -46,39 +47,82 @@ def valid_pairs(op: Op, kernels: Sequence[Kernel], sizes: Array) -> Array:
     return valid.T
 
 
-def screened(data: Dataset) -> Dataset:
-    """Return one variant's data, less the kernels that cannot be trusted and the rows that rules exclude.
+def screened_parts(data: Dataset) -> dict[Variant, Dataset]:
+    """Return each variant's data, less the kernels that cannot be trusted and the rows that rules exclude.
 
     A kernel's own rules are exact and always stand. Where the data shows a limit that they do not state,
-    a rule is added that keeps the kernel to what it was seen to run.
+    a rule is added that keeps the kernel to what it was seen to run. A limit that one variant shows also
+    holds in each other whose timed rows do not break it.
     """
-    if data.op.is_declared:
-        shared = setting_rules(data, valid_pairs(data.op, data.kernels, data.sizes))
-        limited = (replace(k, rules=k.rules + rules) for k, rules in zip(data.kernels, shared, strict=True))
-        data = replace(data, kernels=list(limited))
+    parts = dict(data.by_variant())
+    judges = {v: SettingLimits(p, valid_pairs(p.op, p.kernels, p.sizes)) for v, p in parts.items()}
+    limits = list(dict.fromkeys(limit for judge in judges.values() for limit in judge.shown()))
+    observed: dict[Variant, list[list[Rule] | None]] = {}
+    for variant, judge in judges.items():
+        parts[variant] = _with_rules(parts[variant], judge.rules(limits))
+        observed[variant] = _each_kernels_rules(parts[variant], judge.spans(limits))
+    shared: dict[str, list[Rule]] = {}
+    for variant, part in parts.items():
+        for kernel, rules in zip(part.kernels, observed[variant], strict=True):
+            if (shown := [rule for rule in rules or () if rule.why == _WHY]) and not has_exact_rules(kernel):
+                shared.setdefault(kernel.name, []).extend(shown)
+    return {variant: _screened(part, observed[variant], shared) for variant, part in parts.items()}
+
+
+def screened(data: Dataset) -> Dataset:
+    """Screen data that holds one variant."""
+    (part,) = screened_parts(data).values()
+    return part
+
+
+def _screened(
+    data: Dataset, observed: Sequence[list[Rule] | None], shared: Mapping[str, list[Rule]]
+) -> Dataset:
+    """Apply each kernel's observed rules, and those `shared` by other variants that its timings obey."""
+    added = []
+    for kernel, rules, rows in zip(data.kernels, observed, _rows_by_kernel(data), strict=True):
+        others = [rule for rule in shared.get(kernel.name, ()) if rule not in (rules or ())]
+        timed = data.sizes[data.problem_index[rows[~np.isnan(data.time_us[rows])]]] if others else data.sizes
+        added.append([*(rules or ()), *(x for x in others if evaluate_formula(data.op, x.test, timed).all())])
+    data, trusted = _with_rules(data, added), np.array([rules is not None for rules in observed])
+    valid = valid_pairs(data.op, data.kernels, data.sizes) & trusted
+    return data.with_rows(valid[data.problem_index, data.kernel_index])
+
+
+def _with_rules(data: Dataset, added: Sequence[Sequence[Rule]]) -> Dataset:
+    kernels = [
+        replace(kernel, rules=kernel.rules + tuple(dict.fromkeys(rules))) if rules else kernel
+        for kernel, rules in zip(data.kernels, added, strict=True)
+    ]
+    return replace(data, kernels=kernels)
+
+
+def _rows_by_kernel(data: Dataset) -> list[Array]:
     order = np.argsort(data.kernel_index, kind="stable")
-    rows_by_kernel = np.split(order, np.flatnonzero(np.diff(data.kernel_index[order])) + 1)
+    return np.split(order, np.flatnonzero(np.diff(data.kernel_index[order])) + 1)
+
+
+def _each_kernels_rules(data: Dataset, spans: Sequence[Spans]) -> list[list[Rule] | None]:
     valid = valid_pairs(data.op, data.kernels, data.sizes)[data.problem_index, data.kernel_index]
     steps = np.minimum(data.sizes & -data.sizes, _COARSEST_STEP)
-    kernels = []
-    for kernel, rows in zip(data.kernels, rows_by_kernel, strict=True):
-        rules = _observed_rules(data, steps, kernel, rows[valid[rows]])
-        valid[rows] &= rules is not None
-        kernels.append(replace(kernel, rules=kernel.rules + tuple(rules)) if rules else kernel)
-    valid &= valid_pairs(data.op, kernels, data.sizes)[data.problem_index, data.kernel_index]
-    return replace(data, kernels=kernels).with_rows(valid)
+    return [
+        _observed_rules(data, steps, kernel, rows[valid[rows]], span)
+        for kernel, rows, span in zip(data.kernels, _rows_by_kernel(data), spans, strict=True)
+    ]
 
 
-def _observed_rules(data: Dataset, steps: Array, kernel: Kernel, rows: Array) -> list[Rule] | None:
+def _observed_rules(
+    data: Dataset, steps: Array, kernel: Kernel, rows: Array, spans: Spans
+) -> list[Rule] | None:
     """Return the rules that a kernel's rows imply, or None if it never worked or has an unexplained fault."""
     worked = ~np.isnan(data.time_us[rows])
     if not worked.any():
         return None
     good, failed = data.problem_index[rows[worked]], data.problem_index[rows[~worked]]
-    exact = bool((parsed := parse_name(kernel.name)) and parsed.rules)
+    exact = has_exact_rules(kernel)
     # A table of winners may hold a problem twice, which shows no more of either kernel.
     only_wins = max(data.winner_only[good].mean(), data.winner_only.mean()) > 0.5
-    from_wins = rules_from_wins(data, kernel, good) if only_wins and not exact else []
+    from_wins = rules_from_wins(data, kernel, good, spans) if only_wins and not exact else []
     if len(good) == len(data.problems):
         return from_wins
     faulty = data.problem_index[rows[data.faulty[rows]]]

@@ -21,7 +21,7 @@ from tilepick.models.training.fit import Settings, extra_effort
 from tilepick.models.training.processes import each_of
 from tilepick.models.training.save import Model, check_destination, save_model
 from tilepick.models.training.subset import best_subset
-from tilepick.models.training.train import train, trusted_parts
+from tilepick.models.training.train import check_size, train, trusted_parts
 from tilepick.models.training.tune import tuned
 from tilepick.models.training.vendor import compare_with_vendor, without_vendor
 from tilepick.pipelines.comparison import Comparison
@@ -80,6 +80,7 @@ def score_held_out(
     data: Dataset, training: TrainingOptions, with_ck_recipe: bool, say: Say
 ) -> Comparison | None:
     """Score the training recipe on held-out problems, or return None if the data is too small for that."""
+    check_size(data)
     seen = training.seen_groups(data)
     fresh = np.array([group not in seen for group in groups(data)]) & ~np.isnan(data.best_us)
     masks = [mask & fresh for mask in held_out_masks(data, training.settings.seed)]
@@ -143,6 +144,7 @@ def train_model(
 ) -> dict[str, Any]:
     """Writes the model and returns its notes. `make_default` makes it the default for its device."""
     check_destination(folder)
+    check_size(data)
     vendor = vendor_scores = None
     if not training.vendor:
         data, vendor_us = without_vendor(data)

@@ -29,3 +29,8 @@ def describe(name: str, stated: Mapping[str, Trait] | None = None, device: Devic
     if device and needed > device.shared_bytes:
         rules = (Rule(f"{needed} <= {device.shared_bytes}", "its tiles must fit in shared memory"), *rules)
     return replace(parsed, rules=rules).with_stated(stated or {})
+
+
+def has_exact_rules(kernel: Kernel) -> bool:
+    """Say whether a kernel's name states where it is valid, so that nothing need be inferred."""
+    return bool((parsed := parse_name(kernel.name)) and parsed.rules)

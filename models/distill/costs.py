@@ -1,7 +1,6 @@
 """Fits the weights of kernels' cost formulas to the ranker's times."""
 
 from collections.abc import Sequence
-from math import prod
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from tilepick.formula import Number
 from tilepick.kernel import Kernel
 from tilepick.models.validity import formula_table
 from tilepick.ops.estimate import resident_blocks, working_traits
-from tilepick.ops.op import Op, ProblemLike
+from tilepick.ops.op import Op
 from tilepick.ops.problem import Variant
 from tilepick.selection.costs import terms, units_and_slots
 
@@ -29,11 +28,6 @@ _STEPS_A_DECADE = 100
 _BLOCK = 256
 
 
-def volume(op: Op, p: ProblemLike) -> Number:
-    """Return a problem's FLOPs, or for want of those, the product of its sizes."""
-    return op.flops(p) if op.counts_flops else prod(getattr(p, name) for name in op.problem.size_fields)
-
-
 class KernelWork:
     """The formulas that some kernels' cost terms are made of."""
 
@@ -47,7 +41,7 @@ class KernelWork:
             traits = working_traits(op, kernel)
             work = op.work(p, traits)
             # Where an op does not count steps, a block's share of the problem stands for them.
-            steps = volume(op, p) / work.blocks if isinstance(work.steps, int) else work.steps
+            steps = op.volume(p) / work.blocks if isinstance(work.steps, int) else work.steps
             resident = int(np.median(resident_blocks(device, traits, op.work(numbers, traits))))
             self._kernels.append((str(work.blocks), str(steps), resident, int(traits["cluster_blocks"])))
         self._places = np.array([units_and_slots(device, *row[2:]) for row in self._kernels], np.float32)

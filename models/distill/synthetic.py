@@ -7,7 +7,6 @@ import numpy as np
 from tilepick.errors import InputError
 from tilepick.features.matrix import Array
 from tilepick.models.dataset import Dataset
-from tilepick.models.distill.costs import volume
 
 _COARSEST_STEP = 256
 # How often a size is taken from another problem, which fills the gaps between families of shapes.
@@ -86,7 +85,7 @@ class ProblemSampler:
             for name, high in zip(self._op.problem.size_fields, self._highest, strict=True)
         ]
         return " * ".join(
-            [*tests, f"({volume(self._op, self._op.symbolic(self._variant))} <= {float(self._most_flops)})"]
+            [*tests, f"({self._op.volume(self._op.symbolic(self._variant))} <= {float(self._most_flops)})"]
         )
 
     def _moved(self, sizes: Array, spread: float, borrowed: float, count: int) -> Array:
@@ -104,7 +103,7 @@ class ProblemSampler:
         return np.unique(sizes[self._flops(sizes) <= self._most_flops][:count], axis=0)
 
     def _flops(self, sizes: Array) -> Array:
-        return volume(self._op, self._op.view(sizes.T.astype(float), self._variant))
+        return self._op.volume(self._op.view(sizes.T.astype(float), self._variant))
 
     def _is_a_problem(self, sizes: list[int]) -> bool:
         try:

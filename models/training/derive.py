@@ -24,6 +24,12 @@ _BEAM, _ROUNDS = 6, 6
 # Each factor of a grid must explain this much of the error, so that noise adds none.
 _FACTOR_COST = 1.01
 _MOST_CHOSEN = 16
+# With more sizes than this, some are strides and the like, whose product says nothing of the work.
+_FEW_SIZES = 6
+# Features are in single precision, which must hold a problem's volume with room to spare.
+_MOST_VOLUME, _MOST_BLOCKS = 2.0**80, 2.0**60
+# A size counts toward the volume if it leaves at most this share of the best times unexplained.
+_UNEXPLAINED = 0.8
 # Triton's own settings, which cut up no size.
 _NOT_TILES = ("num_warps", "num_stages", "num_ctas", "maxnreg", "waves_per_eu")
 
@@ -86,18 +92,53 @@ def derive(data: Mapping[Variant, Dataset], seed: int) -> Derived:
     # What the blocks do not share out, each of them loops over.
     unused = [tile for tile in tiles if tile not in spread and spelling[tile] not in spread]
     loops = [_best_loop(sample, size, unused, named) for size in sizes if size not in spread]
+    volume = op.problem.size_fields
+    if len(volume) > _FEW_SIZES or any(part.sizes.prod(1, float).max() > _MOST_VOLUME for part in parts):
+        # Many sizes move together, so a setting is taken to tile only the one that it explains best.
+        by_error = sorted(loops, key=lambda loop: -sample.error(sample.evaluate(_product([loop]))))
+        tiled = {tile: name for name, tile in by_error if tile != "1"}.values()
+        loops = [(name, tile if name in tiled else "1") for name, tile in loops]
+        volume = _deciding_sizes(parts, [name for name in volume if name in (*spread, *tiled)])
+        loops = [factor for factor in loops if factor[0] in volume]
     certain = [text for factor in grid + loops + named if factor in tilings for text in _fits(*factor)]
     of_sizes = _products_and_ratios(sizes)
     offered = [*_products_and_ratios(spelling), *(text for tiling in tilings for text in _fits(*tiling))]
     chosen = _most_useful(sample, [text for text in of_sizes + offered if text not in certain], certain, seed)
-    volume = " * ".join(op.problem.size_fields)
+    product = " * ".join(volume)
     return Derived(
         settings,
-        blocks=_product(grid) or volume,
+        blocks=_product(grid) or product,
         steps=_product(loops) or "1",
-        of_problem=list(dict.fromkeys([volume, *(text for text in chosen if text in of_sizes)])),
+        of_problem=list(dict.fromkeys([product, *(text for text in chosen if text in of_sizes)])),
         of_pair=list(dict.fromkeys(certain + [text for text in chosen if text not in of_sizes])),
+        volume=product,
     )
+
+
+def _deciding_sizes(parts: Sequence[Dataset], certain: Sequence[str]) -> tuple[str, ...]:
+    """Name the sizes that a problem's work grows with: `certain`, then those that explain its best time."""
+    names = parts[0].op.problem.size_fields
+    logs = dict(zip(names, np.log(np.vstack([part.sizes for part in parts])).T, strict=True))
+    times = np.concatenate([np.log(part.best_us / np.nanmedian(part.best_us)) for part in parts])
+    timed = ~np.isnan(times)
+
+    def fits(sizes: Sequence[str]) -> bool:
+        return bool(np.sum([logs[name] for name in sizes], axis=0).max() <= np.log(_MOST_VOLUME))
+
+    def unexplained(sizes: Sequence[str]) -> float:
+        basis = np.column_stack([np.ones(len(times)), *(logs[name] for name in sizes)])[timed]
+        powers = np.linalg.lstsq(basis, times[timed], rcond=None)[0]
+        return float(np.square(times[timed] - basis @ powers).sum())
+
+    chosen: list[str] = []
+    for name in certain:
+        chosen += [name] if fits([*chosen, name]) else []
+    while longer := [[*chosen, name] for name in names if name not in chosen and fits([*chosen, name])]:
+        best = min(longer, key=unexplained)
+        if chosen and unexplained(best) >= _UNEXPLAINED * unexplained(chosen):
+            break
+        chosen = best
+    return tuple(chosen)
 
 
 def _last_word(setting: str) -> str:
@@ -134,6 +175,8 @@ def _best_grid(sample: _Sample, sizes: list[str], tiles: list[str], named: list[
     @cache
     def cost(grid: Grid) -> float:
         blocks = prod((counts[factor] for factor in sorted(grid)), start=np.ones_like(sample.efficiency))
+        if blocks.max() > _MOST_BLOCKS:
+            return np.inf
         return sample.error(blocks, np.ceil(blocks / units)) * _FACTOR_COST ** len(grid)
 
     def with_factor(grid: Grid, factor: Factor) -> Grid:

@@ -8,7 +8,7 @@ import numpy as np
 from tilepick.features.matrix import Array
 from tilepick.kernel import Kernel
 from tilepick.models.dataset import Dataset
-from tilepick.models.validity import screened, valid_pairs
+from tilepick.models.validity import screened_parts, valid_pairs
 from tilepick.ops.problem import Variant
 
 # Running a problem at all is worth more than any speed on the others.
@@ -34,8 +34,7 @@ def best_subset(data: Dataset, count: int) -> tuple[Dataset, dict[str, list[dict
     """Return the data of each variant's best `count` kernels, and its efficiency curve, in sample."""
     kept: dict[tuple[Variant, str], Kernel] = {}
     curves = {}
-    for variant, whole in data.by_variant():
-        part = screened(whole)
+    for variant, part in screened_parts(data).items():
         if not len(part):
             continue
         efficiency = np.zeros((len(part.problems), len(part.kernels)), np.float32)

@@ -5,6 +5,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from tilepick.errors import InputError
 from tilepick.models.dataset import Dataset
 from tilepick.models.distill.distill import distil
@@ -12,7 +14,7 @@ from tilepick.models.predictor import Predictor
 from tilepick.models.training.fit import Settings, fit
 from tilepick.models.training.processes import each_of
 from tilepick.models.training.save import Model
-from tilepick.models.validity import screened
+from tilepick.models.validity import screened_parts
 from tilepick.models.winners.baselines import Baseline
 from tilepick.models.winners.fit import fit_winners, has_many_winners
 from tilepick.models.winners.steps import with_steps
@@ -20,11 +22,28 @@ from tilepick.ops.problem import Variant
 
 # Winners, and baselines, have less to teach than the ranker, and teach it more slowly.
 _EXAMPLES = 20_000
+# For one variant. Training holds several tables with a cell for each kernel on each problem.
+MOST_KERNELS, MOST_PAIRS = 20_000, 200_000_000
+
+
+def check_size(data: Dataset) -> None:
+    """Refuse data that would take hours, or all the memory, to train on."""
+    variants = np.array([data.variants.index(problem.variant) for problem in data.problems])
+    for place, variant in enumerate(data.variants):
+        problems = variants == place
+        kernels = len(np.unique(data.kernel_index[problems[data.problem_index]]))
+        if kernels > MOST_KERNELS or kernels * problems.sum() > MOST_PAIRS:
+            raise InputError(
+                f"the data has {kernels:,} kernels and {problems.sum():,} problems"
+                f"{f' in {data.op.problem.label(variant)}' if variant else ''}, and training takes up to "
+                f"{MOST_KERNELS:,} kernels and {MOST_PAIRS:,} pairs of the two; "
+                "import a part with --where, or measure with --guided"
+            )
 
 
 def trusted_parts(data: Dataset) -> dict[Variant, Dataset]:
     """Return each variant's data, with only the kernels that a model may name."""
-    parts = {variant: screened(part) for variant, part in data.by_variant()}
+    parts = screened_parts(data)
     if not any(parts.values()):
         raise InputError("no kernel in the data is free of wrong results and crashes; see the status column")
     return {variant: part for variant, part in parts.items() if len(part)}

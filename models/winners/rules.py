@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -21,8 +22,11 @@ _CHANCE = 1e-3
 # Some of aiter's assembly kernels are built for one shape, and named for it.
 _ONE_SHAPE = re.compile(r"_m\d+_n\d+_k\d{3}")
 
+# By size, a range that is left to a kernel because a limit keeps others from it.
+Spans = Mapping[str, tuple[int, int]]
 
-def rules_from_wins(data: Dataset, kernel: Kernel, won: Array) -> list[Rule]:
+
+def rules_from_wins(data: Dataset, kernel: Kernel, won: Array, spans: Spans) -> list[Rule]:
     """Return rules that keep a kernel near its wins.
 
     `won` indexes problems of `data`, which is one variant's.
@@ -44,6 +48,8 @@ def rules_from_wins(data: Dataset, kernel: Kernel, won: Array) -> list[Rule]:
             if reach == _FAR:
                 low = 1 if least <= _NEAR * every.min() else low
                 high = 0 if _NEAR * most >= every.max() else high
+        if name in spans:
+            low, high = min(low, max(spans[name][0], every.min())), high and max(high, spans[name][1])
         rules += multiple_of(name, step, _WHY)
         rules += [Rule(f"{name} >= {low}", _WHY)] * (low > 1) + [Rule(f"{name} <= {high}", _WHY)] * (high > 0)
     return rules

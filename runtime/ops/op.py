@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from math import prod
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -156,6 +157,10 @@ class Op:
 
     def flops(self, p: ProblemLike) -> Number:
         return self._hint(self.declaration.flops, p, {})
+
+    def volume(self, p: ProblemLike) -> Number:
+        """Return a problem's FLOPs, or for want of those, the product of its sizes."""
+        return self.flops(p) if self.counts_flops else prod(getattr(p, x) for x in self.problem.size_fields)
 
     def bytes_moved(self, p: ProblemLike) -> Number:
         """Return the bytes moved when each input is read once and the output is written once."""

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import tilepick
-from tilepick import NoKernelError, Op
+from tilepick import InputError, NoKernelError, Op
 from tilepick.devices.presets import PRESETS
 from tilepick.models import load_ranker
 from tilepick.models.dataset import Dataset, Row
@@ -17,6 +17,7 @@ from tilepick.models.training.save import save_model
 from tilepick.models.training.subset import best_subset
 from tilepick.models.training.train import train
 from tilepick.models.validity import screened
+from tilepick.pipelines.train import TrainingOptions, train_model
 
 DEVICE = PRESETS["h100"]
 WRONG, REFUSED, ABSENT = "wrong", "refused", "absent"
@@ -131,3 +132,28 @@ def test_a_block_too_large_to_build_sets_no_least_size():
         table(op, problems, {"BLOCK": POWERS}, lambda rows, block: REFUSED if block > 256 else 1.0)
     )
     assert [kernel.rules for kernel in data.kernels] == [()] * 3
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize(("count", "scale"), [(7, 2**12), (16, 1), (5, 2**20)])
+def test_an_op_that_is_also_keyed_on_strides_trains(tmp_path, count, scale):
+    def with_strides(height, width, depth):
+        strides = itertools.cycle([scale * height * width, scale * width * depth, scale * height * depth])
+        return (height, width, depth, *itertools.islice(strides, count - 3))
+
+    op = Op("blur", [*BLUR.declaration.sizes, *(f"stride{i}" for i in range(count - 3))], config=list(TILES))
+    data = table(op, [with_strides(*p) for p in drawn(60, 0)], TILES, lambda *x: waves(*x[:3], *x[-3:]))
+    save_model(train(data, Settings()), tmp_path / "model", {})
+    served = []
+    for sizes in drawn(50, 1):
+        fields = op.make(with_strides(*sizes), ()).as_dict()
+        pick = tilepick.select("blur", **fields, model=tmp_path / "model", device=DEVICE)
+        best = min(waves(*sizes, *config) for config in itertools.product(*TILES.values()))
+        served.append(best / waves(*sizes, *pick.config.values()))
+    assert np.mean(served) > 0.95
+
+
+def test_too_many_kernels_are_refused_before_any_training(tmp_path):
+    data = table(Op("norm", ["rows"], config=["A"]), [(1,), (2,)], {"A": range(20_001)}, lambda *_: 1.0)
+    with pytest.raises(InputError, match="20,001 kernels and 2 problems, and training takes up to 20,000"):
+        train_model(data, tmp_path / "model", TrainingOptions(), False, True, pytest.fail)
