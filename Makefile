@@ -13,6 +13,8 @@ HIPCXX ?= $(or $(ROCM_PATH),/opt/rocm)/llvm/bin/clang++
 CK_BUILD ?= out/ck-build
 # For check-engines: a folder into which the wheels of vLLM and SGLang are unpacked.
 ENGINES ?=
+# For check-libraries: where to install them, and keep the run's caches.
+LIBRARY_DIR ?= out/libraries
 
 BIN := $(VENV)/bin
 TILEPICK := $(BIN)/tilepick
@@ -24,7 +26,7 @@ FILE_LIST := $(shell (cat pyproject.toml; find $(FOLDERS) -type f -not -name '*.
 LINKED := build/linked-$(FILE_LIST)
 INSTALL = $(BIN)/python -m pip install --quiet $(PIP_FLAGS) --config-settings editable_mode=strict -e
 
-.PHONY: demo test lint check-ck check-engines datagen train evaluate nightly env dev
+.PHONY: demo test lint check-ck check-engines check-libraries datagen train evaluate nightly env dev
 
 demo: env
 	$(TILEPICK) doctor
@@ -49,6 +51,18 @@ check-ck: dev
 check-engines: dev
 	$(if $(ENGINES),,$(error give the folder that holds vllm/ and sglang/, as in `make check-engines ENGINES=../engines`))
 	ENGINES="$(abspath $(ENGINES))" $(BIN)/pytest -v tests/integrations/moe/real $(ARGS)
+
+# It needs a GPU. It starts from empty caches, and ends by making sure that tilepick met each library's kernels.
+check-libraries: export TILEPICK_HOME = $(abspath $(LIBRARY_DIR))/cache/tilepick
+check-libraries: export TRITON_CACHE_DIR = $(abspath $(LIBRARY_DIR))/cache/triton
+check-libraries: dev
+	$(BIN)/python -m pip install --quiet $(PIP_FLAGS) torch einops packaging wheel
+	MAMBA_SKIP_CUDA_BUILD=TRUE MAMBA_FORCE_BUILD=TRUE $(BIN)/python -m pip install --quiet $(PIP_FLAGS) \
+		--no-deps --no-build-isolation --upgrade --target $(LIBRARY_DIR)/site -r tests/libraries/requirements.txt
+	rm -rf $(LIBRARY_DIR)/cache
+	LIBRARIES=1 PYTHONPATH=$(abspath $(LIBRARY_DIR))/site $(TILEPICK) run -- \
+		$(BIN)/pytest -v -n auto --maxprocesses 8 --dist loadgroup tests/libraries $(ARGS)
+	for name in fla mamba_ssm liger_kernel; do $(TILEPICK) status | grep -c "$$name\." || exit 1; done
 
 datagen: env
 	$(TILEPICK) datagen --data $(DATA) $(ARGS)
