@@ -9,7 +9,7 @@ import pandas as pd
 import pyarrow as pa
 
 from tilepick.datagen.store.compaction import MERGED
-from tilepick.datagen.store.parts import VERSIONS, DamageError, Part, open_part, read_part
+from tilepick.datagen.store.parts import VERSIONS, DamageError, Part, open_part, read_part, schema
 from tilepick.devices.description import Device
 from tilepick.errors import InputError
 from tilepick.features.matrix import Array
@@ -26,10 +26,11 @@ class ConcurrentWriters:
         self._rows = {part.path: part.rows for part in parts}
         self._stamps: dict[Path, tuple[int, int]] = {}
         self._stored: list[Array] = []
+        self.with_other_columns: set[Path] = set()
 
     def look(self) -> None:
         for path in self._folder.glob("[!._]*.parquet"):
-            if not path.name.startswith(self._run) and MERGED not in path.name:
+            if not path.name.startswith(self._run):
                 # A fault in another's file is for a reader to name. It must not cost this run its rows.
                 with suppress(OSError, DamageError, InputError):
                     self._follow(path)
@@ -45,7 +46,12 @@ class ConcurrentWriters:
         if self._stamps.get(path) == (stamp := (status.st_size, status.st_mtime_ns)):
             return
         part, seen = open_part(path), self._rows.get(path, 0)
-        if part.rows > seen and part.op == self._op and part.device.name == self._device.name:
+        if part.stored_schema.equals(schema(self._op)):
+            self.with_other_columns.discard(path)
+        else:
+            self.with_other_columns.add(path)
+        is_new = part.rows > seen and MERGED not in path.name
+        if is_new and part.op == self._op and part.device.name == self._device.name:
             table = read_part(part.read_as(self._op), [*self._key, "suspect"])
             new = table.slice(seen)
             self._stored.append(self._hashes(new.filter(new["suspect"].is_null())))

@@ -64,8 +64,8 @@ def publish(path: Path, content: bytes) -> None:
 def staged(path: Path, content: bytes) -> Iterator[Callable[[], None]]:
     """Puts `content` on the disk, and yields the step that makes it `path`.
 
-    Polars fails on any temporary file in a folder. So the file has no name while it is written, and takes its
-    temporary one beside the folder. Where either cannot be done, it is a hidden file inside.
+    Polars fails on any temporary file in a folder, unless it is empty. So the file has no name while it is
+    written, or else a name beside the folder. Only if it can have neither is it a hidden file inside.
     """
     name = f"{_partial_prefix(path.parent)}{os.urandom(8).hex()}.partial"
     beside, inside = path.parent.resolve().parent / name, path.with_name(name)
@@ -75,6 +75,11 @@ def staged(path: Path, content: bytes) -> Iterator[Callable[[], None]]:
         stack.callback(_discard, beside, inside)
         unnamed = _open_unnamed(path.parent)
         file = stack.enter_context(inside.open("wb") if unnamed is None else os.fdopen(unnamed, "wb"))
+        temporary = inside
+        if unnamed is None:
+            # It was made inside to get the folder's group and permissions.
+            with suppress(OSError):
+                temporary = inside.replace(beside)
         file.write(content)
         file.flush()
         os.fsync(file.fileno())
@@ -91,7 +96,7 @@ def staged(path: Path, content: bytes) -> Iterator[Callable[[], None]]:
 
         def commit() -> None:
             if unnamed is None:
-                inside.replace(path)
+                temporary.replace(path)
             elif not linked():
                 write_atomically(path, content)
             with suppress(OSError):  # not every file system syncs folders

@@ -15,6 +15,7 @@ from tilepick.datagen.store.compaction import MERGED, PENDING_PREFIX, Merge, bat
 from tilepick.datagen.store.concurrent_writers import ConcurrentWriters
 from tilepick.datagen.store.damage import set_aside
 from tilepick.datagen.store.disk import Lock, leftovers, locked, publish
+from tilepick.datagen.store.migration import is_mixed, migrate
 from tilepick.datagen.store.parts import (
     PART_ROWS,
     DamageError,
@@ -42,9 +43,9 @@ def new_run_id() -> str:
 
 
 def list_parts(folder: Path, op: Op | None = None) -> list[Part]:
-    """A folder that does not exist has none. Mends what it can of a kill's leavings and of damage.
+    """A folder that does not exist has none. Mends a kill's leavings, damage and mixed columns if it can.
 
-    `op` is what the folder is for. Without it, parts are read as the newest of them declares their op.
+    `op` is what the folder is for. Without it, parts are read as the op with the most fields among them.
     """
     if not folder.exists():
         return []
@@ -59,8 +60,14 @@ def list_parts(folder: Path, op: Op | None = None) -> list[Part]:
     parts, damaged = _survey(folder)
     for path, damage in damaged.items():
         set_aside(path, damage, parts[0].stored_schema if parts else op and schema(op))
-    ops = {part.op.name: part.op for part in parts} | ({op.name: op} if op else {})
-    return [part.read_as(ops[part.op.name]) for part in parts]
+    ops = {part.op.name: part.op for part in sorted(parts, key=lambda part: len(schema(part.op)))}
+    if len(ops) == 1 and is_mixed(folder, parts):
+        (widest,) = ops.values()
+        with suppress(InputError):  # `op` may yet cover them all
+            migrate(folder, [part.read_as(widest) for part in parts], schema(widest))
+        parts = _survey(folder)[0]
+    ops |= {op.name: op} if op else {}
+    return [part.read_as(ops.get(part.op.name, part.op)) for part in parts]
 
 
 def parts_for(folder: Path, op: Op, device: Device) -> list[Part]:
@@ -165,15 +172,11 @@ class Writer:
 
     def __init__(self, folder: Path, op: Op, device: Device) -> None:
         self.run = new_run_id()
-        parts = list_parts(folder, op)
-        for part in parts:
-            if part.op != op:
-                raise InputError(f"{folder} holds {part.op.name} data; give {op.name} a folder of its own")
-            if part.device.name == device.name and not part.device.same_chip(device):
-                raise InputError(f"{folder} holds data from {part.device}, not {device}; use another folder")
+        self._folder, self._op, self._device = folder, op, device
+        parts = self._fitting_parts()
         self._other_writers = ConcurrentWriters(folder, op, device, self.run, parts)
         compact(folder, parts)
-        self._folder, self._constants = folder, {"op": op.name, "device": device.name, "run": self.run}
+        self._constants = {"op": op.name, "device": device.name, "run": self.run}
         self._schema = schema_with_header(op, device)
         self._nothing = self._schema.empty_table()
         # The newest part's number and rows, and the rows that were given last. They change in one step.
@@ -195,6 +198,9 @@ class Writer:
         number, newest, last = self._state
         new = given.slice(len(last)) if given.slice(0, len(last)).equals(last) else given
         self._folder.mkdir(parents=True, exist_ok=True)
+        if not len(last):
+            # Not before there is a row, as the folder then keeps any field that the op has gained.
+            migrate(self._folder, self._fitting_parts(), schema(self._op))
         self._other_writers.look()  # most of the reading, while no other writer has to wait for it
         with locked(self._folder) as lock:
             self._other_writers.look()
@@ -213,6 +219,20 @@ class Writer:
                 # Without the lock, another process may take the temporary file for a leftover.
                 publish(self._path(number), content)
             self._state = number, table, given
+        if self._other_writers.with_other_columns:
+            with suppress(OSError, InputError):
+                list_parts(self._folder)  # which mends that
+
+    def _fitting_parts(self) -> list[Part]:
+        """Raises if this run's rows do not belong with the folder's."""
+        folder, op, device = self._folder, self._op, self._device
+        parts = list_parts(folder, op)
+        for part in parts:
+            if part.op != op:
+                raise InputError(f"{folder} holds {part.op.name} data; give {op.name} a folder of its own")
+            if part.device.name == device.name and not part.device.same_chip(device):
+                raise InputError(f"{folder} holds data from {part.device}, not {device}; use another folder")
+        return parts
 
     def _path(self, number: int) -> Path:
         return self._folder / f"{self.run}-{number:05}.parquet"

@@ -77,8 +77,17 @@ def schema(op: Op) -> pa.Schema:
 
 
 def schema_with_header(op: Op, device: Device) -> pa.Schema:
-    header = {"format": FORMAT, "op": op.name, "declaration": op.declaration.to_json()}
-    return schema(op).with_metadata({_HEADER_KEY: json.dumps(header | {"device": asdict(device)})})
+    return schema(op).with_metadata(_header(op, asdict(device)))
+
+
+def redeclared(part: Part) -> dict[bytes, str]:
+    """The part's metadata, once it holds the fields of the op that it is read as."""
+    return _header(part.op, json.loads(part.stored_schema.metadata[_HEADER_KEY])["device"])
+
+
+def _header(op: Op, device: Mapping[str, Any]) -> dict[bytes, str]:
+    header = {"format": FORMAT, "op": op.name, "declaration": op.declaration.to_json(), "device": device}
+    return {_HEADER_KEY: json.dumps(header)}
 
 
 def encode(table: pa.Table) -> bytes:

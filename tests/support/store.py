@@ -35,16 +35,27 @@ def stored(folder):
     return sorted(read_parts(parts)["m"]) if parts else []
 
 
-def seen_from_outside(folder):
-    """The m of every row, on which pandas, Polars and DuckDB must agree."""
-    seen = sorted(pd.read_parquet(folder).get("m", []))
-    if find_spec("polars") and find_spec("duckdb"):
+def read_from_outside(folder):
+    """The table that pandas reads by its plain call. Polars and DuckDB must read the same by theirs."""
+    frame = pd.read_parquet(folder)
+    # In the middle of a merge there may be no part for pandas to take the columns from.
+    if len(frame.columns) and find_spec("polars") and find_spec("duckdb"):
         import duckdb
         import polars
 
-        assert sorted(polars.read_parquet(folder)["m"]) == seen
-        assert sorted(m for (m,) in duckdb.sql(f"select m from '{folder}/*.parquet'").fetchall()) == seen
-    return seen
+        for other in (polars.read_parquet(folder).to_pandas(), duckdb.sql(f"from '{folder}/*.parquet'").df()):
+            assert list(other) == list(frame)
+            pd.testing.assert_frame_equal(comparable(other), comparable(frame))
+    return frame
+
+
+def comparable(frame):
+    return frame.astype(object).where(frame.notna(), None).reset_index(drop=True)
+
+
+def seen_from_outside(folder):
+    """The m of every row."""
+    return sorted(read_from_outside(folder).get("m", []))
 
 
 def write_forever(folder, first, writes_a_run, flushed):

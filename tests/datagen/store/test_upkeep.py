@@ -86,15 +86,12 @@ def test_a_pair_that_two_runs_measure_at_once_is_stored_once(tmp_path):
 
 def test_small_parts_are_merged_with_their_own_kind(tmp_path):
     Writer(tmp_path, GEMM, PRESETS["mi100"]).write(rows(9))
-    older = run(tmp_path, 10)
-    pq.write_table(pq.read_table(older).drop_columns("suspect"), older)
     eight_runs(tmp_path)
     before = load_dataset(tmp_path, "h100")
     Writer(tmp_path, GEMM, H100)
-    assert [part.rows for part in list_parts(tmp_path)] == [1, 1, 8]
+    assert [part.rows for part in list_parts(tmp_path)] == [1, 8]
     after = load_dataset(tmp_path, "h100")
     assert (after.problems, after.provenance) == (before.problems, before.provenance)
-    assert older.exists()
 
 
 def test_merged_parts_are_no_larger_than_they_need_be(tmp_path, monkeypatch):
