@@ -10,6 +10,7 @@ import pandas as pd
 
 from tilepick.datagen.readers._roles import ERROR_RATIO, NUMERIC_TRAITS
 from tilepick.datagen.readers._tables import Table
+from tilepick.datagen.spreadsheets import unescaped
 from tilepick.errors import InputError
 from tilepick.kernel import Trait
 from tilepick.ops.op import Op
@@ -199,6 +200,8 @@ def canonical_values(table: Table, op: Op, field: str, name: str) -> pd.Series:
         first = firsts.setdefault(
             (type(meant), meant), meant if whole or value in ("TRUE", "FALSE") else value
         )
+        if table.delimiter and isinstance(first, str):
+            first = unescaped(first)
         try:
             spellings[value] = op.problem.canonical(field, first)
         except InputError as error:

@@ -10,6 +10,7 @@ from tilepick.datagen.readers._originals import original_rows
 from tilepick.datagen.readers._tables import Table, has_header, is_parquet, read_table
 from tilepick.datagen.readers._terms import terms_of
 from tilepick.datagen.readers._times import DURATIONS, RATES, flops_of, times_us
+from tilepick.datagen.spreadsheets import unescaped
 from tilepick.datagen.store.parts import VERSIONS, schema
 from tilepick.errors import InputError
 from tilepick.features.names import describe
@@ -86,7 +87,7 @@ def _names(table: Table, op: Op) -> pd.Series:
     """Name each row's kernel by its name and the settings that the op declares."""
     frame, settings = table.frame, op.declaration.config
     names = frame["kernel"] if "kernel" in frame and "kernel" not in settings else pd.Series("", frame.index)
-    names = names.astype(object).fillna("").map(str).astype(object)
+    names = names.astype(object).fillna("").map(unescaped if table.delimiter else str).astype(object)
     if "solution_index" in frame and not settings:
         names = names.mask(names == "", "solution_" + typed(table, "solution_index").dropna().map(str))
     names = with_settings(table, names.fillna(""), list(map(table.find, settings)))

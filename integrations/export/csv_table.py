@@ -1,9 +1,8 @@
 """Writes the picks for a set of problems as a table."""
 
-import csv
-import io
 from collections.abc import Callable, Sequence
 
+from tilepick.datagen.spreadsheets import csv_text
 from tilepick.devices.lookup import resolve_device
 from tilepick.errors import NoKernelError
 from tilepick.integrations.export.request import Request
@@ -12,8 +11,6 @@ from tilepick.ops.problem import Problem, table_of
 from tilepick.selection.select import select_for
 
 _SIGNATURE = r"[^\n]*,kernel,source,extrapolated\r?\n"
-# A spreadsheet takes a cell that starts with one of these for a formula.
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
 
 
 def export(request: Request) -> None:
@@ -25,17 +22,14 @@ def export(request: Request) -> None:
 
 def csv_table(problems: Sequence[Problem], choose: Callable[[Problem], Pick]) -> str:
     """A problem that no kernel can run has an empty kernel and the source "none"."""
-    text = io.StringIO()
-    writer = csv.writer(text)
     rows = table_of(problems)
-    writer.writerow([*rows[0], "kernel", "source", "extrapolated"])
+    lines = [[*rows[0], "kernel", "source", "extrapolated"]]
     for problem, row in zip(problems, rows, strict=True):
         try:
             pick = choose(problem)
         except NoKernelError:
             answer = ["", "none", ""]
         else:
-            name = f"'{pick.name}" if pick.name.lstrip(" ").startswith(_FORMULA_STARTS) else pick.name
-            answer = [name, pick.source, str(pick.extrapolated).lower()]
-        writer.writerow([*row.values(), *answer])
-    return text.getvalue()
+            answer = [pick.name, pick.source, str(pick.extrapolated).lower()]
+        lines.append([*row.values(), *answer])
+    return csv_text(lines)

@@ -1,11 +1,10 @@
 """The command that lists the problems in a shape set or a file."""
 
-import csv
-import sys
 from typing import Annotated
 
 import typer
 
+from tilepick.datagen.spreadsheets import csv_text
 from tilepick.devices.lookup import resolve_device
 from tilepick.ops.lookup import open_op
 from tilepick.ops.problem import table_of
@@ -45,9 +44,7 @@ def shapes(
     if json:
         print_json(rows)
         return
-    writer = csv.DictWriter(sys.stdout, list(rows[0]), lineterminator="\n")
-    writer.writeheader()
-    writer.writerows(rows)
+    print(csv_text([rows[0], *(row.values() for row in rows)]), end="")
 
 
 COMMANDS = {"shapes": shapes}
