@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 import tilepick
+from tilepick.datagen.store.disk import require_outside_data
 from tilepick.errors import InputError
 from tilepick.models.dataset import Dataset
 from tilepick.models.originals import originals_to_keep
@@ -143,6 +144,7 @@ def train_model(
     make_default: bool = True,
 ) -> dict[str, Any]:
     """Writes the model and returns its notes. `make_default` makes it the default for its device."""
+    require_outside_data(folder)
     check_destination(folder)
     check_size(data)
     vendor = vendor_scores = None

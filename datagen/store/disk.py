@@ -16,13 +16,18 @@ from tilepick.home import write_atomically
 # A part is named for its run.
 PART_NAME = re.compile(r"\d{8}T\d{6}Z-[0-9a-f]{8}-")
 _LOCK = ".lock"
+_MOUNTS = Path("/proc/self/mountinfo")
+# Shared file systems on which `flock` may succeed without asking the server.
+_LOCAL_LOCKS = re.compile(
+    r" - (?:fuse\.|beegfs |.*[ ,](?:nolock|local_lock=(?:all|flock)|localflock|nobrl)\b)"
+)
 _PATIENCE_SECONDS = 1.0
 
 
 class Lock(Enum):
     HELD = "held"
     BUSY = "another process has it, and may be stopped"
-    UNSUPPORTED = "the file system has no locks"
+    UNSUPPORTED = "the file system has no locks, or none that other hosts see"
 
 
 @contextmanager
@@ -36,7 +41,8 @@ def locked(folder: Path) -> Iterator[Lock]:
             raise
         descriptor = os.open(path, os.O_RDONLY)  # another user made it
     try:
-        yield _acquire(descriptor)
+        lock = _acquire(descriptor)
+        yield Lock.UNSUPPORTED if lock is Lock.HELD and _has_local_locks(descriptor) else lock
     finally:
         os.close(descriptor)
 
@@ -53,6 +59,16 @@ def _acquire(descriptor: int) -> Lock:
         else:
             return Lock.HELD
     return Lock.BUSY
+
+
+def _has_local_locks(descriptor: int) -> bool:
+    device = os.fstat(descriptor).st_dev
+    try:
+        mounts = _MOUNTS.read_text(errors="replace").splitlines()
+    except OSError:
+        return False
+    number = f"{os.major(device)}:{os.minor(device)}"
+    return any(line.split()[2] == number and _LOCAL_LOCKS.search(line) for line in mounts)
 
 
 def publish(path: Path, content: bytes) -> None:

@@ -14,7 +14,7 @@ import pyarrow as pa
 from tilepick.datagen.store.compaction import MERGED, PENDING_PREFIX, Merge, batches, merge, pending_merges
 from tilepick.datagen.store.concurrent_writers import ConcurrentWriters
 from tilepick.datagen.store.damage import set_aside
-from tilepick.datagen.store.disk import Lock, leftovers, locked, publish
+from tilepick.datagen.store.disk import Lock, leftovers, locked, publish, require_outside_data
 from tilepick.datagen.store.migration import is_mixed, migrate
 from tilepick.datagen.store.parts import (
     PART_ROWS,
@@ -173,6 +173,7 @@ class Writer:
     def __init__(self, folder: Path, op: Op, device: Device) -> None:
         self.run = new_run_id()
         self._folder, self._op, self._device = folder, op, device
+        require_outside_data(folder)
         parts = self._fitting_parts()
         self._other_writers = ConcurrentWriters(folder, op, device, self.run, parts)
         compact(folder, parts)

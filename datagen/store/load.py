@@ -84,7 +84,13 @@ def parts_of_device(folder: Path, device: str | None) -> list[Part]:
         device = next((part.device.name for part in parts if unlisted_name(part.device) == device), device)
     if device not in names and (device is not None or len(names) > 1):
         raise InputError(f"{folder} holds data for {' and '.join(names)}; name one of them with --device")
-    return [part for part in parts if device in (None, part.device.name)]
+    parts = [part for part in parts if device in (None, part.device.name)]
+    if other := next((part for part in parts if not part.device.same_chip(parts[0].device)), None):
+        raise InputError(
+            f"{folder} holds data from both {parts[0].device} and {other.device}, as in {other.path.name}; "
+            "give each a folder of its own"
+        )
+    return parts
 
 
 def _kernels(frame: pd.DataFrame, op: Op, device: Device) -> list[Kernel]:

@@ -2,6 +2,7 @@
 
 import io
 import json
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict
@@ -26,6 +27,7 @@ VERSIONS = ("toolchain", "driver", "source")
 # How the toolchain begins in a row that CK timed, whether in datagen or in a file that was imported.
 CK_TOOLCHAINS = "CK "
 _HEADER_KEY, _LABEL_KEY = b"tilepick", b"tilepick-wrapped"
+_CHECKSUM_MARK = b"tilepick-crc32"
 _RESULT_COLUMNS = {
     "status": pa.string(),
     "reason": pa.string(),
@@ -91,9 +93,30 @@ def _header(op: Op, device: Mapping[str, Any]) -> dict[bytes, str]:
 
 
 def encode(table: pa.Table) -> bytes:
-    content = io.BytesIO()
-    pq.write_table(table, content, compression="zstd", write_page_checksum=True)
-    return content.getvalue()
+    """Parquet's checksums leave out the pages' headers and the footer, so one of the whole file is added.
+
+    It stands before the footer, where no reader looks, and is gone if another program writes the file again.
+    """
+    file = io.BytesIO()
+    pq.write_table(table, file, compression="zstd", write_page_checksum=True)
+    pages, footer = _cut_at_footer(file.getvalue())
+    return pages + _checksum(pages, footer) + footer
+
+
+def _cut_at_footer(content: bytes) -> tuple[bytes, bytes]:
+    start = -8 - int.from_bytes(content[-8:-4], "little")
+    return content[:start], content[start:]
+
+
+def _checksum(pages: bytes, footer: bytes) -> bytes:
+    return _CHECKSUM_MARK + zlib.crc32(footer, zlib.crc32(pages)).to_bytes(4, "little")
+
+
+def _verify_checksum(content: bytes) -> None:
+    before, footer = _cut_at_footer(content)
+    pages = before[: -len(_CHECKSUM_MARK) - 4]
+    if before.startswith(_CHECKSUM_MARK, len(pages)) and not before.endswith(_checksum(pages, footer)):
+        raise DamageError("its checksum is wrong")
 
 
 def open_part(path: Path, content: bytes | None = None) -> Part:
@@ -104,7 +127,7 @@ def open_part(path: Path, content: bytes | None = None) -> Part:
         text = (stored.metadata or {}).get(_HEADER_KEY)
     if text is None and not PART_NAME.search(path.name):
         raise InputError(f"{path} was not written by tilepick; move it out and `tilepick import` it")
-    # No checksum covers a footer, but Arrow writes the header there twice.
+    # The checksum needs the whole file, but Arrow writes the header in the footer twice.
     if text is None or text != footer.metadata.get(_HEADER_KEY):
         raise DamageError("its header is lost")
     with _parsing():
@@ -129,6 +152,7 @@ def read_part(part: Part, columns: Sequence[str] | None = None) -> pa.Table:
     A field that the op has gained since takes its default. Any other column that the part lacks is null.
     """
     content = part.path.read_bytes() if part.content is None else part.content
+    _verify_checksum(content)
     whole, present = schema(part.op), part.stored_schema.names
     text = [field.name for field in whole if field.type == pa.string()]
     wanted = pa.schema(
@@ -144,7 +168,7 @@ def read_part(part: Part, columns: Sequence[str] | None = None) -> pa.Table:
         needed = {*wanted.names, *(part.fields.stored.sizes if part.fields.gained else ())}
         needed |= {"toolchain"} if "cache" in needed else set()
         table = file.read([name for name in present if name in needed], use_threads=False)
-        table.validate(full=True)  # checksums leave out the pages' headers
+        table.validate(full=True)  # an older part has only its pages' checksums
         if len(table) != file.metadata.num_rows:
             raise DamageError(f"it has {len(table)} of its {file.metadata.num_rows} rows")
         values = part.fields.completed({name: table[name] for name in table.column_names})

@@ -2,6 +2,7 @@
 
 import re
 import textwrap
+import zlib
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from functools import reduce
@@ -57,7 +58,7 @@ def c_header(selector: TreeSelector, prefix: str = "tilepick") -> str:
     tests = [tuple(rule.test for rule in selector.kernel(i).rules) for i in range(len(selector.names))]
     cases = {rules: case for case, rules in enumerate(dict.fromkeys(tests))}
     template = resources.files(__package__).joinpath("header_template.h").read_text(encoding="utf-8")
-    return Template(template).substitute(
+    header = Template(template).substitute(
         title=re.sub(
             r"[^\w ]",
             "-",
@@ -90,7 +91,10 @@ def c_header(selector: TreeSelector, prefix: str = "tilepick") -> str:
         last_resort=last_resort,
         largest_size=LARGEST_SIZE,
         interface=c_interface(selector, prefix),
+        identity="$identity",
     )
+    # A plain include guard would let one variant's header hide another's, which would then get its picks.
+    return header.replace("$identity", str(zlib.crc32(header.encode())), 2)
 
 
 def _hash(sizes: Sequence[int]) -> int:

@@ -4,8 +4,11 @@
  * ${prefix}_select_config returns its settings, and ${prefix}_select_index its place in ${prefix}_configs, or -1.
  * They keep no state, so any thread may call them.
  */
+#if defined(${guard}) && ${guard} + 0 != $identity
+#error "another of tilepick's headers has the prefix ${prefix}; export each with a --prefix of its own"
+#endif
 #ifndef ${guard}
-#define ${guard}
+#define ${guard} $identity
 
 #include <stddef.h>
 #include <stdint.h>

@@ -1,6 +1,7 @@
 """The data folder, and importing into it."""
 
 import json
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -84,6 +85,22 @@ def test_devices_are_never_mixed(tmp_path):
     assert load_dataset(tmp_path, "mi100").problems == [Gemm(2, 8, 8)]
     with pytest.raises(InputError, match="use another folder"):
         Writer(tmp_path, GEMM, replace(H100, compute_units=66))
+
+
+def test_parts_of_two_chips_with_one_name_are_not_trained_together(tmp_path):
+    for name, units in (("whole", 132), ("partition", 66)):
+        Writer(tmp_path / name, GEMM, replace(H100, compute_units=units)).write(rows(1))
+    shutil.copytree(tmp_path / "partition", tmp_path / "whole", dirs_exist_ok=True)
+    with pytest.raises(InputError, match=r"both h100 .*132 CUs.* and h100 .*66 CUs"):
+        load_dataset(tmp_path / "whole")
+
+
+def test_no_model_or_other_data_goes_inside_a_data_folder(trained, tmp_path):
+    data = shutil.copytree(trained.data, tmp_path / "data")
+    assert "inside a data folder" in cli.refusal("train", "--data", data, "--out", data / "model")
+    with pytest.raises(InputError, match="inside a data folder"):
+        Writer(data / "more", GEMM, H100)
+    assert all(path.is_file() for path in data.iterdir())
 
 
 def test_warm_times_load_only_when_asked_for_or_alone(tmp_path):

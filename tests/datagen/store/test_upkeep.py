@@ -19,7 +19,7 @@ from tilepick.datagen.store import damage as _damage
 from tilepick.datagen.store import disk as _disk
 from tilepick.datagen.store.folder import Writer, list_parts, read_parts
 from tilepick.datagen.store.load import load_dataset
-from tilepick.datagen.store.parts import unwrap
+from tilepick.datagen.store.parts import DamageError, open_part, read_part, unwrap
 from tilepick.devices.presets import PRESETS
 
 pytestmark = pytest.mark.filterwarnings("error::tilepick.TilepickWarning")
@@ -147,6 +147,26 @@ def test_without_locks_nothing_is_merged(tmp_path, monkeypatch):
     assert [part.rows for part in list_parts(tmp_path)] == [1] * 8 + [2]
 
 
+@pytest.mark.parametrize(
+    ("mount", "parts"),
+    [
+        ("nfs4 host:/data rw,vers=4.2,local_lock=none", 1),
+        ("lustre host@tcp:/data rw,flock", 1),
+        ("nfs host:/data rw,vers=3,nolock,local_lock=all", 8),
+        ("lustre host@tcp:/data rw,localflock", 8),
+        ("fuse.sshfs host:/data rw,user_id=0", 8),
+    ],
+)
+def test_nothing_is_merged_under_a_lock_that_other_hosts_do_not_see(tmp_path, monkeypatch, mount, parts):
+    eight_runs(tmp_path / "data")
+    device, mounts = tmp_path.stat().st_dev, tmp_path / "mountinfo"
+    own = f"36 35 {os.major(device)}:{os.minor(device)} / /data rw,relatime shared:1 - {mount}"
+    mounts.write_text(f"35 1 999:1 / /other rw - nfs host:/other rw,nolock\n{own}\n")
+    monkeypatch.setattr(_disk, "_MOUNTS", mounts)
+    Writer(tmp_path / "data", GEMM, H100)
+    assert len(list_parts(tmp_path / "data")) == parts
+
+
 def test_a_temporary_file_left_by_a_kill_is_removed(tmp_path):
     run(tmp_path, 1)
     (tmp_path / ".1234.partial").write_bytes(b"PAR1 and no more")
@@ -192,6 +212,16 @@ def test_no_changed_byte_changes_a_row_in_silence(tmp_path):
             parts = list_parts(folder)
             frame = read_parts(parts) if parts else None
         assert "is damaged" in str(said[0].message) if said else frame.astype(object).equals(whole)
+
+
+def test_a_changed_bit_in_any_pages_header_is_damage(tmp_path):
+    part = run(tmp_path, 1, 2, 3, time_us=2.5)
+    listed, whole, group = open_part(part), part.read_bytes(), pq.read_metadata(part).row_group(0)
+    for start in (group.column(index).data_page_offset for index in range(group.num_columns)):
+        for place in range(start, start + 20):
+            content = whole[:place] + bytes([whole[place] ^ 2]) + whole[place + 1 :]
+            with pytest.raises(DamageError):
+                read_part(listed._replace(content=content))
 
 
 def test_the_only_part_may_be_damaged_in_a_columns_type(tmp_path):

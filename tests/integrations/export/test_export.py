@@ -100,6 +100,18 @@ def test_odd_names_stay_text_in_c_and_csv(tmp_path, own_home):
     assert {row["source"] for row in table} == {"measured"}
 
 
+def test_two_headers_with_one_prefix_do_not_compile_together(tmp_path):
+    for dtype in ("fp16", "bf16"):
+        options = "--device", "h100", "--dtype", dtype, "--out", tmp_path / f"{dtype}.h"
+        assert cli.run("export", "--format", "c", *options).code == 0
+
+    def complaints(second):
+        command = ["cc", "-E", "-x", "c", "-include", "fp16.h", second, "-o", "main.i"]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stderr
+
+    assert not complaints("fp16.h") and "a --prefix of its own" in complaints("bf16.h")
+
+
 def test_a_prefix_must_be_an_identifier(trained, tmp_path):
     options = "--format", "c", "--out", tmp_path / "picks.h", "--prefix", "my-kernels"
     assert "not a C identifier" in cli.refusal("export", "--model", trained.model, *options)
