@@ -1,10 +1,11 @@
 """What `tilepick train` trains when it is given no data: the kernels that the Triton drop-in has recorded."""
 
+import math
 from pathlib import Path
 from typing import NamedTuple
 
 from tilepick.datagen.store.folder import list_parts
-from tilepick.errors import InputError
+from tilepick.errors import InputError, TilepickError
 from tilepick.selection.model_folder import MANIFEST
 from tilepick.selection.recordings import recordings, recordings_folder
 
@@ -22,7 +23,12 @@ def recorded_jobs(device: str | None, everything: bool) -> list[Job]:
     """
     newest: dict[Job, float] = {}
     for recording in recordings():
-        for part in list_parts(recording.data):
+        try:
+            parts = list_parts(recording.data)
+        except (TilepickError, OSError):
+            # Its job meets the same error, and reports it without holding up the others.
+            newest[Job(recording.data, device, recording.model(device or ""))], parts = math.inf, []
+        for part in parts:
             if device in (None, name := part.device.name):
                 job = Job(recording.data, name, recording.model(name))
                 newest[job] = max(newest.get(job, 0), _modified(part.path))

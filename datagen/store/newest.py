@@ -31,6 +31,8 @@ def rows_that_count(parts: Sequence[Part], columns: Sequence[str], cache: str | 
     fields = [*kind.size_fields, *kind.variant_fields]
     origin = ["cache", "timing_method", "run", "suspect", *VERSIONS]
     frame = read_parts(parts, [*fields, "kernel", "status", *origin, *columns])
+    if parts[0].op.is_declared:
+        frame = _of_newest_source(frame, parts[0].path.parent)
     warm = frame["cache"] == "warm"
     if cache == "warm" or (cache is None and warm.all()):
         frame = frame[warm]
@@ -57,6 +59,30 @@ def rows_that_count(parts: Sequence[Part], columns: Sequence[str], cache: str | 
 def run_order(frame: pd.DataFrame) -> Array:
     """A number for each row that rises with the start of its run."""
     return frame["run"].cat.reorder_categories(sorted(frame["run"].cat.categories)).cat.codes.to_numpy()
+
+
+def newest_source(frame: pd.DataFrame) -> str | None:
+    """Return the version of an op file that was measured last. One version covers all of its kernels."""
+    rows = frame[_has_op_version(frame)]
+    return rows["source"].iloc[run_order(rows).argmax()] if len(rows) else None
+
+
+def _has_op_version(frame: pd.DataFrame) -> pd.Series:
+    """Mark the rows whose source is a whole op's. That of a single kernel has a plus sign."""
+    versions = [source for source in frame["source"].cat.categories if source and "+" not in source]
+    return frame["driver"].notna() & frame["source"].isin(versions)
+
+
+def _of_newest_source(frame: pd.DataFrame, folder: Path) -> pd.DataFrame:
+    """Drop the rows of an op file's earlier versions, which timed and verified other code."""
+    earlier = _has_op_version(frame) & (frame["source"] != newest_source(frame))
+    if left_out := len(frame[earlier]):
+        warnings.warn(
+            f"{left_out} rows in {folder} are of another version of the op's code, and are left out",
+            TilepickWarning,
+            stacklevel=1,
+        )
+    return frame[~earlier]
 
 
 def _one_method_a_problem(frame: pd.DataFrame, problem: Array, folder: Path) -> tuple[pd.DataFrame, Array]:

@@ -25,7 +25,8 @@ class State(IntEnum):
     MISSING = 0
     OUTDATED = 1  # its newest trusted row is stale, or it has only suspect ones
     UNBUILT = 2
-    SETTLED = 3
+    FAILED = 3  # this and the next are settled, and are not measured again
+    TIMED = 4
 
 
 class _Rows(NamedTuple):
@@ -53,7 +54,7 @@ def pair_states(
             states.flat[rows.cells] = rows.states if rows.trusted else State.OUTDATED
             if not rows.trusted:
                 attempts[rows.cells] += rows.states != State.OUTDATED
-        states.flat[np.flatnonzero(attempts >= _MOST_SUSPECT_ATTEMPTS)] = State.SETTLED
+        states.flat[np.flatnonzero(attempts >= _MOST_SUSPECT_ATTEMPTS)] = State.TIMED
     blocks = np.split(states, np.cumsum(counts, dtype=int))
     return {variant: block[:, : len(pools[variant])] for variant, block in zip(pools, blocks, strict=False)}
 
@@ -97,7 +98,8 @@ class _PartReader:
         place = places[self._variant_of[problem], kernel]
         wanted = (problem >= 0) & (place >= 0) & _is(table, "cache", self._cache)
         trusted = _is(table, "suspect", None)
-        states = np.where(_is(table, "status", "build_failed"), State.UNBUILT, State.SETTLED).astype(np.int8)
+        states = np.where(_is(table, "status", "ok"), State.TIMED, State.FAILED).astype(np.int8)
+        states[_is(table, "status", "build_failed")] = State.UNBUILT
         states[self._stale(table, kernel, names)] = State.OUTDATED
         run, runs = _codes(table, "run")
         cells, group = problem.astype(np.int64) * self._width + place, 2 * run + trusted

@@ -8,7 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from tilepick.datagen.store.folder import parts_for
+from tilepick.datagen.store.folder import parts_for, read_parts
+from tilepick.datagen.store.newest import newest_source
+from tilepick.datagen.store.parts import Part
 from tilepick.datagen.sweep.history import State, pair_states
 from tilepick.datagen.sweep.pools import pool_for
 from tilepick.features.matrix import Array
@@ -24,6 +26,8 @@ class SweepPlan:
     first: set[Problem] = field(default_factory=set)  # measured before: these go ahead of new problems
     already_stored: int = 0
     skipped: dict[str, str] = field(default_factory=dict)  # problem: why
+    timed: set[Variant] = field(default_factory=set)  # those with a current timing among the problems
+    failed: set[Variant] = field(default_factory=set)  # those with a current failure
     _unbuilt: dict[Problem, set[str]] = field(default_factory=dict)
 
     def needing_rows(self, problem: Problem, results: Sequence[Measurement]) -> list[Measurement]:
@@ -59,12 +63,19 @@ def make_plan(
         members[problem.variant].append(problem)
     pools = {variant: pool_for(runner, variant, max_kernels) for variant in members}
     parts = parts_for(folder, runner.op, runner.device)
+    is_behind = _is_behind(runner, parts)
     for variant, states in pair_states(runner, parts, members, pools, cache).items():
         pool, chosen = pools[variant], members[variant]
+        timed = (states == State.TIMED).any(axis=1)
+        plan.timed |= {variant} if timed.any() else set()
+        plan.failed |= {variant} if np.isin(states, (State.UNBUILT, State.FAILED)).any() else set()
+        if timed.any() and is_behind:
+            again.add(chosen[timed.argmax()])
+            is_behind = False
         if again:
             repeated = np.array([problem in again for problem in chosen])
-            states[repeated[:, None] & (states == State.SETTLED)] = State.OUTDATED
-        able, settled = _able(pool, chosen), states == State.SETTLED
+            states[repeated[:, None] & (states >= State.FAILED)] = State.OUTDATED
+        able, settled = _able(pool, chosen), states >= State.FAILED
         needed = able & ~settled
         if guided:
             needed[settled.any(axis=1)] = False
@@ -75,6 +86,18 @@ def make_plan(
         for index in np.flatnonzero(unfinished).tolist():
             plan._add(chosen[index], pool, needed[index], states[index])
     return plan
+
+
+def _is_behind(runner: Runner, parts: Sequence[Part]) -> bool:
+    """Say whether an op file has other rules, hints or code than the folder's newest rows.
+
+    Training goes by those rows, so a problem is then measured again even if all are stored.
+    """
+    if not (parts and runner.op.runner):
+        return False
+    newest = newest_source(read_parts(parts, ["run", "driver", "source"]))
+    is_edited = newest not in (None, runner.source_version(Kernel("")))
+    return is_edited or parts[-1].fields.stored != runner.op.declaration
 
 
 def _able(pool: Sequence[Kernel], problems: Sequence[Problem]) -> Array:

@@ -4,7 +4,7 @@ import threading
 import time
 import warnings
 import zlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
@@ -20,17 +20,18 @@ from tilepick.datagen.sweep.guide import Guide
 from tilepick.datagen.sweep.plan import SweepPlan, make_plan
 from tilepick.datagen.sweep.pools import OutOfTimeError, build_pool
 from tilepick.datagen.sweep.rows import row
-from tilepick.errors import TilepickWarning
+from tilepick.errors import DeviceError, TilepickWarning, last_words
 from tilepick.kernel import Kernel
 from tilepick.kernels.runner import Build, Measurement, Runner, Timing
 from tilepick.ops.estimate import roofline_us
-from tilepick.ops.problem import Problem
+from tilepick.ops.problem import Problem, Variant
 from tilepick.search import exhaustive, search
 
 # A pair costs a fixed time plus some multiple of its roofline time. The run corrects the scale as it goes.
 _PAIR_SECONDS, _ROOFLINES_A_PAIR = 5e-4, 8
 # A kernel that has taken down its worker this often is set aside for the rest of the run.
 _MOST_FAULTS = 3
+_LONGEST_REASON = 300
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,11 @@ class SweepSummary:
     suspect: dict[str, int] = field(default_factory=dict)  # why: how many rows
     workers: dict[str, int] = field(default_factory=dict)  # worker: how many problems
     left_out: dict[str, str] = field(default_factory=dict)  # worker: why
+    failure: str | None = None  # why the run as a whole has failed
+
+    def raise_if_failed(self) -> None:
+        if self.failure:
+            raise DeviceError(self.failure)
 
 
 def sweep(
@@ -97,6 +103,7 @@ class _Sweep:
         order = measuring_order(runner, self._costs, options.calls, plan.first, self._seconds_left())
         self._agenda = Agenda(order, options.deadline)
         self._builds: dict[str, Build] = {}
+        self._outcomes: dict[Variant, dict[str, Measurement]] = defaultdict(dict)  # a new row of each status
         self._faults: Counter[str] = Counter()
         self._predicted_seconds = self._spent_seconds = 0.0
         self._lock = threading.Lock()  # for the summary
@@ -119,7 +126,22 @@ class _Sweep:
             raise agenda.error
         summary.out_of_time += len(agenda)
         summary.workers, summary.left_out = dict(runner.measured), dict(runner.left_out)
+        summary.failure = self._failure()
         return summary
+
+    def _failure(self) -> str | None:
+        """Say why some variant got no timing, if all that ran in it failed or it has only failures."""
+        for variant in sorted({*self._outcomes, *self._plan.failed}):
+            outcomes = self._outcomes[variant]
+            faults = [result for status, result in outcomes.items() if status != "unsupported"]
+            if "ok" in outcomes or (variant in self._plan.timed and not faults):
+                continue
+            kernels = f"{self._runner.op.problem.label(variant)} kernel".strip()
+            if first := next(iter(faults or outcomes.values()), None):
+                why = last_words(first.reason or "", _LONGEST_REASON)
+                return f"no {kernels} worked in this run; {first.kernel}, for one, is {first.status}: {why}"
+            return f"no {kernels} has worked on these problems; the data's reason column says why"
+        return None
 
     def _in_thread(self, work: Callable[[], None]) -> threading.Thread:
         def guarded() -> None:
@@ -186,7 +208,7 @@ class _Sweep:
             self._journal.add([row(self._runner, timing, problem, self._builds[r.kernel], r) for r in new])
         with self._lock:
             if new:
-                self._count(new)
+                self._count(problem, new)
             elif self._seconds_left() <= 0:
                 summary.out_of_time += 1
             elif results:
@@ -216,11 +238,12 @@ class _Sweep:
             [Measurement(b.kernel.name, b.status, b.reason) for b in builds if b.status != "ok"],
         )
 
-    def _count(self, results: Sequence[Measurement]) -> None:
+    def _count(self, problem: Problem, results: Sequence[Measurement]) -> None:
         summary = self._summary
         summary.problems += 1
         for result in results:
             summary.statuses[result.status] += 1
+            self._outcomes[problem.variant].setdefault(result.status, result)
             if result.status != "ok":
                 summary.first_failures.setdefault(result.status, (result.kernel, result.reason))
             if result.suspect:

@@ -3,7 +3,7 @@
 import math
 import threading
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from tilepick.devices.description import Device
@@ -15,7 +15,7 @@ from tilepick.kernels.ck.code_objects import CodeObjects
 from tilepick.kernels.ck.options import CkOptions
 from tilepick.kernels.ck.rocm import rocm_version
 from tilepick.kernels.ck.route import Route
-from tilepick.kernels.measuring.race import race
+from tilepick.kernels.measuring.race import COSTLY_CHECKS, race
 from tilepick.kernels.runner import CHAIN, Build, Measurement, Progress, Runner, Timing
 from tilepick.ops.op import Op
 from tilepick.ops.problem import Problem, Variant
@@ -104,13 +104,13 @@ class CkRunner(Runner):
         refused = [Measurement(name, "unsupported", why) for name, why in refusals.items() if why]
         entrants = [Measurement(name) for name, why in refusals.items() if not why]
 
-        def clock(names: Mapping[str, float]) -> list[Measurement]:
+        def clock(names: Iterable[str]) -> list[Measurement]:
             return self._timer.measure(
                 problem, list(names), timing, lambda: self._closed or _has_passed(deadline)
             )
 
         with self._measuring:
-            results = race(entrants, clock, _ROUNDS, seed=timing.seed)
+            results = race(entrants, clock, _ROUNDS, verify=clock, seed=timing.seed, checks=COSTLY_CHECKS)
         if self._closed:
             raise DeviceError("the worker was stopped")
         return refused + results

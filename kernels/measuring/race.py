@@ -23,6 +23,11 @@ _HOPELESS_RATIO, _TRUSTED_US = 2.0, 150
 # A busy host's scheduler takes the CPU away for a few milliseconds.
 _LONGEST_PAUSE_US = 12_000
 
+# A race inside a kernel spoils only some launches. So after their timing, the fastest few are verified on
+# this many launches in a row, or on the second figure where a launch takes a process.
+CHECKS, COSTLY_CHECKS = 8, 4
+_FINALISTS = 3
+
 
 def race(
     entrants: Sequence[Measurement],
@@ -32,12 +37,13 @@ def race(
     verify: Verify | None = None,
     baselines: Collection[str] = (),
     seed: int = 0,
+    checks: int = CHECKS,
 ) -> list[Measurement]:
     """Gives the entrants back with their samples. One that was neither timed nor refused is left out.
 
     An entrant is a kernel's verdict so far, and its sample, if it has one, is a rough time. The others are
     compared with `baselines`, so those run in every round, at the leader's pace. Each round is shuffled, so
-    that drift favours nobody.
+    that drift favours nobody. With `verify`, the finalists must then be right on `checks` more launches.
     """
     results = {entrant.kernel: entrant for entrant in entrants}
     rough = {name: result.time_us or 0.0 for name, result in results.items() if result.status == "ok"}
@@ -70,7 +76,22 @@ def race(
                 results[name] = sampled
                 del standing[name]
     finished = (_with_samples(result, samples.get(name)) for name, result in results.items())
-    return [result for result in finished if result]
+    results = {result.kernel: result for result in finished if result}
+    if verify and checks:
+        _check_finalists(results, verify, checks)
+    return list(results.values())
+
+
+def _check_finalists(results: dict[str, Measurement], verify: Verify, checks: int) -> None:
+    """Replace the result of each finalist that fails now. The next fastest then becomes a finalist."""
+    times = {name: time for name, result in results.items() if (time := result.time_us)}
+    waiting, vacant = sorted(times, key=times.__getitem__), _FINALISTS
+    while finalists := waiting[:vacant]:
+        waiting, launches = waiting[vacant:], [name for name in finalists for _ in range(checks)]
+        failures = {result.kernel: result for result in verify(launches) if result.status != "ok"}
+        for name, failure in failures.items():
+            results[name] = replace(failure, reason=f"it passed at first, and later {failure.reason}")
+        vacant = len(failures)
 
 
 def _with_samples(result: Measurement, samples: tuple[float, ...] | None) -> Measurement | None:

@@ -6,7 +6,7 @@ import subprocess
 import tempfile
 import time
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -14,7 +14,7 @@ from tilepick.devices.discovery import host_cpu, local_device
 from tilepick.errors import TilepickWarning, last_words
 from tilepick.home import home
 from tilepick.kernel import Kernel
-from tilepick.kernels.measuring.race import race
+from tilepick.kernels.measuring.race import COSTLY_CHECKS, race
 from tilepick.kernels.op_files.version import source_version
 from tilepick.kernels.runner import Build, Measurement, Progress, Runner, Timing
 from tilepick.kernels.toolchains.compilers import BUILD_SECONDS, Compilers
@@ -82,13 +82,13 @@ class ProgramRunner(Runner):
     ) -> list[Measurement]:
         named = {kernel.name: kernel for kernel in kernels}
 
-        def clock(names: Mapping[str, float]) -> Iterator[Measurement]:
+        def clock(names: Iterable[str]) -> Iterator[Measurement]:
             for name in names:
                 if deadline is None or time.monotonic() < deadline:
                     yield self._run(problem, named[name], timing)
 
         entrants = [Measurement(name, reason=_UNCHECKED) for name in named]
-        results = race(entrants, clock, _ROUNDS, seed=timing.seed)
+        results = race(entrants, clock, _ROUNDS, verify=clock, seed=timing.seed, checks=COSTLY_CHECKS)
         self._has_timed |= any(result.time_us for result in results)
         reasons = [str(result.reason) for result in results]
         if reasons and not self._has_timed and all(reason.startswith(_SILENT) for reason in reasons):

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 
 from tilepick.errors import CaptureError, last_words
-from tilepick.kernels.measuring.race import THRIFTY_ROUNDS, race
+from tilepick.kernels.measuring.race import CHECKS, THRIFTY_ROUNDS, race
 from tilepick.kernels.measuring.stopwatch import launches_in_a_sample
 from tilepick.kernels.measuring.torch_answer import Answer, Tensor, bound_for
 from tilepick.kernels.measuring.torch_timer import TorchTimer
@@ -148,7 +148,11 @@ class Trial:
             restore=lambda: [inputs.restore(slot) for slot in tensors],
             warm_ups=max(timing.warmup, 1) * warm,
         )
-        results = race(verdicts, clock, THRIFTY_ROUNDS, seed=timing.seed)
+
+        def verify(names: Sequence[str]) -> list[Measurement]:
+            return [self.verify(name, launches[name]) for name in names]
+
+        results = race(verdicts, clock, THRIFTY_ROUNDS, verify=verify, seed=timing.seed)
         if timer.captures and (times := {x.kernel: x.time_us for x in results if x.time_us}):
             # A configuration that leaves work out of its graph is likely to have won.
             self._probe(passed[min(times, key=times.__getitem__)], timer)
@@ -166,7 +170,11 @@ class Trial:
             self.inputs.restore(self.inputs.tensors)
 
         (sample,) = timer.clock({"probe": [work]}, restore)({"probe": 0.0})
-        if timer.captures and not (self.answer and self.answer.error(outputs) <= self._tolerance(outputs)):
+        differs = timer.captures and not (
+            self.answer and self.answer.error(outputs) <= self._tolerance(outputs)
+        )
+        # The graph is not to blame for a launch that also goes wrong outside it.
+        if differs and all(self.verify("probe", launch).status == "ok" for _ in range(CHECKS)):
             raise CaptureError(
                 "replaying it gives another result, as when a kernel ignores the current stream"
             )

@@ -4,10 +4,12 @@ import ast
 import hashlib
 import sys
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from glob import glob
 from pathlib import Path
 
 from tilepick.home import is_file
+from tilepick.kernels.op_files.sources import sources_behind
 from tilepick.kernels.toolchains.versions import spelt
 from tilepick.ops.file_op import FileOp
 from tilepick.ops.program_op import ProgramOp, filled
@@ -39,10 +41,25 @@ def _digest(file: Path, op: FileOp) -> str:
     if isinstance(op, ProgramOp):
         commands = (op.build_words, op.run_words, op.time_pattern.pattern)
         checks = sorted((status, pattern.pattern) for status, pattern in op.failures.items())
-        parts = [repr((commands, checks)).encode(), *_contents([*_named(file.parent, op), *op.files])]
+        named = [path for path in (*_named(file.parent, op), *op.files) if is_file(path)]
+        parts, words = [repr((commands, checks)).encode(), *_contents(named)], op.build_words
     else:
-        parts = [*map(_code, _modules(file).values()), *_contents(op.files)]
-    return hashlib.sha256(b"\0".join(parts)).hexdigest()[:12]
+        trees, named = _modules(file), op.files
+        parts = [*map(_code, trees.values()), *_contents(named)]
+        words = [text for tree in trees.values() for text in _paths_in(tree)]
+    further = [path for path in sources_behind(file.parent, words, named) if path not in named]
+    for script in [path for path in (*named, *further) if path.suffix == ".py" and path != file]:
+        with suppress(SyntaxError, ValueError):
+            further += [path for path in _modules(script) if path != script]
+    return hashlib.sha256(b"\0".join([*parts, *_contents(further)])).hexdigest()[:12]
+
+
+def _paths_in(tree: ast.Module) -> Iterator[str]:
+    """Yield the strings that may name a source which the code compiles, or a folder of headers."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Constant) and isinstance(text := node.value, str):
+            words = text.split() if "#include" in text or len(text.split()) == 1 else []
+            yield from (word for word in words if not word.endswith(".py"))
 
 
 def _named(folder: Path, op: ProgramOp) -> Iterator[Path]:

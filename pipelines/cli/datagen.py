@@ -1,7 +1,7 @@
 """The command that measures kernels into a data folder."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -13,6 +13,9 @@ from tilepick.pipelines.cli._fields import VariantFields
 from tilepick.pipelines.cli._output import print_incidents, print_json, printable, progress_bar, say
 from tilepick.pipelines.cli._problems import ShapeOptions, Shapes
 from tilepick.pipelines.cli._runners import Cache, Repeat, RunnerOptions, Warmup
+
+if TYPE_CHECKING:
+    from tilepick.datagen.sweep.run import SweepSummary
 
 _LONGEST_REASON = 300
 
@@ -47,7 +50,7 @@ def datagen(
     seed: options.Seed = 0,
     json: options.Json = False,
 ) -> None:
-    """Build, verify and time kernels into a data folder. A second run resumes."""
+    """Build, verify and time kernels into a data folder. A second run resumes. Exit 1 if none works."""
     deadline, operation = options.deadline_after(budget), open_op(op)
     fields.check(operation)
     from tilepick.datagen.sweep.guide import guide_for
@@ -66,7 +69,14 @@ def datagen(
             summary = sweep(runner, data, problems, chosen, progress)
     if json:
         print_json(vars(summary))
-        return
+    else:
+        _print(summary, data)
+    if summary.failure:
+        say(f"tilepick: {printable(summary.failure)}")
+        raise typer.Exit(1)
+
+
+def _print(summary: "SweepSummary", data: Path) -> None:
     counts = (
         ", ".join(f"{count} {status}" for status, count in summary.statuses.most_common()) or "no new rows"
     )

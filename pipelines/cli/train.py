@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from tilepick.errors import InputError
+from tilepick.errors import InputError, TilepickError
 from tilepick.pipelines.cli import _options as options
 from tilepick.pipelines.cli._output import print_json, print_scores, print_table, say
 
@@ -63,10 +63,10 @@ def train(
         try:
             dataset = load_dataset(job.data, job.device, cache)
             notes = train_model(dataset, job.out, training, ck_recipe, score, say, make_default=default)
-        except InputError as error:
+        except Exception as error:  # whatever it is, it must not cost the other kernels their models
             if len(jobs) == 1:
                 raise
-            say(f"{job.data} is passed over: {error}")
+            say(f"{job.data} is passed over: {error if isinstance(error, TilepickError) else repr(error)}")
             continue
         results.append({"model": str(job.out), **notes})
         if not json:

@@ -19,14 +19,20 @@ def default_for(data: Dataset) -> ModelFolder | None:
 
 
 def of_same_kernels(model: ModelFolder, data: Dataset) -> bool:
-    """Whether a model shares a kernel, or one of the op's kernel sources, with the data."""
+    """Whether a model shares a kernel, or one of the op's kernel sources, with the data.
+
+    After an op file is edited, its kernels are other ones under the same names.
+    """
+    ours, theirs = data.provenance.get("source"), model.manifest.get("provenance", {}).get("source")
+    if data.op.is_declared and ours and theirs and set(ours) != set(theirs) and "+" not in ours[0]:
+        return False
 
     def kind(kernel: Kernel) -> object:
         family = kernel.traits.get("family")
         return family if data.op.source_of(family) else kernel.name
 
-    ours = set(map(kind, data.kernels))
-    return any(kind(kernel) in ours for variant in model.variants for kernel in load_pool(model, variant))
+    kinds = set(map(kind, data.kernels))
+    return any(kind(kernel) in kinds for variant in model.variants for kernel in load_pool(model, variant))
 
 
 def without_retired(data: Dataset) -> Dataset:

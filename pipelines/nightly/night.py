@@ -118,6 +118,7 @@ class Night:
         swept = sweep(runner, folder, problems, replace(options, again=again), progress)
         # asdict would rebuild a Counter from its pairs, and so count those.
         self.summary.datagen = vars(swept) | {"statuses": dict(swept.statuses)}
+        swept.raise_if_failed()
         slowdowns = slower_kernels(runner, folder, cache, self.summary.run)
         self.summary.slower, self.summary.machine_ratio = slowdowns
         return swept

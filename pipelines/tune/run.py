@@ -123,7 +123,10 @@ class Tuning:
             options = replace(
                 self._options, deadline=start + share * seconds, guide=guide if guided else None
             )
-            return sweep(runner, self._data, problems, options, self._progress).problems
+            summary = sweep(runner, self._data, problems, options, self._progress)
+            if not (measured or summary.statuses["ok"]):
+                summary.raise_if_failed()
+            return summary.problems
 
         if wanted := list(self._options.calls):
             measured += swept(wanted, _WORKLOAD_SHARE if samples else 1, guided=bool(guide.per_problem))

@@ -3,6 +3,7 @@
 import sys
 import warnings
 from collections.abc import Sequence
+from functools import partial
 from itertools import zip_longest
 
 from tilepick.devices.discovery import host_cpu, host_gpu, local_device
@@ -20,7 +21,7 @@ from tilepick.selection.locate import (
     learned_variant,
     named_model,
 )
-from tilepick.selection.overrides import Overrides
+from tilepick.selection.overrides import Overrides, overrides_from_environment
 from tilepick.selection.selector import Selector, TreeSelector
 
 
@@ -65,9 +66,11 @@ def resolve_selector(
     else:
         target = local_device()
     folder = folder or default_model(op, target, wanted)
+    available = folder.variants if folder else list(variant_in_each_dtype(op, target).values())
+    complete = partial(complete_variant, op, available=available)
+    variant, overrides = complete(wanted), overrides.on_top_of(overrides_from_environment(op, complete))
     if folder is None:
-        runnable = list(variant_in_each_dtype(op, target).values())
-        selector = AnalyticalSelector(op, target, complete_variant(op, wanted, runnable), overrides)
+        selector = AnalyticalSelector(op, target, variant, overrides)
         remedy = "run `tilepick datagen` and `tilepick train` on it"
         missing = f"no {op.name} model for {target}"
         if other := next(default_models(op, target), None):
@@ -82,7 +85,6 @@ def resolve_selector(
             warned,
         )
     own = folder.device.same_chip(target) and folder.device.name == target.name
-    variant = complete_variant(op, wanted, folder.variants)
     if "" in variant:
         place = variant.index("")
         choices = ", ".join(sorted({other[place] for other in folder.variants}))

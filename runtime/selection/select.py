@@ -14,7 +14,7 @@ from tilepick.ops.gemm.problem import Gemm
 from tilepick.ops.op import Op
 from tilepick.ops.problem import Problem
 from tilepick.selection.locate import MODEL_VARIABLE, ModelLike
-from tilepick.selection.overrides import Overrides, overrides_from_environment
+from tilepick.selection.overrides import Overrides
 from tilepick.selection.problem_log import log_picks
 from tilepick.selection.resolve import resolve_op, resolve_selector
 from tilepick.selection.selector import Selector
@@ -201,9 +201,8 @@ def selector_for(
     except TypeError:
         hashable = False
     with _lock:
-        overrides = state.overrides.on_top_of(overrides_from_environment())
         selector = resolve_selector(
-            resolve_op(op, device, model), variant, device, model, overrides, state.warned
+            resolve_op(op, device, model), variant, device, model, state.overrides, state.warned
         )
         log_picks(selector)
         if len(state.selectors) >= _MOST_SELECTORS:

@@ -15,7 +15,7 @@ from tilepick.locks import cached_property
 from tilepick.ops.op import Op
 from tilepick.ops.problem import LARGEST_SIZE, Sizes, Variant
 from tilepick.selection import core
-from tilepick.selection.catalog import Catalog
+from tilepick.selection.catalog import Catalog, catalog_of
 from tilepick.selection.costs import Costs, on_device
 from tilepick.selection.model_folder import ModelFolder
 from tilepick.selection.overrides import Overrides
@@ -202,8 +202,10 @@ class TreeSelector(Selector):
             catalog, missing = Catalog(**stored["kernels"]), set[int]()
             if twin:
                 catalog, missing = borrowed(op, catalog, twin, variant, lendable(folder, twin, variant))
+            if op.declaration.rules != fields.stored.rules:
+                catalog = _under_rules(op, catalog)
             super().__init__(op, variant, catalog, overrides)
-            self.denied |= missing
+            self.denied |= missing | _left_the_file(folder, variant, catalog)
             served = (
                 device if device and device.arch == self.device.arch and "costs" in stored else self.device
             )
@@ -254,3 +256,17 @@ class TreeSelector(Selector):
     def _offer_as_formula(self, index: int) -> tuple[str, Pick, Pick]:
         allowed = " * ".join(f"({rule.test})" for rule in self.kernel(index).rules) or "1"
         return "0" if index in self.denied else allowed, *self._picks_of(index)
+
+
+def _under_rules(op: Op, catalog: Catalog) -> Catalog:
+    """Add the rules that the op has now to those that its model was trained with."""
+    kernels = map(catalog.kernel, range(len(catalog.names)))
+    return catalog_of([replace(k, rules=k.rules + op.rules_for(op.config_of(k))) for k in kernels])
+
+
+def _left_the_file(folder: ModelFolder, variant: Variant, catalog: Catalog) -> set[int]:
+    """Return the measured configurations that the op's file no longer lists, if the caller has that file."""
+    if not (folder.op.runner and folder.manifest.get("provenance", {}).get("driver")):
+        return set()
+    listed = {kernel.name for kernel in folder.op.pool(folder.device, variant)}
+    return {index for index, name in enumerate(catalog.names) if name not in listed}

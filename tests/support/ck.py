@@ -58,6 +58,7 @@ for flag; do
     *) key=${flag%=*}; echo "no such arg:${key#-}"; exit 1;;
     esac
 done
+[ $KIND = flaky ] && [ $(($(grep -c $NAME launches.txt) % 4)) = 0 ] && KIND=wrong
 case $KIND in
 unsupported) echo "Benchmark failed: Wrong! Arguments not supported! Skipping gemm!" >&2; exit 0;;
 throws) echo "Benchmark failed: HIP Function Failed: illegal memory access" >&2; exit 0;;

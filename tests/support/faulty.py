@@ -37,6 +37,7 @@ KERNELS = [
     "sensitive",
     "talks",
     "slows_down",
+    "flaky",
 ]
 
 

@@ -8,10 +8,11 @@
 #define ARGUMENT(type, index) (*(type *)arguments[index])
 
 enum { CORRECT, HALF, PAST_THE_END, SLIGHTLY_WRONG, LAST_TERM_LOST, ADDS_TO_OUTPUT, UNCOMPILABLE,
-       SEGFAULT, ABORTS, ENDLESS, KILLED, FAULTS_WHEN_TIMED, POISONS, SENSITIVE, TALKS, SLOWS_DOWN };
+       SEGFAULT, ABORTS, ENDLESS, KILLED, FAULTS_WHEN_TIMED, POISONS, SENSITIVE, TALKS, SLOWS_DOWN, FLAKY };
+
+static int launches;
 
 static void misbehave(void) {
-    static int launches;
     launches++;
     if (FAULT == SEGFAULT || (FAULT == FAULTS_WHEN_TIMED && launches > 2)) *(volatile int *)0 = 0;
     if (FAULT == ABORTS || FAULT == TALKS) dprintf(1, "the kernel says hello\n");
@@ -30,7 +31,7 @@ static void multiply(const float *a, const float *b, float *c, int64_t m, int64_
         for (int64_t d = 0; d < k - (FAULT == LAST_TERM_LOST); d++) sum += (double)a[i / n * k + d] * b[i % n * k + d];
         c[i] = (float)sum;
     }
-    if (FAULT == SLIGHTLY_WRONG) c[m * n / 3] += 0.001f;
+    if (FAULT == SLIGHTLY_WRONG || (FAULT == FLAKY && launches % 4 == 0)) c[m * n / 3] += 0.001f;
     if (FAULT == PAST_THE_END) c[m * n] = 0; /* lands in the guard that the harness allocates */
 }
 
@@ -45,6 +46,6 @@ void reference(void **arguments) {
              ARGUMENT(int64_t, 4), ARGUMENT(int64_t, 5));
 }
 
-#if FAULT == 6 || FAULT > 15
+#if FAULT == 6 || FAULT > 16
 #error "no such fault"
 #endif

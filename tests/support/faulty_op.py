@@ -1,5 +1,6 @@
 """An op file whose configurations each go wrong in their own way."""
 
+import itertools
 import os
 import time
 
@@ -9,6 +10,7 @@ import tilepick
 
 FAULTS = ["none", "also_none", "slow", "off", "lazy", "half", "shape", "refuses", "raises", "scribbles"]
 FAULTS += ["overruns", "overruns_input", "overruns_and_raises"]
+LAUNCHES = itertools.count(1)
 
 
 def inputs(p):
@@ -33,7 +35,7 @@ def launch(config, x, picks, total):
     y[:written] = x[picks[:written].long()]
     for _ in range(30 * (fault == "slow")):
         y.mul_(1)
-    total.add_(x.sum(0), alpha=1.1 if fault == "off" else 1)
+    total.add_(x.sum(0), alpha=1.1 if fault == "off" or (fault == "flaky" and next(LAUNCHES) % 4 == 0) else 1)
     if fault == "scribbles":
         x.zero_()
     if fault.startswith("overruns"):

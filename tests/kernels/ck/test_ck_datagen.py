@@ -136,14 +136,21 @@ def test_excluded_pairs_are_neither_built_nor_launched(tmp_path):
     fits, padded, too_big = name(), name(pads="TTT"), name("256x256x128", pads="TTT")
     build_tree(tmp_path / "build", dict.fromkeys([fits, padded, too_big], "ok"))
     result(*arguments(tmp_path, (8, 64, 64), (8, 72, 64)))
-    assert sorted(line.split()[0] for line in launches(tmp_path)) == [fits, padded, padded]
+    pairs = {(line.split()[0], line.split()[2]) for line in launches(tmp_path)}
+    assert pairs == {(fits, "-n=64"), (padded, "-n=64"), (padded, "-n=72")}
     assert not (tmp_path / f"build/bin/benchmark_{too_big}").exists()
 
 
 def test_a_hung_executable_is_killed_with_its_children(tmp_path):
     build_tree(tmp_path / "build", kernels_of("hangs"))
-    assert result(*arguments(tmp_path), "--timeout", 2)["statuses"] == {"timeout": 1}
+    outcome = run(*arguments(tmp_path), "--timeout", 2)
+    assert outcome.code == 1 and ": 1 timeout" in outcome.out
     assert not is_running(tmp_path / "build/child.pid")
+
+
+def test_a_kernel_that_is_wrong_on_every_fourth_run_is_caught(tmp_path):
+    build_tree(tmp_path / "build", kernels_of("flaky", "ok"))
+    assert result(*arguments(tmp_path))["statuses"] == {"ok": 1, "wrong": 1}
 
 
 def test_a_hung_compiler_fails_only_its_own_kernel(tmp_path):

@@ -53,3 +53,8 @@ def test_a_baseline_has_its_own_tolerance():
 
     [[result]] = measure(Lenient(["slightly_wrong"]), Timing())
     assert result.status == "ok" and result.time_us > 0
+
+
+def test_a_kernel_that_is_wrong_on_every_fourth_launch_is_caught():
+    for correct, flaky in measure(FaultyRunner(["correct", "flaky"]), *(Timing(seed=x) for x in range(4))):
+        assert (correct.status, flaky.status, flaky.time_us) == ("ok", "wrong", None)

@@ -81,3 +81,17 @@ def test_it_loads_none_of_the_libraries_that_train():
     job = "import sys, tilepick.kernels.measuring.race; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", job], text=True).split()
     assert not {"pandas", "pyarrow", "lightgbm", "sklearn"} & set(loaded)
+
+
+def test_finalists_are_verified_again_until_three_have_passed():
+    times, launches = {name: 10.0 + place for place, name in enumerate("abcdefg")}, []
+
+    def verify(names):
+        for name in names:
+            launches.append(name)
+            is_wrong = name in "ad" and launches.count(name) % 8 == 0
+            yield Measurement(name, "wrong", "it differed") if is_wrong else Measurement(name)
+
+    results = race(list(map(Measurement, times)), ScriptedClock(times), verify=verify)
+    assert [result.kernel for result in results if result.status == "wrong"] == ["a", "d"]
+    assert set(launches) == set("abcde")

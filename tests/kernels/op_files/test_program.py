@@ -25,6 +25,7 @@ case $1 in
   zero) echo took 0 us; exit 0;;
   refuses) echo cannot run;  exit 1;;
   differs) echo mismatch at 7 >&2;;
+  flaky) echo >> runs; [ $(($(wc -l < runs) % 4)) = 0 ] && echo mismatch at 7;;
   buries) echo mismatch at 7; head -c 2000000 /dev/zero;;
   floods) echo took 1 us; head -c 68000000 /dev/zero; echo mismatch at 7;;
   *) printf '%s\\n' "$1" >> seen;;
@@ -184,3 +185,8 @@ def test_the_example_goes_from_datagen_to_a_promoted_model(tmp_path, own_home):
     assert summary["outcome"] == "promoted" and all("ROWS=1" in name for name in summary["retired"])
     top = cli.result("select", "--model", model, 33, 1024, "--top", 9)["top"]
     assert all(entry["kernel"].endswith("ROWS=16") for entry in top)
+
+
+def test_a_program_that_is_wrong_on_every_fourth_run_is_caught(tmp_path):
+    results = outcomes(written(tmp_path, **{"config.HOW": ["well", "flaky"], "failures.wrong": "mismatch"}))
+    assert (results["HOW=well"].status, results["HOW=flaky"].status) == ("ok", "wrong")

@@ -1,6 +1,7 @@
 """A Python op file is verified, timed and supervised as tilepick's own kernels are."""
 
 import time
+from functools import partial
 
 import pandas as pd
 import pytest
@@ -207,9 +208,17 @@ def test_a_launch_that_cannot_be_captured_is_timed_with_events(tmp_path):
 def test_a_winner_whose_graph_lacks_its_work_is_found_out(tmp_path):
     class Capturing(TorchTimer):
         def clock(self, launches, restore=None, warm_ups=0):
-            for works in launches.values():
+            graphs = {name: [partial(replayed, work) for work in works] for name, works in launches.items()}
+            for works in graphs.values():
                 works[0]()
-            return super().clock(launches, restore, warm_ups)
+            return super().clock(graphs, restore, warm_ups)
+
+    in_graph = []
+
+    def replayed(work):
+        in_graph.append(work)
+        work()
+        in_graph.clear()
 
     op, output = open_op(str(changed(tmp_path, "reference=lambda *_: torch.ones(1)"))), torch.zeros(1)
     trial = Trial(op, Inputs(op, op.make((9, 24), ("fp32",)), torch.device("cpu"), "", 0))
@@ -226,7 +235,7 @@ def test_a_winner_whose_graph_lacks_its_work_is_found_out(tmp_path):
     launches = dict.fromkeys("abcd", whole)
     assert [result.kernel for result in timed(launches) if result.time_us] == list(launches)
     with pytest.raises(CaptureError):
-        timed(launches | {"left out": lambda *_: output})
+        timed(launches | {"left out": lambda *_: output if in_graph else output.fill_(1)})
 
 
 def test_an_input_in_any_dtype_can_be_made(tmp_path):
@@ -234,3 +243,10 @@ def test_an_input_in_any_dtype_can_be_made(tmp_path):
     made = f"inputs=lambda p: (*inputs(p), [torch.empty(3, dtype=kind) for kind in {kinds}])"
     calls = "launch=lambda c, *a: launch(c, *a[:3]), reference=lambda *a: reference(*a[:3])"
     assert measured(changed(tmp_path, f"{made}, {calls}"), only=("none",))["none"].status == "ok"
+
+
+@pytest.mark.parametrize("place", PLACES)
+def test_a_launch_that_is_wrong_every_fourth_time_is_caught(tmp_path, place):
+    results = measured(changed(tmp_path, 'config={"FAULT": ["none", "flaky"]}'), place)
+    assert (results["none"].status, results["flaky"].status) == ("ok", "wrong")
+    assert results["flaky"].reason.startswith("it passed at first")

@@ -122,6 +122,22 @@ def test_a_pick_has_the_settings_as_they_were_spelt(model, kind):
         assert picks[1].config["fused"] is True
 
 
+def test_a_file_of_overrides_pins_any_op(model, tmp_path, monkeypatch):
+    larger = NORM.kernel(CONFIGS[1]).name
+    other = tilepick.select_kernel(4096, 4096, 4096, dtype="bf16", device="h100").name
+    pins = [
+        {"op": "norm", "rows": 5, "width": 64, "Kind": "RMS", "kernel": larger},
+        {"m": 8, "n": 64, "k": 64, "kernel": other},
+    ]
+    (tmp_path / "pins.json").write_text(json.dumps({"pin": pins}))
+    monkeypatch.setenv("TILEPICK_OVERRIDES", str(tmp_path / "pins.json"))
+    tilepick.reset()
+    picks = [tilepick.select("norm", rows=rows, width=64, Kind="RMS", model=model) for rows in (5, 6)]
+    assert [(pick.config, pick.source) for pick in picks] == [(CONFIGS[1], "pinned"), (CONFIGS[0], "model")]
+    assert tilepick.select_kernel(8, 64, 64, dtype="bf16", device="h100").name == other
+    assert tilepick.select_kernel(8, 64, 64, dtype="fp16", device="h100").source != "pinned"
+
+
 def test_select_refuses_what_it_cannot_answer(model):
     fields = {"rows": 1, "width": 64, "Kind": "RMS", "model": model}
     assert tilepick.select("norm", **fields).source == "measured"

@@ -115,7 +115,7 @@ def test_executables_run_on_the_chosen_gpu(tmp_path, three_gpus):
     (executable,) = build.glob("*.cpp")
     executable.write_text(executable.read_text().replace('"$NAME $*"', '"$HIP_VISIBLE_DEVICES"'))
     result("datagen", "--build-dir", build, *options(tmp_path)[2:], "--gpus", "1")
-    assert logged(build, "launches") == [["1"]]
+    assert {gpu for (gpu,) in logged(build, "launches")} == {"1"}
 
 
 def test_no_gpu_is_found_before_anything_is_built(tmp_path, three_gpus, monkeypatch):
