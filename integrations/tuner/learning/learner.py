@@ -1,14 +1,27 @@
 """Predicts a kernel's fastest configuration, and races its favourites where it is unsure."""
 
 import math
-from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from tilepick.integrations.tuner.learning.history import Point
+import numpy as np
+
+from tilepick.integrations.tuner.learning.history import History, Point, Record
+from tilepick.integrations.tuner.learning.model import Model
+from tilepick.integrations.tuner.learning.nearness import trusted_order
+from tilepick.integrations.tuner.learning.racing import Race, favourites, price_of_timing
+from tilepick.integrations.tuner.learning.settings import Settings
+from tilepick.integrations.tuner.learning.sizes import Sizes
 from tilepick.search import Strategy
 
-_MOST_PROBLEMS, _NEAR, _FAVOURITES = 256, 0.3, 10
+# The model is made afresh when the problems told since have reached this share of those that it began with.
+_RENEWAL = 0.5
+_MOST_RACED = 256
+_PRICE_AMONG_LARGEST = 0.0005
+# Few problems leave the model itself in doubt, so its covariance grows by this share over their number.
+_EARLY_DOUBT = 4.0
+# A time is far slower than expected beyond this many deviations, and this many octaves more.
+_SLOW_DEVIATIONS, _SLOW_OCTAVES = 3.0, 0.5
 
 
 class Prediction(NamedTuple):
@@ -17,40 +30,107 @@ class Prediction(NamedTuple):
 
 
 class Learner:
-    """Learns one kernel source, on one card and compiler. Only one thread may use it at a time."""
+    """Learns one kernel source, on one card and compiler. Only one thread may use it at a time.
 
-    def __init__(self, settings: Mapping[str, Mapping[str, Any]]) -> None:
-        self._settings = dict(settings)
-        self._told: deque[tuple[Point, dict[str, float], bool]] = deque(maxlen=_MOST_PROBLEMS)
+    `settings` has each configuration's by its name, and `compute_units` counts the card's SMs or CUs.
+    """
+
+    def __init__(self, settings: Mapping[str, Mapping[str, Any]], compute_units: int = 132) -> None:
+        self._settings, self._compute_units = dict(settings), compute_units
+        self._history = History()
+        self._comparisons: list[Record] = []
+        self._sizes: Sizes | None = None
+        self._model: Model | None = None
+        self._problems = self._timings = 0  # those measured here, after the first
+        self._races = self._offered = 0
 
     def add(self, name: str, settings: Mapping[str, Any]) -> None:
-        self._settings[name] = settings
+        """Adds a configuration, such as one that a pruner has made."""
+        if self._settings.get(name) != settings:
+            self._settings[name], self._sizes, self._model = settings, None, None
 
     def tell(self, point: Point, times: Mapping[str, float], foreign: bool = False) -> None:
-        if (best := min(times.values(), default=math.inf)) < math.inf:
-            self._told.append((point, {name: best / time for name, time in times.items()}, foreign))
+        """Takes times in microseconds, with infinity for a configuration that cannot run the problem.
+
+        `foreign` times are of another card, compiler or source. They order a race, and make no point near.
+        """
+        if not times:
+            return
+        if self._history.serial and not foreign:
+            self._problems += 1
+            self._timings += len(times)
+        self._history.add(point, times, foreign)
+        self._sizes = None
 
     def predict(self, point: Point, allowed: Sequence[str]) -> Prediction:
-        sums, weights = dict.fromkeys(allowed, 0.0), dict.fromkeys(allowed, 1e-9)
-        nearby = set()
-        for other, efficiencies, foreign in self._told:
-            distance = _distance(point, other)
-            if distance < _NEAR and not foreign:
-                nearby |= {name for name, efficiency in efficiencies.items() if efficiency > 0.97}
-            for name in efficiencies.keys() & sums.keys():
-                sums[name] += efficiencies[name] / (0.01 + distance) ** 3
-                weights[name] += 1 / (0.01 + distance) ** 3
-        order = sorted(allowed, key=lambda name: -sums[name] / weights[name])
-        return Prediction(order, bool(order) and order[0] in nearby)
+        """Orders the allowed configurations, and says whether the first needs no timing."""
+        measured, sizes = self._history.times_at(point), self._current_sizes(allowed)
+        working = [name for name in dict.fromkeys(allowed) if measured.get(name, 0) < math.inf]
+        failed = [name for name in dict.fromkeys(allowed) if measured.get(name) == math.inf]
+        if not sizes or not working:
+            return Prediction(working + failed, False)
+        if order := trusted_order(self._comparisons, sizes, point, working):
+            return Prediction(order + failed, True)
+        return Prediction(self._ranked(sizes, point, working) + failed, False)
 
     def strategy(self, point: Point, allowed: Sequence[str]) -> Strategy[str, float]:
-        order = self.predict(point, allowed).order
-        times = yield order[:_FAVOURITES] if self._told else order
-        if min(times.values(), default=math.inf) == math.inf:
-            yield order
+        """Races the few favourites in a few batches, or everything if nothing is known yet.
 
+        It goes on until one works. Its results are not told to the learner, which is for the caller to do.
+        """
+        measured, sizes = self._history.times_at(point), self._current_sizes(allowed)
+        names = [name for name in dict.fromkeys(allowed) if measured.get(name, 0) < math.inf]
+        if sizes and len(names) > 2:
+            best_us = yield from self._race(sizes, point, names)
+            if best_us < math.inf:
+                return
+        yield allowed
 
-def _distance(one: Point, other: Point) -> float:
-    names = one.sizes.keys() | other.sizes.keys()
-    steps = (abs(math.log2((1 + one.sizes.get(x, 0)) / (1 + other.sizes.get(x, 0)))) for x in names)
-    return max(steps, default=0.0) + (one.variant != other.variant)
+    def _race(self, sizes: Sizes, point: Point, names: list[str]) -> Race:
+        self._races += 1
+        self._offered += len(names)
+        if len(names) > _MOST_RACED:
+            names = self._ranked(sizes, point, names)[:_MOST_RACED]
+        mean, covariance = self._current_model(sizes).belief(point, names)
+        price = price_of_timing(self._problems, self._timings, self._offered / self._races)
+        covariance *= 1 + _EARLY_DOUBT / len(self._comparisons)
+        if sizes.is_among_largest(point):
+            # The model has seen nothing beyond it, and this is where the most time is at stake.
+            price = min(price, _PRICE_AMONG_LARGEST)
+        octaves, deviation = sizes.expected_time(point)
+        slowest_us = 2 ** min(octaves + _SLOW_DEVIATIONS * deviation + _SLOW_OCTAVES, 99)
+        return favourites(names, mean, covariance, price, slowest_us)
+
+    def _ranked(self, sizes: Sizes, point: Point, names: Sequence[str]) -> list[str]:
+        losses = self._current_model(sizes).losses(point, names)
+        return [names[place] for place in np.argsort(losses, kind="stable").tolist()]
+
+    def _current_sizes(self, allowed: Sequence[str]) -> Sizes | None:
+        """Brings the comparisons and their sizes up to date. Returns None if there are none to learn from."""
+        for name in allowed:
+            if name not in self._settings:
+                self.add(name, {})
+        if self._sizes is None:
+            known = (
+                record._replace(times={n: us for n, us in record.times.items() if n in self._settings})
+                for record in self._history.records()
+            )
+            self._comparisons = [record for record in known if record.is_comparison]
+            self._sizes = Sizes(self._comparisons) if self._comparisons else None
+        return self._sizes
+
+    def _current_model(self, sizes: Sizes) -> Model:
+        model, records = self._model, self._comparisons
+        if model and model.serial >= records[-1].serial:
+            return model
+        new = [record for record in records if model and record.serial > model.serial]
+        if (
+            model
+            and records[-1].serial - model.first_serial < _RENEWAL * model.first_records
+            and sizes.relevant <= model.sizes.relevant
+            and model.has_room_for(new)
+        ):
+            model.add(new)
+            return model
+        self._model = Model(records, Settings(self._settings), sizes, self._compute_units)
+        return self._model
