@@ -43,6 +43,8 @@ class Dataset:
     winners_alone: Set[Problem] = frozenset()
     # By problem and kernel, the rows of aiter's tables as they were imported, in JSON.
     originals: Mapping[tuple[Problem, str], str] = field(default_factory=dict)
+    # Problems whose rows are their few fastest kernels. Any other was slower, or could not run.
+    shortlisted: Set[Problem] = frozenset()
 
     @classmethod
     def from_rows(cls, op: Op, device: Device, rows: Sequence[Row]) -> Dataset:
@@ -83,6 +85,11 @@ class Dataset:
     def winner_only(self) -> Array:
         """Say for each problem whether it is among `winners_alone`."""
         return np.array([problem in self.winners_alone for problem in self.problems], bool)
+
+    @cached_property
+    def is_shortlisted(self) -> Array:
+        """Say for each problem whether it is among `shortlisted`."""
+        return np.array([problem in self.shortlisted for problem in self.problems], bool)
 
     @cached_property
     def best_us(self) -> Array:

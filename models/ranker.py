@@ -16,6 +16,7 @@ from tilepick.kernel import Kernel
 from tilepick.models import format_1
 from tilepick.models.network import Network
 from tilepick.models.predictor import Predictor
+from tilepick.models.shortlists.predictor import ShortlistPredictor
 from tilepick.models.winners.predictor import WinnerPredictor
 from tilepick.ops.problem import Problem, Variant
 from tilepick.selection.model_folder import ModelFolder
@@ -95,6 +96,8 @@ def load_predictor(folder: ModelFolder) -> Predictor:
         encoder = Encoder(op, folder.device, *columns)
         score, scale = (Booster(model_str=stored[name]) for name in ("score", "scale"))
         base = Predictor(encoder, score, scale, Network.from_json(stored["network"]), stored["network_share"])
+        if "shortlists" in stored:
+            return ShortlistPredictor.from_json(base, stored["shortlists"])
         return WinnerPredictor.from_json(base, stored["winners"]) if "winners" in stored else base
 
 

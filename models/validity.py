@@ -146,11 +146,13 @@ def _observed_rules(
     if not (exact or only_wins):
         # Gaps that its rules already account for imply nothing more.
         able = valid_pairs(data.op, [kernel], data.sizes)[:, 0]
-        rules += [rule for rule, out in alignments.items() if (1 - out[able].mean()) ** len(good) < _CHANCE]
+        # Where only the few fastest are listed, a kernel that cannot run is absent, and shows no failure.
+        limits = alignments | bounds if data.is_shortlisted[good].mean() > 0.5 else alignments
+        rules += [rule for rule, out in limits.items() if (1 - out[able].mean()) ** len(good) < _CHANCE]
     # Greedily, the fewest rules that account for the failures. Faults go first.
     for unexplained, candidates in ((faulty, excuses), (failed, alignments | bounds)):
         for rule in rules:
-            unexplained = unexplained[~candidates[rule][unexplained]]
+            unexplained = unexplained[~(alignments | bounds)[rule][unexplained]]
         while counts := {rule: n for rule, out in candidates.items() if (n := out[unexplained].sum())}:
             rules.append(max(counts, key=counts.__getitem__))
             unexplained = unexplained[~candidates[rules[-1]][unexplained]]

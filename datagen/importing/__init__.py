@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from tilepick.datagen.importing import _top_k
 from tilepick.datagen.importing._devices import keep_device
 from tilepick.datagen.importing._kernels import add_traits, name_settings
 from tilepick.datagen.importing._repeats import (
@@ -35,6 +36,7 @@ class Choices:
     where: Mapping[str, str] = field(default_factory=dict)  # the value of each row that is kept
     ignore: Sequence[str] = ()  # may differ between repeats
     max_error: float = 0.05  # as in aiter's tuner
+    top_k: bool = False  # whether each problem lists only its few fastest kernels
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,8 @@ def import_files(
         require_agreement(op, sources)
     report: list[Imported] = []
     for path, results in zip(files, contents, strict=True):
-        rows, skipped = _new_rows(results, _stored(folder, op, device) if report else stored)
+        known = _stored(folder, op, device) if report else stored
+        rows, skipped = _new_rows(results, _top_k.without_unmarked(known) if choices.top_k else known)
         writer.write(rows.assign(tflops=flops_of(op, rows) / rows["time_us"] / 1e6, toolchain=results.format))
         report.append(Imported(str(path), results.format, len(rows), dict(+skipped), _notes(results)))
     return report
@@ -97,6 +100,10 @@ def read_file(path: Path, op: Op, variant: Variant, device: Device, choices: Cho
         name_settings(results, table, choices.config)
         require_true_repeats(results, table, choices.config)
         add_traits(results, table, choices.config)
+    if choices.top_k:
+        results.rows = _top_k.marked(results.rows)
+    else:
+        results.notes = [*results.notes, *_top_k.hints(results.op, results.rows)]
     return results
 
 
@@ -130,7 +137,7 @@ def _notes(results: Results) -> list[str]:
 
 
 def _stored(folder: Path, op: Op, device: Device) -> pd.DataFrame:
-    columns = ["kernel", *problem_key(op), "cache", "timing_method", "traits"]
+    columns = ["kernel", *problem_key(op), "cache", "timing_method", "traits", "status", "reason", "driver"]
     parts = [part for part in list_parts(folder, op) if part.device.name == device.name]
     return read_parts(parts, columns) if parts else pd.DataFrame(columns=columns)
 

@@ -10,7 +10,7 @@ import pandas as pd
 
 from tilepick.datagen.store.folder import list_parts, parts_for, read_parts
 from tilepick.datagen.store.newest import rows_that_count
-from tilepick.datagen.store.parts import VERSIONS, Part
+from tilepick.datagen.store.parts import AMONG_FASTEST, VERSIONS, Part
 from tilepick.devices.description import Device
 from tilepick.devices.presets import unlisted_name
 from tilepick.errors import InputError
@@ -28,7 +28,7 @@ def load_dataset(folder: Path, device: str | None = None, cache: str | None = No
     parts = parts_of_device(folder, device)
     op = parts[0].op
     fields = [*op.problem.size_fields, *op.problem.variant_fields]
-    frame = rows_that_count(parts, ["time_us", "traits", "original"], cache)
+    frame = rows_that_count(parts, ["time_us", "traits", "original", "reason"], cache)
     if not (frame["status"] == "ok").any():
         raise InputError(
             f"{folder} holds no {f'{cache}-cache ' if cache else ''}timings; run `tilepick datagen`"
@@ -46,7 +46,8 @@ def load_dataset(folder: Path, device: str | None = None, cache: str | None = No
     problems = [op.problem(**row) for row in frame.drop_duplicates("problem")[fields].to_dict("records")]
     # Imported rows name no driver. Where there is one kernel in all, only aiter's has won anything.
     is_searched = frame["original"].notna() | (frame["kernel"].nunique() > 1)
-    alone = frame["driver"].isna() & ~frame["problem"].duplicated(keep=False) & is_searched
+    shortlisted = frame["reason"] == AMONG_FASTEST
+    alone = frame["driver"].isna() & ~frame["problem"].duplicated(keep=False) & is_searched & ~shortlisted
     originals = frame.loc[times.notna() & frame["original"].notna(), ["problem", "kernel", "original"]]
     return Dataset(
         op,
@@ -59,6 +60,7 @@ def load_dataset(folder: Path, device: str | None = None, cache: str | None = No
         faulty=statuses.isin(["wrong", "crashed", "build_failed"]).to_numpy(),
         provenance={name: sorted(frame[name].dropna().unique()) for name in _PROVENANCE},
         winners_alone=frozenset(problems[index] for index in frame.loc[alone, "problem"]),
+        shortlisted=frozenset(problems[index] for index in frame.loc[shortlisted, "problem"]),
         originals={(problems[index], name): row for index, name, row in originals.itertuples(index=False)},
     )
 

@@ -26,6 +26,8 @@ PART_ROWS = 100_000
 VERSIONS = ("toolchain", "driver", "source")
 # How the toolchain begins in a row that CK timed, whether in datagen or in a file that was imported.
 CK_TOOLCHAINS = "CK "
+# The `reason` of a timed row from a table that lists only each problem's few fastest kernels.
+AMONG_FASTEST = "among the fastest"
 _HEADER_KEY, _LABEL_KEY = b"tilepick", b"tilepick-wrapped"
 _CHECKSUM_MARK = b"tilepick-crc32"
 _RESULT_COLUMNS = {

@@ -10,6 +10,7 @@ from tilepick.features.matrix import Array
 from tilepick.kernel import Kernel
 from tilepick.models.dataset import Dataset
 from tilepick.models.distill.costs import KernelWork
+from tilepick.models.distill.recombined import RecombiningSampler
 from tilepick.models.distill.split_formulas import formulas, gates
 from tilepick.models.distill.student import Examples, Student, efficiency_of, overall_weights, regret
 from tilepick.models.distill.synthetic import ProblemSampler
@@ -56,9 +57,8 @@ def distil(
 ) -> dict[str, Any]:
     """Return the content of one variant's selector file."""
     data = parts[variant]
-    sampler = ProblemSampler(
-        data, np.vstack([part.sizes for part in parts.values()]), np.random.default_rng(seed)
-    )
+    kind = RecombiningSampler if data.op.is_declared and data.is_shortlisted.any() else ProblemSampler
+    sampler = kind(data, np.vstack([part.sizes for part in parts.values()]), np.random.default_rng(seed))
     order, count = _best_first(predictor, data, sampler)
     kernels = [data.kernels[index] for index in order]
     examples = min(round(effort * _example_count(data, parts, count)), most_examples)

@@ -23,8 +23,8 @@ _SLICE_EDGES = (16, 128, 1024, 8192)
 class Outcome(NamedTuple):
     problem: Problem
     pick: str | None
-    # "ok", "failed", "unmeasured" (the data has no row for the pick), "none" (no pick), or where only the
-    # winner is known, "beaten"
+    # "ok", "failed", "unmeasured" (the data has no row for the pick), "none" (no pick), "unlisted" (it is
+    # not among the problem's few fastest), or where only the winner is known, "beaten"
     state: str
     best: str
     efficiency: float  # best time / the pick's time; 0 unless the state is ok
@@ -58,6 +58,8 @@ def outcomes(method: Method, data: Dataset) -> list[Outcome]:
         if data.winner_only[index]:
             state = "beaten" if result.state == "unmeasured" else result.state
             result = result._replace(state=state, among_measured=result.efficiency, winner_only=True)
+        elif data.is_shortlisted[index] and result.state == "unmeasured":
+            result = result._replace(state="unlisted", among_measured=0.0)
         results.append(result)
     return results
 
@@ -95,7 +97,7 @@ def score(results: Sequence[Outcome]) -> Score:
         worst=float(efficiency.min()),
         top1=float((efficiency == 1).mean()),
         top5=float(np.mean([result.top5 for result in results])),
-        failed=sum(result.state in ("failed", "none") for result in results),
+        failed=sum(result.state in ("failed", "none", "unlisted") for result in results),
         unmeasured=sum(result.state == "unmeasured" for result in results),
         mean_among_measured=float(np.mean([result.among_measured for result in results])),
     )

@@ -11,6 +11,7 @@ from tilepick.errors import InputError
 from tilepick.models.dataset import Dataset
 from tilepick.models.distill.distill import distil
 from tilepick.models.predictor import Predictor
+from tilepick.models.shortlists.fit import fit_shortlists, has_many_shortlists
 from tilepick.models.training.fit import Settings, fit
 from tilepick.models.training.processes import each_of
 from tilepick.models.training.save import Model
@@ -60,7 +61,9 @@ def train(
     parts = trusted_parts(data)
     say(f"  fitting the ranker to {len(data)} rows")
     predictor, from_winners = fit(parts, settings, start), has_many_winners(data)
-    if from_winners:
+    if has_many_shortlists(data):
+        predictor = fit_shortlists(predictor, parts, settings.seed)
+    elif from_winners:
         predictor = fit_winners(predictor, parts, settings.seed)
     teacher = Baseline.of(baseline, predictor, parts) if baseline else predictor
     # The selector may ask whatever the ranker was told.

@@ -34,6 +34,9 @@ def import_(
         list[str] | None, typer.Option(metavar="COLUMN=VALUE", help="Keep only such rows; repeatable.")
     ] = None,
     max_error: Annotated[float, typer.Option(min=0, help="A row with a larger errRatio is wrong.")] = 0.05,
+    top_k: Annotated[
+        bool, typer.Option("--top-k", help="Each problem lists only its few fastest kernels.")
+    ] = False,
     fields: VariantFields,
     json: options.Json = False,
 ) -> None:
@@ -45,7 +48,7 @@ def import_(
     operation = table_op(op, data, _split(sizes), _split(variants), _split(group), settings)
     variant = fields.stated_variant(operation, target)
     further = [name for name in settings if name not in operation.declaration.config]
-    choices = Choices(further, _wanted(where), _split(ignore), max_error)
+    choices = Choices(further, _wanted(where), _split(ignore), max_error, top_k)
     report = import_files(files, data, target, operation, variant, choices)
     if json:
         print_json([asdict(entry) for entry in report])

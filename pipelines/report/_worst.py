@@ -16,6 +16,7 @@ from tilepick.selection.model_folder import ModelFolder
 
 _STATES = {
     "failed": "The pick failed on this problem.",
+    "unlisted": "The pick is not among the few fastest that the table lists, and may be unable to run.",
     "unmeasured": "The data has no row for the pick, so its speed is unknown.",
     "none": "No kernel of the model can run this problem.",
 }

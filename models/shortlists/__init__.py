@@ -1,0 +1,1 @@
+"""Learning from tables that list only each problem's few fastest kernels."""
