@@ -9,12 +9,13 @@ from tilepick.errors import DeviceError
 
 # Sequences, new tokens in each, and tokens already in the cache.
 STEPS = [(1, 1, 2047), (16, 1, 2047), (1, 2048, 0)]
-# Whether the model is patched, and whether its layers are compiled.
+# Whether the model is patched, and whether its layers are compiled. The patched come first, since `patch`
+# joins no weights once a graph has been captured.
 CONTENDERS = {
-    "pytorch": (False, False),
     "tilepick": (True, False),
-    "compile": (False, True),
     "both": (True, True),
+    "pytorch": (False, False),
+    "compile": (False, True),
 }
 _CPU_SHRINK, _EAGER_TURNS = 32, 5
 
@@ -37,10 +38,8 @@ def run(
     network = llama(layers, shrink, where)
     steps = [(batch, -(-tokens // shrink), past // shrink) for batch, tokens, past in STEPS]
     facts = {"dtype": str(network.dtype), "transformers": transformers.__version__, "layers": layers}
-    # Patching moves some weights, so it comes before any graph holds their addresses.
-    result: dict[str, Any] = where.facts() | facts | {"patch": str(ours.patch(network))}
     with serving_from(model), torch.no_grad():
-        ours.warm_up(network, [batch * tokens for batch, tokens, _ in steps])
+        result: dict[str, Any] = where.facts() | facts | {"patch": str(ours.patch(network))}
         for batch, tokens, past in steps:
             name = f"decode, {batch} × {past + 1} keys" if past else f"prefill, {batch} × {tokens} tokens"
             result[name] = _compare(network, Step(network, batch, tokens, past), where)
@@ -64,8 +63,7 @@ def _compare(model: Any, step: Any, where: Place) -> dict[str, Any]:
         step.rewind()
         ours.stats(reset=True)
         logits[name] = step.as_captured().float()
-        difference = float((logits[name] - logits["pytorch"]).norm() / logits["pytorch"].norm())
-        rows[name] = {"difference": difference} | (ours.stats() if patched else {})
+        rows[name] = ours.stats() if patched else {}
         if where.on_gpu:
             # The first sample captures the step, so it is taken while the model is this contender.
             step.rewind()
@@ -74,7 +72,8 @@ def _compare(model: Any, step: Any, where: Place) -> dict[str, Any]:
             rows[name]["eager_us"] = wall_time_us(step.eager, where.synchronize, step.rewind, _EAGER_TURNS)
     for name, time_us in times_us(clock, rows).items() if where.on_gpu else ():
         rows[name]["graph_us"] = time_us
-    for row in rows.values():
+    for name, row in rows.items():
+        row["difference"] = float((logits[name] - logits["pytorch"]).norm() / logits["pytorch"].norm())
         for mode in ("eager", "graph"):
             if f"{mode}_us" in row:
                 row[f"{mode}_speedup"] = rows["pytorch"][f"{mode}_us"] / row[f"{mode}_us"]

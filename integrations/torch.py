@@ -21,7 +21,8 @@ from tilepick.integrations._torch.import_hook import when_imported
 from tilepick.integrations._torch.masks import packed_mask, padded_mask
 from tilepick.integrations._torch.patching import Patched, patch_modules, restore_modules
 from tilepick.integrations._torch.stats import stats
-from tilepick.integrations._torch.warm_up import build_for
+from tilepick.integrations._torch.warm_up import build_for, build_repertoires
+from tilepick.integrations._torch.weights import Mover
 from tilepick.ops.fmha.problem import Attention
 from tilepick.ops.gemm.problem import Gemm
 
@@ -48,9 +49,12 @@ when_imported("transformers.modeling_utils", transformers_attention.register)
 def patch(model: torch.nn.Module) -> Patched:
     """Switches a model's linear layers, gated MLPs and transformers attention to tilepick, in place.
 
-    The model should already have its device and dtype. The result says what was switched and what was not.
+    It builds the kernels that they need on the model's present device and dtype, so that no later call waits
+    for a compiler. The result says what was switched and what was not.
     """
-    return patch_modules(_checked(model))
+    patched = patch_modules(_checked(model))
+    build_repertoires(model)
+    return patched
 
 
 def unpatch(model: _Module) -> _Module:
@@ -64,8 +68,9 @@ def convert_linear(module: _Module) -> _Module:
 
     Classes, parameters, hooks and the state dict stay as they are. Subclasses are left alone.
     """
+    mover = Mover()
     for layer in _checked(module).modules():
-        layers.convert(layer)
+        layers.convert(layer, mover)
     return module
 
 
@@ -80,6 +85,7 @@ def warm_up(
 
     A token count is the product of all of an input's sizes but the last. `attention` and `products` list
     further problems to build for, such as those of `scaled_mm`. The module must have its device and dtype.
+    If it has no linear layer, those are built for the GPUs that hold its tensors, or else the current one.
     """
     for name, values in (("tokens", tokens), ("attention", attention), ("products", products)):
         if not isinstance(values, Iterable):

@@ -19,6 +19,10 @@ def has_kernels(tensor: torch.Tensor) -> bool:
     return tensor.dtype in GPU_DTYPES if tensor.is_cuda else tensor.is_cpu and tensor.dtype in CPU_DTYPES
 
 
+def is_plain(tensor: torch.Tensor) -> bool:
+    return type(tensor) in _PLAIN and tensor.layout == _STRIDED and not tensor.is_nested
+
+
 def needs_dispatcher(tensors: Sequence[torch.Tensor]) -> str | None:
     """Say why tensors need PyTorch's dispatcher, whatever their dtypes and devices, or return None."""
     differentiating = torch.is_grad_enabled()

@@ -15,6 +15,8 @@ from tilepick.integrations._torch.functions import served
 from tilepick.integrations._torch.never_lose import always, is_compared
 from tilepick.integrations._torch.stats import Outcome, counted
 from tilepick.integrations._torch.targets import Target, target_for
+from tilepick.integrations._torch.weights import Mover
+from tilepick.kernels.harness.auxiliary import Auxiliary
 from tilepick.kernels.ops.gemm.triton import gating_launcher
 
 _SILU = ("SiLU", "SiLUActivation")
@@ -35,7 +37,7 @@ def has_gate_and_up(module: nn.Module) -> bool:
     return "gate_proj" in module._modules and "up_proj" in module._modules
 
 
-def convert(mlp: nn.Module) -> str | None:
+def convert(mlp: nn.Module, mover: Mover) -> str | None:
     """Fuse a module's gate and up projections, or return why they stay apart."""
     gate, up = mlp.gate_proj, mlp.up_proj
     layers.restore(mlp)
@@ -47,20 +49,18 @@ def convert(mlp: nn.Module) -> str | None:
         return "its activation is neither SiLU nor tanh GELU"
     if layers.has_foreign_forward(mlp) or _formula(mlp) != _GATED:
         return "it is not down_proj(act_fn(gate_proj(x)) * up_proj(x))"
-    if gemm.joined(gate.weight, up.weight) is None:
-        with torch.inference_mode(gate.weight.is_inference()):
-            gate.weight.data, up.weight.data = torch.cat([gate.weight.data, up.weight.data]).chunk(2)
+    if why := mover.join(gate, up):
+        return why
     GatedMLP(mlp).install()
     return None
 
 
-def separate(mlp: nn.Module) -> None:
-    """Gives each weight memory of its own again. safetensors' `save_model` refuses half of a tensor."""
-    weights: Any = [getattr(layer, "weight", None) for layer in (mlp.gate_proj, mlp.up_proj)]
-    if all(type(weight) is nn.Parameter for weight in weights) and gemm.joined(*weights) is not None:
-        for weight in weights:
-            with torch.inference_mode(weight.is_inference()):
-                weight.data = weight.data.clone()
+def auxiliaries(model: nn.Module, device: torch.device, target: Target) -> list[Auxiliary]:
+    """Return a launch of each auxiliary kernel that a model's converted MLPs need on a device."""
+    mlps = [module for module in model.modules() if isinstance(layers.installed(module), GatedMLP)]
+    weights = [mlp.gate_proj.weight for mlp in mlps if not _is_silu(mlp)]
+    dtypes = {weight.dtype for weight in weights if weight.device == device and _has_gating_kernel(target)}
+    return [gating_launcher.launch(DTYPES[dtype], 0, 0, 1, 1) for dtype in dtypes]
 
 
 def fused_product(mlp: nn.Module) -> tuple[Tensor | None, str]:

@@ -14,9 +14,9 @@ from torch import Tensor, nn
 
 from tilepick.integrations._torch.eligibility import has_kernels
 from tilepick.integrations._torch.functions import addmm, linear
-from tilepick.kernels.harness.launcher import POINTER_ALIGNMENT
+from tilepick.integrations._torch.weights import Mover
 
-_REPLICATE = "_replicate_for_data_parallel"
+_REPLICATE, _REDUCE = "_replicate_for_data_parallel", "__reduce_ex__"
 
 
 class Forward:
@@ -33,8 +33,7 @@ class Forward:
             raise AttributeError(name)
         if (layer := self.layer()) is None:
             raise ReferenceError(
-                "this forward is that of a converted layer which has been deleted; keep the layer, "
-                "or call convert_linear or patch on its shallow copy"
+                "this forward is that of a converted layer which has been deleted; keep the layer"
             )
         return getattr(layer, name)
 
@@ -48,9 +47,25 @@ class Forward:
         type(self)(replica).install()
         return replica
 
-    def install(self) -> None:
+    def reduce_layer(self, protocol: int) -> tuple[Any, ...]:
+        """Copy or pickle a layer so that the copy gets a `forward` of its own, even if it is shallow."""
         layer = self.layer()
-        vars(layer).update({_slot(layer): self.forward, _REPLICATE: self.replicate})
+        slot = _slot(layer)
+        ours = (slot, _REPLICATE, _REDUCE) if installed(layer) else (_REPLICATE, _REDUCE)
+        state = {name: value for name, value in layer.__getstate__().items() if name not in ours}
+        return _blank_layer, (type(layer), type(self), slot), state
+
+    def install(self, slot: str | None = None) -> None:
+        layer = self.layer()
+        vars(layer).update(
+            {slot or _slot(layer): self.forward, _REPLICATE: self.replicate, _REDUCE: self.reduce_layer}
+        )
+
+
+def _blank_layer(kind: type[nn.Module], forward: type[Forward], slot: str) -> nn.Module:
+    layer = object.__new__(kind)
+    forward(layer).install(slot)
+    return layer
 
 
 class _Linear(Forward):
@@ -68,7 +83,7 @@ def is_conv1d(layer: nn.Module) -> bool:
     return type(layer) is getattr(sys.modules.get("transformers.pytorch_utils"), "Conv1D", None)
 
 
-def convert(layer: nn.Module) -> bool:
+def convert(layer: nn.Module, mover: Mover) -> bool:
     """Make a Linear or a Conv1D call tilepick, and say whether the layer was one."""
     kind = _Linear if type(layer) is nn.Linear else _Conv1D if is_conv1d(layer) else None
     if kind is None or has_foreign_forward(layer):
@@ -76,23 +91,13 @@ def convert(layer: nn.Module) -> bool:
     kind(layer).install()
     weight = layer.weight
     if type(weight) is nn.Parameter and has_kernels(weight) and weight.layout == torch.strided:
-        _align(weight)
+        mover.align(weight)
     return True
-
-
-def _align(weight: nn.Parameter) -> None:
-    """Copy a weight whose address the kernels cannot take.
-
-    The C kernels take any whole element's address, so a mapped checkpoint mostly stays mapped.
-    """
-    if weight.data_ptr() % (POINTER_ALIGNMENT if weight.is_cuda else weight.itemsize):
-        with torch.inference_mode(weight.is_inference()):
-            weight.data = weight.data.clone()
 
 
 def restore(layer: nn.Module) -> None:
     if installed(layer):
-        del vars(layer)[_REPLICATE]
+        del vars(layer)[_REPLICATE], vars(layer)[_REDUCE]
         if (slot := _slot(layer)) == "forward":
             del vars(layer)[slot]
         else:

@@ -7,6 +7,7 @@ from torch import nn
 
 from tilepick.integrations._torch import gated, layers, transformers_attention
 from tilepick.integrations._torch.eligibility import has_kernels
+from tilepick.integrations._torch.weights import Mover
 
 
 @dataclass
@@ -27,6 +28,7 @@ class Patched:
 
 def patch_modules(model: nn.Module) -> Patched:
     report, modules, configs = Patched(), dict(model.named_modules()), set()
+    mover = Mover()
 
     def note(name: str, kind: str, why_not: str | None) -> None:
         if why_not:
@@ -35,7 +37,7 @@ def patch_modules(model: nn.Module) -> Patched:
             report.switched[kind] += 1
 
     for name, module in modules.items():
-        if layers.convert(module):
+        if layers.convert(module, mover):
             weight = module.weight
             # The layer will call tilepick once it has been moved.
             why = (
@@ -46,10 +48,12 @@ def patch_modules(model: nn.Module) -> Patched:
             note(name, type(module).__name__, why)
     for name, module in modules.items():
         if gated.has_gate_and_up(module):
-            note(name, "fused gate-up", gated.convert(module))
+            note(name, "fused gate-up", gated.convert(module, mover))
         if transformers_attention.is_model(module) and id(module.config) not in configs:
             configs.add(id(module.config))
             note(name, "attention", transformers_attention.convert(module))
+        if transformers_attention.is_model(module):
+            transformers_attention.mark_layers(module)
     return report
 
 
@@ -67,9 +71,10 @@ def _why_not_a_layer(module: nn.Module) -> str | None:
 
 
 def restore_modules(model: nn.Module) -> None:
+    mover = Mover()
     for module in model.modules():
-        if isinstance(layers.installed(module), gated.GatedMLP):
-            gated.separate(module)
+        mover.separate(module)
+        vars(module).pop(transformers_attention.HEAD_SIZES, None)
         layers.restore(module)
         if transformers_attention.is_model(module):
             transformers_attention.restore(module)

@@ -1,20 +1,21 @@
 """From a problem to a kernel, or to the reason why it is left to PyTorch."""
 
 import warnings
+from collections.abc import Hashable
+from dataclasses import replace
 
 from tilepick.errors import NoKernelError, TilepickWarning
 from tilepick.features.names import parse_name
 from tilepick.integrations._torch.never_lose import FIXED_RULES, Fallback, SpeedCheck
+from tilepick.integrations._torch.repertoires import Request, layer_of
 from tilepick.kernel import Kernel, Pick
 from tilepick.kernels.drivers import Driver
 from tilepick.ops.lookup import get_op
-from tilepick.ops.problem import Sizes, Variant
+from tilepick.ops.problem import Variant
 from tilepick.selection.select import generation, selector_for
 from tilepick.selection.selector import Selector
 
-# The op's name, the sizes, the variant, and what else the recipe takes: whether attention has key ranges.
-Request = tuple[str, Sizes, Variant, tuple[bool, ...]]
-_NO_KERNEL = "no kernel for the problem"
+_NO_KERNEL, _NOT_BUILT = "no kernel for the problem", "none of the kernels that `patch` built can run it"
 
 
 class Picks:
@@ -26,22 +27,28 @@ class Picks:
         self._selectors: dict[tuple[str, Variant], Selector | None] = {}
         self._checks: dict[tuple[Selector, Fallback], SpeedCheck] = {}
         self._own: dict[tuple[str, Variant], Kernel | None] = {}
+        # By layer, the names of the kernels that its calls keep to.
+        self.repertoires: dict[Hashable, set[str]] = {}
 
-    def kernel(self, request: Request, fallback: Fallback = Fallback.USUAL) -> Kernel | str:
+    def kernel(
+        self, request: Request, fallback: Fallback = Fallback.USUAL, logged: bool = True
+    ) -> Kernel | str:
+        """Return a request's kernel. One that is only foreseen is not `logged` as traffic."""
         op, sizes, variant, _ = request
-        if (op, variant) not in self._selectors:
-            self._selectors[op, variant] = self._selector(op, variant)
-        if (selector := self._selectors[op, variant]) is None:
+        if (selector := self._selector(op, variant)) is None:
             return _NO_KERNEL
         try:
-            name = (pick := selector.pick(sizes)).name
+            # $TILEPICK_LOG wraps the instance's method.
+            pick = selector.pick(sizes) if logged else type(selector).pick(selector, sizes)
         except NoKernelError as error:
             if sizes in selector.pinned:
                 warn_of_fallback(error)
             return _NO_KERNEL
-        # After the pick, which is what logs a problem for tuning.
-        if sizes not in selector.pinned and (why := self._why_slower(request, fallback, selector, pick)):
-            return why
+        if sizes not in selector.pinned:
+            if isinstance(served := self._served(request, fallback, selector, pick), str):
+                return served
+            pick = served
+        name = pick.name
         if (name, variant) not in self._own:
             # Traits are read from the name, since those in a model may have come from an imported table.
             source = get_op(op).source_of(name.partition(f"_{op}_")[0])
@@ -50,6 +57,29 @@ class Picks:
             suits = kernel and all(kernel.traits.get(field, value) == value for field, value in fields)
             self._own[name, variant] = kernel if suits else None
         return self._own[name, variant] or "the pick is not one of tilepick's kernels"
+
+    def pinned(self, request: Request) -> list[Request]:
+        """Return the requests of a request's layer and variant that have a pin."""
+        op, _, variant, options = request
+        selector = self._selector(op, variant)
+        pins = [(op, sizes, variant, options) for sizes in (selector.pinned if selector else ())]
+        return [pin for pin in pins if layer_of(pin) == layer_of(request)]
+
+    def _served(self, request: Request, fallback: Fallback, selector: Selector, pick: Pick) -> Pick | str:
+        """Return the pick, or the best that was built in its place, or why PyTorch gets the call."""
+        if why := self._why_slower(request, fallback, selector, pick):
+            return why
+        repertoire = self.repertoires.get(layer_of(request))
+        if repertoire is None or pick.name in repertoire:
+            return pick
+        built = (index for index in selector.candidates(request[1]) if selector.names[index] in repertoire)
+        if (index := next(built, None)) is None:
+            return _NOT_BUILT
+        kernel = selector.kernel(index)
+        pick = replace(
+            pick, name=kernel.name, traits=kernel.traits, rules=kernel.rules, source=selector.source
+        )
+        return self._why_slower(request, fallback, selector, pick) or pick
 
     def _why_slower(self, request: Request, fallback: Fallback, selector: Selector, pick: Pick) -> str | None:
         op, sizes, variant, options = request
@@ -60,11 +90,13 @@ class Picks:
         return self._checks[key].why_pytorch(sizes, pick)
 
     def _selector(self, op: str, variant: Variant) -> Selector | None:
-        try:
-            return selector_for(op, variant, self._device, None)
-        except NoKernelError as error:
-            warn_of_fallback(error)
-            return None
+        if (key := (op, variant)) not in self._selectors:
+            try:
+                self._selectors[key] = selector_for(op, variant, self._device, None)
+            except NoKernelError as error:
+                warn_of_fallback(error)
+                self._selectors[key] = None
+        return self._selectors[key]
 
 
 def warn_of_fallback(why: object) -> None:

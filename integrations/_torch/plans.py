@@ -1,13 +1,16 @@
 """From a problem to a loaded kernel, or to the decision to leave it to PyTorch."""
 
-from collections.abc import Hashable, Iterable
+from collections import defaultdict
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 from tilepick.dtypes import SCALED
 from tilepick.errors import DeviceError
 from tilepick.integrations._torch.never_lose import Fallback
-from tilepick.integrations._torch.picks import Picks, Request, warn_of_fallback
+from tilepick.integrations._torch.picks import Picks, warn_of_fallback
+from tilepick.integrations._torch.repertoires import Request, layer_of
 from tilepick.kernel import Kernel
 from tilepick.kernels.drivers import Driver
 from tilepick.kernels.harness.auxiliary import Auxiliary
@@ -25,6 +28,8 @@ _MOST_PLANS = 1 << 15
 _USUAL = Fallback.USUAL
 # Triton's compiler is configured through globals.
 _building = ForkSafeLock()
+# An op's name, one of its kernels, and what else the recipe takes.
+_Need = tuple[str, Kernel, tuple[bool, ...]]
 
 
 @dataclass(eq=False, slots=True)
@@ -53,7 +58,7 @@ class Planner:
     def plan(self, request: Request, fallback: Fallback = _USUAL) -> Plan | str:
         """Return the plan for a request, or why the call is left to PyTorch."""
         if self._picks.generation != generation():
-            self._picks, self._plans = Picks(self._driver, self._backend), {}
+            self._refresh()
         plans, picks, key = self._plans, self._picks, request if fallback is _USUAL else (request, fallback)
         try:
             return plans[key]
@@ -64,6 +69,10 @@ class Planner:
         kernel = picks.kernel(request, fallback)
         plan = plans[key] = kernel if isinstance(kernel, str) else self._plan(request, kernel)
         return plan
+
+    def _refresh(self) -> None:
+        if self._picks.generation != generation():
+            self._picks, self._plans = Picks(self._driver, self._backend), {}
 
     def known_refusal(self, request: Request, fallback: Fallback = _USUAL) -> str | None:
         """Return what `plan` has said before, if that was a refusal.
@@ -76,7 +85,7 @@ class Planner:
     def _plan(self, request: Request, kernel: Kernel) -> Plan | str:
         op, sizes, variant, options = request
         if (kernel.name, options) not in self._loaded:
-            self._load([(op, kernel, options)], jobs=1)
+            self._load([(op, kernel, options)], [], jobs=1)
         if (loaded := self._loaded[kernel.name, options]) is None:
             return "the kernel does not build or load"
         kind = get_op(op).problem
@@ -86,36 +95,47 @@ class Planner:
 
     def auxiliary(self, launch: Auxiliary) -> Program | None:
         if (key := (launch.recipe, launch.options)) not in self._auxiliaries:
-            device = self._driver.device
-            with _building:
-                (binary,) = build_all([launch.recipe(device, *launch.options)], device, jobs=1)
-                self._auxiliaries[key] = self._program(launch.recipe.__module__, binary)
+            self._load([], [launch], jobs=1)
         return self._auxiliaries[key]
 
-    def prepare(self, requests: Iterable[Request], jobs: int) -> None:
-        """Builds, side by side, the kernels that these requests will need."""
-        picks = Picks(self._driver, self._backend)
-        needed = {
-            (request[0], kernel, request[3])
-            for request in requests
-            # Whether PyTorch can take a scaled product depends on strides that are not known yet.
-            if isinstance(
-                kernel := picks.kernel(request, Fallback.SLOW if request[2][0] in SCALED else _USUAL), Kernel
-            )
-        }
-        self._load(needed, jobs)
+    def build(self, requests: Iterable[Request], jobs: int) -> None:
+        """Build, side by side, the kernels that these requests will need."""
+        self._refresh()
+        self._load(_needs(self._picks, requests), [], jobs)
 
-    def _load(self, needed: Iterable[tuple[str, Kernel, tuple[bool, ...]]], jobs: int) -> None:
+    def build_repertoires(
+        self, requests: Iterable[Request], auxiliaries: Sequence[Auxiliary], jobs: int
+    ) -> None:
+        """Build the kernels that these requests need, and keep their layers' other calls to those."""
+        self._refresh()
+        picks, by_layer = self._picks, defaultdict(list)
+        for request in requests:
+            if (layer := layer_of(request)) not in picks.repertoires:
+                by_layer[layer].append(request)
+        needs = {layer: _needs(picks, calls) for layer, calls in by_layer.items()}
+        pinned = (pin for calls in by_layer.values() for call in calls for pin in picks.pinned(call))
+        needed = dict.fromkeys(chain(_needs(picks, pinned), *needs.values()))
+        # Where PyTorch gets every call, no auxiliary kernel is launched either.
+        self._load(needed, auxiliaries if needed or self._loaded else [], jobs)
+        picks.repertoires |= {layer: {kernel.name for _, kernel, _ in own} for layer, own in needs.items()}
+        if needs:
+            self._plans = {}
+
+    def _load(self, needed: Iterable[_Need], auxiliaries: Iterable[Auxiliary], jobs: int) -> None:
         device = self._driver.device
         with _building:
+            small = [*{(launch.recipe, launch.options) for launch in auxiliaries} - self._auxiliaries.keys()]
             missing = [
                 (kernel_launcher(get_op(op), kernel), kernel, options)
                 for op, kernel, options in needed
                 if (kernel.name, options) not in self._loaded
             ]
-            recipes = [launcher.recipe(kernel, device, *options) for launcher, kernel, options in missing]
+            recipes = [recipe(device, *options) for recipe, options in small]
+            recipes += [launcher.recipe(kernel, device, *options) for launcher, kernel, options in missing]
             binaries = build_all(recipes, device, jobs)
-            for (launcher, kernel, options), binary in zip(missing, binaries, strict=True):
+            for key, binary in zip(small, binaries, strict=False):
+                self._auxiliaries[key] = self._program(key[0].__module__, binary)
+            for (launcher, kernel, options), binary in zip(missing, binaries[len(small) :], strict=True):
                 program = self._program(kernel.name, binary)
                 self._loaded[kernel.name, options] = (launcher, program) if program else None
 
@@ -131,3 +151,15 @@ class Planner:
             except DeviceError as error:
                 warn_of_fallback(f"{name} does not load ({error}); run `tilepick doctor`")
         return None
+
+
+def _needs(picks: Picks, requests: Iterable[Request]) -> list[_Need]:
+    """Return each kernel that some requests need, once."""
+    needs: dict[Hashable, _Need] = {}
+    for request in requests:
+        op, _, variant, options = request
+        # Whether PyTorch can take a scaled product depends on strides that are not known yet.
+        kernel = picks.kernel(request, Fallback.SLOW if variant[0] in SCALED else _USUAL, logged=False)
+        if isinstance(kernel, Kernel):
+            needs[kernel.name, options] = op, kernel, options
+    return list(needs.values())

@@ -1,6 +1,6 @@
 """Launches kernels on PyTorch's devices, in PyTorch's memory."""
 
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable
 from contextlib import nullcontext
 from typing import Any
 
@@ -10,8 +10,9 @@ from tilepick.errors import DeviceError
 from tilepick.integrations._torch.counters import Counters
 from tilepick.integrations._torch.eligibility import STRIDES
 from tilepick.integrations._torch.never_lose import Fallback
-from tilepick.integrations._torch.picks import Request, warn_of_fallback
+from tilepick.integrations._torch.picks import warn_of_fallback
 from tilepick.integrations._torch.plans import Plan, Planner
+from tilepick.integrations._torch.repertoires import Request
 from tilepick.integrations._torch.stats import Outcome
 from tilepick.kernels.drivers import Call, Driver
 from tilepick.kernels.drivers.cuda import CudaDriver
@@ -133,10 +134,11 @@ class Target:
             self._calls.clear()
         self._calls[key] = call
 
-    def prepare(self, requests: Iterable[Request], jobs: int) -> None:
+    def prepare(self, build: Callable[..., None], *arguments: object) -> None:
+        """Call a method of this device's planner, while kernels can be loaded."""
         with nullcontext() if self._gpu is None else torch.cuda.device(self._gpu):
             if self._driver.make_current():
-                self._planner.prepare(requests, jobs)
+                build(self._planner, *arguments)
 
 
 def _bind(plan: Plan, buffers: Buffers, option: object, steps: Hashable, make: MakeStrides) -> Call | None:

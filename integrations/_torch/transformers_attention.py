@@ -16,6 +16,8 @@ from tilepick.errors import TilepickWarning
 from tilepick.integrations._torch.functions import served, served_attention
 
 NAME = "tilepick"
+# The attribute in which `patch` gives an attention layer the head sizes, of Q and of V, that it built for.
+HEAD_SIZES = "_tilepick_head_sizes"
 _OLDEST = 5
 
 
@@ -50,13 +52,36 @@ def register() -> None:
                 f"{type(self).__name__} keeps its own attention: {why}", TilepickWarning, stacklevel=2
             )
             requested_attention = None
-        if requested_attention == f"paged|{NAME}":  # what continuous batching asks for
+        if requested_attention == f"paged|{NAME}":
             requested_attention = "paged|sdpa"
         return choose(self, requested_attention, is_init_check)
 
     modeling_utils.AttentionInterface.register(NAME, attention)
     masking_utils.AttentionMaskInterface.register(NAME, masking_utils.sdpa_mask)
     model.get_correct_attn_implementation = choose_with_care
+    _let_continuous_batching_see_sdpa()
+
+
+def _let_continuous_batching_see_sdpa() -> None:
+    """Continuous batching takes only transformers' own attention, so a model has SDPA while that runs."""
+    from transformers.generation.continuous_batching import ContinuousBatchingManager as Manager
+
+    # The releases that lack this method ask for "paged|tilepick".
+    if (switch := getattr(Manager, "switch_to_cb_friendly_attn", None)) is None:
+        return
+
+    @wraps(switch)
+    def switch_from_sdpa(self: Any, model: Any, *rest: Any, **options: Any) -> None:
+        config = model.config
+        parts = {name: getattr(config, name) for name in config.sub_configs} | {"": config}
+        before = {name: part._attn_implementation for name, part in parts.items() if part is not None}
+        for inner in filter(is_model, model.modules()):
+            restore(inner)
+        switch(self, model, *rest, **options)
+        if NAME in before.values():
+            self._original_attn_impl = before  # what the manager sets again when it stops
+
+    Manager.switch_to_cb_friendly_attn = switch_from_sdpa
 
 
 def _attend(
@@ -73,6 +98,11 @@ def _attend(
 ) -> Tensor | None:
     if position_bias is not None or options.get("output_attentions"):
         return served("attention", "a position bias, or output_attentions")
+    if options.get("softcap") is not None:
+        return served("attention", "a cap on the scores")
+    built = getattr(module, HEAD_SIZES, None)
+    if built is not None and (built[0] != q.shape[-1] or built[1] != v.shape[-1]):
+        return served("attention", "a head size that `patch` did not foresee")
     causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
     if q.shape[2] > 1 and mask is None and causal:
         # A static cache is longer than the prompt that first fills it.
@@ -112,6 +142,18 @@ def convert(model: Any) -> str | None:
     # The public setter would also change the models inside this one, which are asked for themselves.
     model.config._attn_implementation_internal = NAME
     return None
+
+
+def mark_layers(model: Any) -> None:
+    """Give a model's attention layers their head sizes, or zeros where a layer does not tell them."""
+    for layer in model.modules():
+        own = vars(layer)
+        own.pop(HEAD_SIZES, None)
+        attends = "Attention" in type(layer).__name__ or "is_causal" in own
+        if attends and model.config._attn_implementation == NAME:
+            names = ("qk_head_dim", "head_dim", "attention_head_size", "head_size")
+            head_dim = next((own[name] for name in names if type(own.get(name)) is int), 0)
+            own[HEAD_SIZES] = head_dim, own.get("v_head_dim") or head_dim
 
 
 def restore(model: Any) -> None:

@@ -135,6 +135,7 @@ class _GraphStream(_EventStream):
         # A pool lasts as long as one of its graphs does.
         self._kept = torch.zeros(1, device="cuda").zero_()
         self._keeper = self.capture([self._kept.zero_])
+        self._keeper.holds_no_weights = True  # or `patch` would join none while it lives
 
     def capture(self, calls: Sequence[Work]) -> Any:
         graph = torch.cuda.CUDAGraph()

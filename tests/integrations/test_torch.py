@@ -184,6 +184,14 @@ def test_nothing_is_loaded_after_a_warm_up(nothing_loaded, launched, monkeypatch
     assert len(launched) == 5
 
 
+@pytest.mark.skipif(torch.cuda.is_available(), reason="they would be built for the GPU")
+def test_listed_problems_need_no_linear_layer(nothing_loaded, launched, monkeypatch):
+    ours.warm_up(torch.nn.Identity(), (), products=[Gemm(3, 24, 40, dtype="fp32")])
+    monkeypatch.delattr(HostDriver, "load")
+    ours.linear(torch.randn(3, 40), torch.randn(24, 40))
+    assert len(launched) == 1
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [

@@ -144,11 +144,14 @@ def test_copies_and_replicas_use_their_own_weights():
     assert ours.stats()["run"] == {"linear": 4}
 
 
-def test_a_shallow_copy_that_outlives_its_layer_says_how_to_go_on():
-    orphan = copy.copy(ours.convert_linear(nn.Linear(32, 8)))
-    with pytest.raises(ReferenceError, match="call convert_linear"):
-        orphan(X)
-    torch.testing.assert_close(ours.convert_linear(orphan)(X), X @ orphan.weight.T + orphan.bias)
+def test_a_shallow_copy_has_a_forward_of_its_own():
+    layer = ours.convert_linear(nn.Linear(32, 8, bias=False))
+    other = copy.copy(layer)
+    other._parameters = {"weight": nn.Parameter(torch.zeros(8, 32)), "bias": None}
+    assert not other(X).any() and layer(X).any()
+    del layer
+    assert not other(X).any()
+    assert ours.stats()["run"] == {"linear": 3}
 
 
 def test_unpatch_leaves_nothing_behind():
@@ -157,6 +160,7 @@ def test_unpatch_leaves_nothing_behind():
     ours.patch(mlp), ours.patch(mlp), ours.unpatch(mlp)
     assert [set(vars(module)) for module in mlp.modules()] == before
     assert all(weight.untyped_storage().nbytes() == weight.nbytes for weight in mlp.parameters())
+    assert not any(module._state_dict_hooks for module in mlp.modules())
 
 
 def test_deleting_a_module_frees_it_at_once():
@@ -191,6 +195,75 @@ def test_a_misaligned_weight_is_served(offset, moves):
     result, run = run_by(ours.convert_linear(layer), X)
     torch.testing.assert_close(result, expected)
     assert (run, layer.weight is weight, weight.data_ptr() != address) == ({"linear": 1}, True, moves)
+
+
+def in_a_flat_buffer(mlp):
+    flat = nn.utils.parameters_to_vector(mlp.parameters())
+    nn.utils.vector_to_parameters(flat, mlp.parameters())
+
+
+def addresses(module):
+    return [weight.data_ptr() for weight in module.parameters()]
+
+
+@pytest.mark.parametrize("share", [in_a_flat_buffer, nn.Module.share_memory])
+def test_weights_that_others_may_update_stay_where_they_are(share):
+    mlp = MLP()
+    share(mlp)
+    expected, before = mlp(X), addresses(mlp)
+    assert "flat buffer, or are in shared memory" in str(ours.patch(mlp))
+    assert addresses(mlp) == before
+    result, run = run_by(mlp, X)
+    torch.testing.assert_close(result, expected)
+    assert run == {"linear": 3}
+
+
+@pytest.fixture
+def graph_class(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_initialized", lambda: True)
+    monkeypatch.setattr(torch.cuda, "CUDAGraph", type("CUDAGraph", (), {}))
+    return torch.cuda.CUDAGraph
+
+
+def test_no_weight_moves_while_a_graph_may_hold_its_address(patched, graph_class):
+    fused, apart, graph = patched[0], MLP(), graph_class()
+    before = addresses(fused), addresses(apart)
+    assert "a CUDA graph may hold" in str(ours.patch(apart))
+    ours.unpatch(fused)
+    assert fused.state_dict()["up_proj.weight"].storage_offset() == 0
+    assert ours.patch(fused).switched["fused gate-up"] == 1
+    assert (addresses(fused), addresses(apart)) == before
+    graph.cycle = graph
+    del graph
+    assert ours.patch(apart).switched["fused gate-up"] == 1
+
+
+def test_inductors_graphs_hold_no_weight_in_place(request):
+    from torch._inductor.cudagraph_trees import CUDAGraphNode
+
+    node = CUDAGraphNode.__new__(CUDAGraphNode)
+    node.graph = request.getfixturevalue("graph_class")()
+    assert ours.patch(MLP()).switched["fused gate-up"] == 1
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_a_state_dict_has_whole_tensors_that_write_through(mode):
+    with mode():
+        mlp = MLP()
+        ours.patch(mlp)
+        state = mlp.state_dict()
+        assert all(entry.untyped_storage().nbytes() == entry.nbytes for entry in state.values())
+        assert all(torch.equal(state[name], weight) for name, weight in mlp.named_parameters())
+        assert mlp.state_dict(keep_vars=True)["up_proj.weight"] is mlp.up_proj.weight
+        state["up_proj.weight"].zero_()
+        assert mlp.gate_proj.weight.any() and not mlp(X).any()
+
+
+def test_a_pruned_weight_is_whole_in_the_state_dict_too(patched):
+    from torch.nn.utils import prune
+
+    prune.identity(patched[0].up_proj, "weight")
+    assert patched[0].state_dict()["up_proj.weight_orig"].storage_offset() == 0
 
 
 def test_fused_weights_follow_the_state_dict(patched):

@@ -12,7 +12,7 @@ from tilepick.kernels.drivers.host import HostDriver
 torch = pytest.importorskip("torch")
 transformers = pytest.importorskip("transformers")
 from tilepick.integrations import torch as ours  # noqa: E402
-from tilepick.integrations._torch import targets  # noqa: E402
+from tilepick.integrations._torch import plans, targets  # noqa: E402
 
 pytestmark = pytest.mark.filterwarnings("ignore:no (gemm|fmha) model")
 SMALL = {
@@ -134,7 +134,7 @@ def test_experts_are_said_to_be_left_alone():
 
 
 @pytest.mark.parametrize(
-    ("kind", "why"), [("gpt_oss", "does not support SDPA"), ("gptj", "does not support SDPA")]
+    ("kind", "why"), [("gpt_oss", "does not support SDPA"), ("bloom", "does not support SDPA")]
 )
 def test_a_model_that_needs_its_own_attention_keeps_it(kind, why):
     with pytest.warns(tilepick.TilepickWarning, match=why):
@@ -169,10 +169,138 @@ assert "tilepick" in AttentionInterface()
     subprocess.run([sys.executable, "-c", program], check=True)
 
 
-def test_continuous_batching_gets_transformers_paged_attention():
-    model = small("llama", attention="tilepick")
-    model.set_attn_implementation("paged|tilepick")
-    assert model.config._attn_implementation == "paged|sdpa"
+@pytest.mark.skipif(torch.cuda.is_available(), reason="it would size its cache by the GPU's memory")
+@pytest.mark.parametrize("by_name", [False, True], ids=["patched", "attn_implementation"])
+def test_continuous_batching_gives_the_same_tokens_and_leaves_the_attention_as_it_was(by_name):
+    settings = transformers.GenerationConfig(max_new_tokens=4, do_sample=False, eos_token_id=-1)
+    batching = transformers.ContinuousBatchingConfig(num_blocks=16, max_batch_tokens=32)
+
+    def tokens(model):
+        prompts = [[5, 6, 7], [9, 8, 7, 6, 5, 4, 3]]
+        results = model.generate_batch(prompts, settings, continuous_batching_config=batching)
+        return sorted((result.prompt_ids, result.generated_tokens) for result in results.values())
+
+    model = small("llama")
+    expected = tokens(model)
+    if by_name:
+        model.set_attn_implementation("tilepick")
+    else:
+        ours.patch(model)
+    ours.stats(reset=True)
+    assert tokens(model) == expected and [len(new) for _, new in expected] == [4, 4]
+    assert ("gate_up" in ours.stats(reset=True)["run"]) != by_name
+    model(TOKENS)
+    assert ours.stats()["run"]["attention"] == 2
+
+
+def test_safetensors_saves_and_loads_a_patched_model(tmp_path):
+    from safetensors.torch import load_model, save_model
+
+    model, other = small("llama"), small("llama")
+    _, expected, _ = both(model, lambda model: model(TOKENS).logits)
+    ours.patch(other)
+    save_model(model, tmp_path / "model.safetensors")
+    load_model(other, tmp_path / "model.safetensors")
+    ours.stats(reset=True)
+    torch.testing.assert_close(other(TOKENS).logits, expected, atol=1e-4, rtol=1e-4)
+    assert ours.stats()["run"]["gate_up"] == 2
+
+
+def test_accelerate_saves_both_gate_and_up(tmp_path):
+    """It keeps only one of the tensors that share a storage."""
+    from safetensors.torch import load_file
+
+    accelerate, model = pytest.importorskip("accelerate"), small("llama")
+    expected = copy.deepcopy(model.state_dict())
+    ours.patch(model)
+    accelerate.Accelerator(cpu=True).save_model(model, tmp_path)
+    torch.testing.assert_close(load_file(tmp_path / "model.safetensors"), expected, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("patched_first", [True, False])
+def test_lora_trains_and_merges_as_it_does_unpatched(patched_first):
+    peft = pytest.importorskip("peft")
+
+    def trained(patch):
+        torch.manual_seed(0)
+        model = small("llama")
+        if patched_first:
+            patch(model)
+        settings = peft.LoraConfig(target_modules=["q_proj", "gate_proj"], modules_to_save=["lm_head"])
+        model = peft.get_peft_model(model, settings)
+        if not patched_first:
+            patch(model)
+        optimizer = torch.optim.SGD(model.parameters(), 1.0)
+        for _ in range(2):
+            with torch.enable_grad():
+                model(TOKENS, PRESENT, labels=TOKENS).loss.backward()
+            optimizer.step()
+        return model(TOKENS, PRESENT).logits, model.merge_and_unload()(TOKENS, PRESENT).logits
+
+    expected = trained(lambda model: None)
+    ours.stats(reset=True)
+    torch.testing.assert_close(trained(ours.patch), expected, atol=1e-3, rtol=1e-3)
+    assert ours.stats()["run"]["linear"] > 0
+    torch.manual_seed(0)
+    assert not torch.allclose(small("llama")(TOKENS, PRESENT).logits, expected[0], atol=0.1)
+
+
+def requests_after_patch(model, monkeypatch):
+    """Returns the calls of some requests, none of which may build a kernel or change from call to call."""
+    monkeypatch.setattr(targets, "_targets", {})
+    ours.patch(model)
+    monkeypatch.setattr(plans, "build_all", lambda *_: pytest.fail("a request waited for a compiler"))
+    ours.stats(reset=True)
+
+    def logits(batch, length):
+        tokens = (torch.arange(batch * length, device=model.device) % 95 + 1).view(batch, length)
+        present = torch.ones_like(tokens)
+        present[1:, : length // 3] = 0
+        options = {"output_logits": True, "return_dict_in_generate": True, "do_sample": False}
+        return torch.stack(model.generate(tokens, attention_mask=present, max_new_tokens=2, **options).logits)
+
+    requests = [(1, 1), (1, 7), (3, 45), (1, 211), (5, 133)]
+    first = [logits(*request) for request in requests]
+    again = [logits(*request) for request in reversed(requests)]
+    assert all(map(torch.equal, first, reversed(again)))
+    return ours.stats()
+
+
+LATENT = {
+    "q_lora_rank": 16,
+    "kv_lora_rank": 16,
+    "qk_rope_head_dim": 32,
+    "qk_nope_head_dim": 16,
+    "v_head_dim": 32,
+}
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [("llama", {}), ("gpt2", {}), ("deepseek_v3", LATENT | {"num_key_value_heads": 4})],
+)
+def test_no_request_waits_for_a_compiler(kind, settings, monkeypatch):
+    stats = requests_after_patch(small(kind, **settings), monkeypatch)
+    assert (stats["run"]["attention"], stats["left_to_pytorch"]) == (40, {})
+
+
+@pytest.mark.gpu
+def test_on_a_gpu_no_request_waits_for_a_compiler(monkeypatch):
+    monkeypatch.setenv("TILEPICK_ALWAYS", "1")
+    model = small("llama").to("cuda", torch.half)
+    before = copy.deepcopy(model.state_dict())
+    stats = requests_after_patch(model, monkeypatch)
+    torch.testing.assert_close(model.state_dict(), before, atol=0, rtol=0)
+    assert stats["run"]["attention"] > 0 and stats["run"]["linear"] > 0
+
+
+def test_a_head_size_that_a_layer_does_not_tell_goes_to_transformers(monkeypatch):
+    model = small("llama")
+    for layer in model.model.layers:
+        del layer.self_attn.head_dim
+    monkeypatch.setattr(type(layer.self_attn), "head_dim", 32, raising=False)
+    stats = requests_after_patch(model, monkeypatch)
+    assert stats["left_to_pytorch"] == {"attention": {"a head size that `patch` did not foresee": 40}}
 
 
 @pytest.mark.gpu

@@ -115,6 +115,7 @@ def pretend_cpu_is_a_gpu():
     torch.cuda.is_current_stream_capturing = lambda: bool(torch_state.capturing.value)
     torch.cuda.device = _on_device
     os.environ["TILEPICK_ALWAYS"] = "1"
+    os.environ["LOKY_MAX_CPU_COUNT"] = "1"  # a child process would have the real compilers
     eligibility.CPU_DTYPES[torch.float16] = "fp16"
     warnings.filterwarnings("ignore", "no (gemm|fmha) model")
 

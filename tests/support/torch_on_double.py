@@ -13,10 +13,10 @@ import torch
 import tilepick
 from support import cuda, torch_cases, torch_scaled
 from support.attention import whole_pool
-from support.torch_models import GELUTanh, gated_mlp
+from support.torch_models import MLP, GELUTanh, gated_mlp
 from tilepick.features.names import parse_name
 from tilepick.integrations import torch as ours
-from tilepick.integrations._torch import counters, never_lose
+from tilepick.integrations._torch import counters, never_lose, plans
 from tilepick.kernels.drivers.cuda import CudaDriver
 from tilepick.kernels.drivers.cuda_calls import libcuda
 from tilepick.selection.vendor import Speedup
@@ -158,6 +158,22 @@ def a_gated_mlp_takes_one_product_for_gate_and_up():
         gated_mlp(activation)
 
 
+def nothing_is_built_after_patch():
+    mlp = MLP(GELUTanh(), 1032).half()
+    ours.patch(mlp)
+    with torch.no_grad(), patch.object(plans, "build_all", side_effect=AssertionError):
+        for tokens in (1, 131):
+            mlp(torch.randn(tokens, 32, dtype=torch.half))
+    assert len(cuda.launched) == 2 * 3
+
+
+def listed_products_need_no_linear_layer():
+    ours.warm_up(torch.nn.Identity(), (), products=[tilepick.Gemm(5, 144, 272, dtype="fp8_row")])
+    no_compiler = patch.object(plans, "build_all", side_effect=AssertionError)
+    with patch.object(torch.Tensor, "is_cuda", True), no_compiler:
+        assert torch_scaled.check("row", (5, 144, 272), "cpu", with_bias=False) == 1
+
+
 def attention_that_pytorch_runs_faster_is_left_to_it_unless_pinned():
     large, small = torch.randn(1, 2, 20, 32, dtype=torch.half), torch.randn(1, 2, 9, 32, dtype=torch.half)
     with patch.dict(os.environ, TILEPICK_ALWAYS="0"), patch.object(never_lose, "_MOST_PREFILL_FLOPS", 5e4):
@@ -242,6 +258,8 @@ SCENARIOS = [
     a_product_is_left_to_pytorch_only_where_that_has_a_kernel_for_it,
     scales_for_whole_tensors_are_judged_by_the_vendors_plain_fp8,
     a_gated_mlp_takes_one_product_for_gate_and_up,
+    nothing_is_built_after_patch,
+    listed_products_need_no_linear_layer,
     strides_and_key_ranges_reach_the_cuda_attention_kernel,
     a_binary_that_the_driver_refuses_is_left_to_pytorch,
     only_kernels_that_wait_by_themselves_start_early,
