@@ -23,6 +23,10 @@ def llama(layers: int, shrink: int, where: Place) -> Any:
         rms_norm_eps=1e-5,
         rope_parameters={"rope_type": "default", "rope_theta": 500_000.0},
     )
+    return with_random_weights(config, where)
+
+
+def with_random_weights(config: Any, where: Place) -> Any:
     dtype = torch.bfloat16 if where.on_gpu else where.dtype
     with torch.device(where.device):
         return transformers.AutoModelForCausalLM.from_config(config, dtype=dtype).eval()

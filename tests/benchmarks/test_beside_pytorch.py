@@ -83,6 +83,19 @@ def test_llama():
         assert 0 < row["difference"] < (5e-2 if host_gpu() else 1e-4)
 
 
+@pytest.mark.slow
+@pytest.mark.skipif(host_gpu() is not None, reason="there it compiles a model at its full width")
+def test_generate():
+    pytest.importorskip("transformers")
+    result = suite("generate", "--layers", 1, "--batch", 2, "--prompts", 2, "--new-tokens", 3, "--turns", 1)
+    assert result["built_by_patch"] > 0 == result["built_during_requests"]
+    # Two caches, two prompts, each twice, and three steps.
+    assert result["run"]["attention"] == 2 * 2 * 2 * 3
+    for case in (result["dynamic cache, batch 2"], result["static cache, batch 2"]):
+        assert case["speedup"] == case["tilepick"]["tokens_a_second"] / case["pytorch"]["tokens_a_second"]
+        assert len(case["tilepick"]["first_seconds"]) == 2 and case["tilepick"]["same_tokens_each_time"]
+
+
 def test_a_call_left_to_pytorch_counts_as_even():
     rows = [{"kind": "causal", "time_us": us, "pytorch_us": 4, "served": us < 4} for us in (1, 16)]
     result = sdpa.summary(rows)["causal"]
