@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from support.properties import seeded, spoilt
-from tilepick import Attention, Gemm, InputError
+from tilepick import Attention, Gemm, InputError, Op
 from tilepick.datagen.readers import read_results
 from tilepick.datagen.shapes import ShapeRequest, problems_in
 from tilepick.devices.discovery import host_cpu
@@ -39,6 +39,10 @@ READER_SAMPLES = {
     "aiter table": b"M,N,K,dtype,kernelId,splitK,us,kernelName\n64,32,16,fp16,3,0,2.5,mine\n",
     "hipblaslt-bench output": b"[0]:transA,transB,m,n,k,us\n T,N,32,64,16,2.5\n --Solution index: 7\n",
     "TunableOp results": b"GemmTunableOp_Half_TN,tn_32_64_16,Gemm_Rocblas_7,0.0025\n",
+    "CUTLASS profiler CSV": b"Provider,Operation,Disposition,m,n,k,Runtime\n"
+    b"CUTLASS,mine,passed,64,32,16,0.0025\n",
+    "Kernel Tuner cache": b'{"problem_size": [64, 32, 16], "tune_params_keys": ["x"], "cache": {\n'
+    b'"1": {"x": 1, "time": 0.0025},',
     "CK driver CSV": b"kernel,problem_idx,M,N,K,latency_ms,non_zero\nmine,0,64,32,16,0.0025,2048\n",
     "CK attention CSV": b"kernel,batch,nhead_q,seqlen_q,seqlen_k,hdim_q,latency_ms\nx,1,8,16,32,64,0.0025\n",
     "CK generator JSON": json.dumps({"results": [{"benchmarks": [RUN | {"avg_time_ms": 0.0025}]}]}).encode(),
@@ -140,20 +144,24 @@ def check_runner(runner, problem):
     assert runner.measure(problem, [], Timing()) == []
 
 
+def op_for(reader):
+    return Op("own", list(SIZES)) if reader.name == "Kernel Tuner cache" else get_op("gemm")
+
+
 @pytest.mark.parametrize("reader", READERS, ids=lambda reader: reader.name)
 def test_reader(reader, tmp_path):
-    gemm, content, path = get_op("gemm"), READER_SAMPLES[reader.name], tmp_path / "results"
+    op, content, path = op_for(reader), READER_SAMPLES[reader.name], tmp_path / "results"
     path.write_bytes(content)
-    results = read_results(path, gemm, gemm.default_variant)
+    results = read_results(path, op, op.default_variant)
     assert results.format == reader.name
     (row,) = results.rows.to_dict("records")
-    assert PROBLEMS[results.op.name].as_dict().items() <= row.items()
+    assert (SIZES if op.is_declared else PROBLEMS[results.op.name].as_dict()).items() <= row.items()
     assert row["kernel"] and row["status"] in ("ok", *FAILURES) and "reason" in row
     assert row["time_us"] == pytest.approx(2.5, rel=0.01)
     for damaged in (b"", b"\xff\x00\x01" * 9, content[:12]):
         path.write_bytes(damaged)
         with pytest.raises(InputError, match=path.name):
-            read_results(path, gemm, gemm.default_variant)
+            read_results(path, op, op.default_variant)
 
 
 @pytest.mark.parametrize("reader", READERS, ids=lambda reader: reader.name)
@@ -164,7 +172,7 @@ def test_a_reader_makes_sense_of_a_damaged_file_or_names_it(reader, tmp_path_fac
     path = tmp_path_factory.getbasetemp() / "damaged-results"
     path.write_bytes(data.draw(spoilt(READER_SAMPLES[reader.name], insertions)))
     try:
-        results = read_results(path, get_op("gemm"), ("fp16", "rcr", "none"))
+        results = read_results(path, op_for(reader), op_for(reader).default_variant)
     except InputError as error:
         assert str(path) in str(error)
     else:

@@ -1,7 +1,6 @@
 """Keeps the rows that were measured on the device that they are to be filed under."""
 
 import re
-from collections.abc import Collection
 
 from tilepick.datagen.readers import Results
 from tilepick.datagen.readers._columns import numbers
@@ -12,17 +11,23 @@ from tilepick.devices.presets import PRESETS, is_lookalike, preset_for_card, slu
 
 _ARCH = re.compile(r"gfx[0-9a-f]+|sm_?\d+")
 _INDEX = re.compile(r"(?i)(?:cuda|hip|gpu)?[ :]?\d*(?:\.0)?")
+# A brand and a model number, or a model alone, as in Tesla T4, RTX A4000, V100 and MI50.
+_PRODUCT = re.compile(
+    r"(?:nvidia|tesla|geforce|quadro|titan|[rg]tx|radeon|instinct|intel)\D*(?:\d|titan|-v$)"
+    r"|(?:^|-)(?:t4|(?:[abhlpvw]|g[bh]|mi|rx)\d{2,4}[a-z]{0,2})(?:-|$)"
+)
+_BRANDS = {"nvidia": "nvidia|geforce", "amd": "radeon|instinct"}
 _MOST_NAMED = 5
 
 
-def keep_device(results: Results, device: Device, ignored: Collection[str] = ()) -> None:
+def keep_device(results: Results, device: Device) -> None:
     """Leave out other devices' rows.
 
     A column that names none, such as a GPU's index, is left to `_repeats`.
     """
     table = results.table
     for frame in (results.rows.filter(["arch"]), *([table.frame] if table else [])):
-        for name in (name for name in (*ARCHITECTURES, *CARDS) if name in frame and name not in ignored):
+        for name in (name for name in (*ARCHITECTURES, *CARDS) if name in frame):
             for value in (values := frame[name].dropna().unique()):
                 if other := _other_device(str(value), device):
                     why = f"measured on {other}, and --device {device.name} is {device.arch}"
@@ -33,7 +38,7 @@ def keep_device(results: Results, device: Device, ignored: Collection[str] = ())
                     "card has that name; --where keeps the rows of one"
                 )
     for name in UNIT_COUNTS:
-        if table and name in table.frame and name not in ignored:
+        if table and name in table.frame:
             _keep_unit_count(results, table, name, device)
 
 
@@ -54,8 +59,13 @@ def _other_device(text: str, device: Device) -> str | None:
         # A description file has a name of its own.
         same = preset.name == device.name or (device.name not in PRESETS and preset.same_chip(device))
         return None if same else preset.name
-    arch = _ARCH.search(text.lower())
-    return arch[0] if arch and arch[0].replace("_", "") != device.arch.replace("_", "") else None
+    if arch := _ARCH.search(text.lower()):
+        return arch[0] if arch[0].replace("_", "") != device.arch.replace("_", "") else None
+    if slug(text) == "cpu":
+        return None if device.vendor == "cpu" else text
+    # A preset's own card would have been known. Of a described one, only the vendor is.
+    is_rivals = any(re.search(brands, slug(text)) for x, brands in _BRANDS.items() if x != device.vendor)
+    return text if is_rivals or (device.name in PRESETS and _PRODUCT.search(slug(text))) else None
 
 
 def _may_be_lookalike(device: Device, of: Device | None) -> bool:

@@ -1,13 +1,13 @@
 """Tells a table's kernels apart by their settings, and gives them their traits."""
 
 import json
-from collections.abc import Sequence
+import math
 from typing import Any
 
 import pandas as pd
 
 from tilepick.datagen.readers import Results
-from tilepick.datagen.readers._columns import typed, typed_value, with_settings
+from tilepick.datagen.readers._columns import trait_values
 from tilepick.datagen.readers._roles import (
     ARCHITECTURES,
     CARDS,
@@ -17,64 +17,76 @@ from tilepick.datagen.readers._roles import (
     UNIT_COUNTS,
     is_of_one_run,
 )
+from tilepick.datagen.readers._settings import with_settings
 from tilepick.datagen.readers._tables import Table
 from tilepick.errors import InputError
 from tilepick.kernel import Trait
 
-_NOT_TRAITS = (*STRIDES, *ARCHITECTURES, *CARDS, *UNIT_COUNTS, "op", "toolchain", "driver", "source")
+_NOT_TRAITS = (
+    *STRIDES,
+    *ARCHITECTURES,
+    *CARDS,
+    *UNIT_COUNTS,
+    "op",
+    "toolchain",
+    "driver",
+    "source",
+    "cache",
+    "timing_method",
+)
 
 
-def name_settings(results: Results, table: Table, config: Sequence[str]) -> None:
-    """Add the `config` columns to the kernels' names, and any usual setting that differs under one name."""
+def name_settings(results: Results, table: Table) -> None:
+    """Require each kernel to have a name, and add to it any usual setting that differs under that name."""
     names = results.rows["kernel"].astype(object)
-    if config:
-        names = with_settings(table, names, list(map(table.find, config)))
     if (nameless := names == "").all():
         raise InputError(
             f"{table.path} has no kernel column; add one, or name the settings' columns in --config"
         )
     if nameless.any():
         raise table.error(nameless.idxmax(), "the kernel has no name or setting; give it one")
-    for name in () if results.op.is_declared else SETTINGS:
-        if (
-            name in results.spare
-            and (unclear := typed(table, name).groupby(names).transform("nunique") > 1).any()
-        ):
-            names = names.mask(unclear, with_settings(table, names, [name]))
+    for name in () if results.op.is_declared else (name for name in SETTINGS if name in results.spare):
+        values = trait_values(table, name)
+        if (unclear := values.groupby(names).transform("nunique") > 1).any():
+            names = names.mask(unclear, with_settings(names, {name: values}))
             results.notes.append(f"{table.header(name)} differs under one name, so it was added to the name")
     results.rows = results.rows.assign(kernel=names)
 
 
-def add_traits(results: Results, table: Table, config: Sequence[str]) -> None:
-    settings = (*results.op.declaration.config, *map(table.find, config))
-    spare = [name for name in results.spare if name not in _NOT_TRAITS and not is_of_one_run(name)]
-    offered = list(dict.fromkeys([*spare, *(name for name in settings if name in table.frame)]))
-    traits, varying = _trait_text(table, results.rows["kernel"], offered)
-    results.rows = results.rows.assign(traits=traits)
-    if varying:
-        results.notes.append(
-            f"ignored {', '.join(map(table.header, varying))}: not constant for each kernel; "
-            "name any that is a kernel's setting in --config"
-        )
-
-
-def _trait_text(table: Table, kernels: pd.Series, offered: Sequence[str]) -> tuple[pd.Series, list[str]]:
-    """Return each row's traits as JSON, and the `offered` columns that are not constant for a kernel."""
+def add_traits(results: Results, table: Table) -> None:
+    """Give each kernel its settings, and the spare columns that are constant for it, as JSON."""
+    kernels = results.rows["kernel"]
     codes, names = pd.factorize(kernels)
     traits: list[dict[str, Trait]] = [{} for _ in names]
     if "traits" in table.frame:  # a part of another data folder
         for line, text in table.frame["traits"].dropna().groupby(kernels).head(1).items():
             traits[names.get_loc(kernels[line])] = _from_json(table, line, text)
+    spare = [name for name in results.spare if name not in _NOT_TRAITS and not is_of_one_run(name)]
+    columns = {name: trait_values(table, name) for name in spare}
+    columns |= {name: _launched(values[kernels.index]) for name, values in table.settings.items()}
     varying = []
-    for name in offered:
-        stated = pd.DataFrame({"kernel": codes, "value": typed(table, name)}).dropna().drop_duplicates()
-        if stated["kernel"].duplicated().any():
-            varying.append(name)
-            continue
-        for code, value in stated.itertuples(index=False):
-            traits[code]["epilogue" if name == KERNELS_EPILOGUE else name] = value
+    for name, values in columns.items():
+        stated = pd.DataFrame({"kernel": codes, "value": values}).dropna().drop_duplicates()
+        if not (again := stated["kernel"].duplicated()).any():
+            for code, value in stated.itertuples(index=False):
+                traits[code]["epilogue" if name == KERNELS_EPILOGUE else name] = value
+        elif name in table.settings:
+            raise table.error(again.idxmax(), "its settings spell another kernel's name; remove their commas")
+        else:
+            varying.append(table.header(name))
     text = pd.Series([json.dumps(entry, sort_keys=True) if entry else None for entry in traits], dtype=object)
-    return text.iloc[codes].set_axis(kernels.index), varying
+    results.rows = results.rows.assign(traits=text.iloc[codes].set_axis(kernels.index))
+    if varying:
+        results.notes.append(
+            f"ignored {', '.join(varying)}: not constant for each kernel; "
+            "name any that is a kernel's setting in --config"
+        )
+
+
+def _launched(values: pd.Series) -> pd.Series:
+    """Take None among numbers for Python's, which a kernel's name records and its traits leave out."""
+    is_numeric = {value for value in values.unique() if isinstance(value, str)} == {"None"}
+    return values.where(values != "None", None) if is_numeric else values
 
 
 def _from_json(table: Table, line: Any, text: Any) -> dict[str, Trait]:
@@ -84,5 +96,6 @@ def _from_json(table: Table, line: Any, text: Any) -> dict[str, Trait]:
         stated = None
     if not isinstance(stated, dict) or not all(isinstance(value, Trait) for value in stated.values()):
         raise table.error(line, "traits must be a JSON object of numbers and text; correct or rename it")
-    plain = {name: value if isinstance(value, str) else typed_value(value) for name, value in stated.items()}
-    return {name: value for name, value in plain.items() if value is not None}
+    return {
+        name: value for name, value in stated.items() if not isinstance(value, float) or math.isfinite(value)
+    }

@@ -1,13 +1,14 @@
-"""Merges the repeats of a measurement, and refuses rows that only look like repeats."""
+"""Refuses rows that only look like repeats of one measurement."""
 
 import json
 from collections.abc import Collection, Mapping
 
+import numpy as np
 import pandas as pd
 
 from tilepick.datagen.readers import Results
-from tilepick.datagen.readers._columns import typed
-from tilepick.datagen.readers._roles import CARDS, SETTINGS, is_of_one_run
+from tilepick.datagen.readers._columns import numbers, trait_values
+from tilepick.datagen.readers._roles import CARDS, SETTINGS, TUNED_KERNEL, is_of_one_run
 from tilepick.datagen.readers._tables import Table
 from tilepick.datagen.readers._terms import terms_of
 from tilepick.errors import InputError
@@ -15,7 +16,7 @@ from tilepick.features.names import aiter
 from tilepick.kernels.runner import NETWORK
 from tilepick.ops.op import Op
 
-# A column of fractions with more values than this holds measurements, whatever it is called.
+# A column of fractions with more values than this may hold measurements, whatever it is called.
 _MOST_SETTINGS = 8
 
 
@@ -29,38 +30,17 @@ def mark_conditions(rows: pd.DataFrame) -> pd.DataFrame:
     return rows.assign(warm=stated["cache"] == "warm", as_network=stated["timing_method"] == NETWORK)
 
 
-def merge_repeats(rows: pd.DataFrame, key: list[str]) -> pd.DataFrame:
-    """Keep one row a pair, with the median time.
-
-    A wrong result outweighs a time, and a time any other failure.
-    """
-    times = rows.groupby(key, observed=True, sort=False)["time_us"]
-    median = times.transform("median")
-    spread = (times.transform("max") - times.transform("min")) / median
-    rows = rows.assign(time_us=median, samples=times.transform("count"), spread=spread)
-    precedence = rows["status"].astype(object).map({"wrong": 0, "ok": 1}).fillna(2)
-    rows = rows.loc[precedence.sort_values(kind="stable").index].drop_duplicates(key).sort_index()
-    failed = rows["status"] != "ok"
-    return rows.assign(
-        time_us=rows["time_us"].mask(failed),
-        samples=rows["samples"].mask(failed, 0),
-        spread=rows["spread"].mask(failed | (rows["samples"] < 2)),
-    )
-
-
-def require_true_repeats(results: Results, table: Table, config: Collection[str]) -> None:
+def require_true_repeats(results: Results, table: Table) -> None:
     """Refuse a spare column that differs within a pair, or a condition that differs within a problem."""
     op, rows = results.op, mark_conditions(results.rows)
     problems = rows.groupby(problem_key(op), observed=True).ngroup()
     pairs = rows.groupby([problems, "kernel", "warm", "as_network"], observed=True).ngroup()
-    of_the_problem = {*terms_of(op).conditions, *table.keys, *CARDS} - set(map(table.find, config))
+    of_the_problem = {*terms_of(op).conditions, *table.keys, *CARDS}
     for name in results.spare:
         groups = problems if name in of_the_problem else pairs
-        if is_of_one_run(name) or not groups.duplicated().any():
+        if not groups.duplicated().any() or _is_measured(table, name, groups):
             continue
-        values = typed(table, name)
-        if values.nunique() > _MOST_SETTINGS and any(isinstance(value, float) for value in values):
-            continue
+        values = trait_values(table, name)
         firsts = pd.DataFrame({"group": groups, "value": values.astype(str).where(values.notna(), "")})
         firsts = firsts.drop_duplicates()
         if (later := firsts[firsts["group"].duplicated()]).empty:
@@ -74,6 +54,20 @@ def require_true_repeats(results: Results, table: Table, config: Collection[str]
         )
 
 
+def _is_measured(table: Table, name: str, groups: pd.Series) -> bool:
+    """Tell whether a column holds a run's results or labels, which differ between true repeats."""
+    try:
+        values = numbers(table, name).dropna()
+    except InputError:
+        return is_of_one_run(name)
+    if is_of_one_run(name):
+        # A `rank` or a `bw` of 16, 32 and 64 is a setting after all.
+        return not (values.max() >= _MOST_SETTINGS and values.isin(2 ** np.arange(20)).all())
+    # A swept setting takes the same few values again and again, and a measurement does not.
+    most = max(_MOST_SETTINGS, 2 * values.groupby(groups).nunique().max())
+    return bool((values % 1 != 0).any() and values.nunique() > most)
+
+
 def _remedies(op: Op, header: str, value: str) -> str:
     own = f"--variants {header} or --sizes if it is part of the problem, " if op.is_declared else ""
     return (
@@ -82,7 +76,7 @@ def _remedies(op: Op, header: str, value: str) -> str:
     )
 
 
-def require_agreement(op: Op, sources: Mapping[str, pd.DataFrame]) -> None:
+def require_agreement(op: Op, sources: Mapping[str, pd.DataFrame], settings: Collection[str]) -> None:
     """Refuse the last source if its traits disagree with an earlier one's for the same pair or problem."""
     *earlier, (label, rows) = sources.items()
     key = problem_key(op)
@@ -91,7 +85,7 @@ def require_agreement(op: Op, sources: Mapping[str, pd.DataFrame]) -> None:
     new = _stated(rows, key)
     for other_label, other_rows in earlier:
         old = _stated(other_rows, key)
-        for name in sorted((set(new) & set(old)) - {*key, "kernel"}):
+        for name in sorted((set(new) & set(old)) - {*key, "kernel", *settings}):
             on = _scope(op, name)
             mine, theirs = (side[[*on, name]].dropna().drop_duplicates() for side in (new, old))
             both = mine.merge(theirs, "inner" if on else "cross", on or None, suffixes=("", " before"))
@@ -110,7 +104,7 @@ def _scope(op: Op, trait: str) -> list[str]:
 
     aiter's GEMMs of one dtype take different scales and weights.
     """
-    if trait == "aiter_op":
+    if trait in ("aiter_op", TUNED_KERNEL):
         return list(op.problem.variant_fields)
     if trait in SETTINGS[:-1]:
         return ["kernel", *op.problem.variant_fields]

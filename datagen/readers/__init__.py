@@ -1,15 +1,16 @@
 """Reads other tools' measurements. Each module here reads one file format, and exposes it as `READER`."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Protocol
 
 import pandas as pd
 
+from tilepick.datagen.readers._headers import column_name as column_name
 from tilepick.datagen.readers._roles import is_of_one_run as is_of_one_run
 from tilepick.datagen.readers._tables import Table
-from tilepick.datagen.readers._tables import column_name as column_name
 from tilepick.errors import InputError
 from tilepick.ops.lookup import get_op
 from tilepick.ops.op import Op
@@ -17,12 +18,24 @@ from tilepick.ops.problem import Variant
 from tilepick.plugins import modules
 
 
+@dataclass(frozen=True)
+class Choices:
+    """Holds what the user says of a table's columns."""
+
+    config: Sequence[str] = ()  # settings of the kernel, beyond those that the op declares
+    where: Mapping[str, str] = field(default_factory=dict)  # the value of each row that is kept
+    ignore: Sequence[str] = ()  # mean nothing, and may differ between repeats
+    max_error: float | None = None  # above which a result is wrong
+    top_k: bool = False  # whether each problem lists only its few fastest kernels
+    chosen: frozenset[str] = frozenset()  # variant fields that the user gave, and did not leave to a default
+
+
 @dataclass
 class Results:
     """Holds the measurements that were read from one file.
 
     `rows` has `kernel`, each field of the op's problem, `status`, `reason` and `time_us` (NaN for a failure),
-    and may have `traits` and `original` (JSON text), `cache`, `timing_method` and `arch`.
+    and may have `traits` and `original` (JSON text), `cache`, `timing_method`, `suspect` and `arch`.
     Rows that come from a `table` share its index. Its `spare` columns, which the reader had no use for,
     become traits or tell rows apart.
     """
@@ -54,11 +67,11 @@ class Reader(Protocol):
 
     def recognises(self, path: Path) -> bool: ...
 
-    def read(self, path: Path, op: Op, variant: Variant) -> Results:
+    def read(self, path: Path, op: Op, variant: Variant, choices: Choices) -> Results:
         """Read a file's measurements of `op`. `variant` applies where the file does not say."""
 
 
-def read_results(path: Path, op: Op, variant: Variant) -> Results:
+def read_results(path: Path, op: Op, variant: Variant, choices: Choices = Choices()) -> Results:
     """Read a file in whichever format it has. One that holds another built-in op is read as that op."""
     if not path.is_file():
         raise InputError(f"{path} is not a file; check the path")
@@ -66,6 +79,8 @@ def read_results(path: Path, op: Op, variant: Variant) -> Results:
     # A declared op says what the columns mean, so no format's own op overrides it.
     reader = next(r for r in readers if not (op.is_declared and r.op_name) and r.recognises(path))
     held = get_op(reader.op_name) if reader.op_name else op
-    results = reader.read(path, held, variant if held == op else held.default_variant)
+    if held != op:
+        variant, choices = held.default_variant, replace(choices, chosen=frozenset())
+    results = reader.read(path, held, variant, choices)
     results.format = reader.name
     return results

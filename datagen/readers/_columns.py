@@ -1,18 +1,16 @@
 """Reads numbers and problems from a table's columns, refusing what is ambiguous."""
 
-import math
 import re
-from collections.abc import Sequence
-from dataclasses import fields, replace
+from dataclasses import fields
 from typing import Any
 
 import pandas as pd
 
-from tilepick.datagen.readers._roles import ERROR_RATIO, NUMERIC_TRAITS
+from tilepick.datagen.readers._roles import NUMBERS, NUMERIC_TRAITS
+from tilepick.datagen.readers._settings import as_written
 from tilepick.datagen.readers._tables import Table
 from tilepick.datagen.spreadsheets import unescaped
 from tilepick.errors import InputError
-from tilepick.kernel import Trait
 from tilepick.ops.op import Op
 from tilepick.ops.problem import LARGEST_SIZE, Variant
 
@@ -91,77 +89,26 @@ def sizes(table: Table, name: str) -> pd.Series:
     return values.astype("int64")
 
 
-def typed(table: Table, name: str) -> pd.Series:
-    """Read a column as Python's whole numbers, fractions, booleans or text, with None for an empty cell."""
-    codes, distinct = pd.factorize(table.frame[name])
-    lines = table.frame.index[~table.frame[name].duplicated() & (codes >= 0)]
-    cells = pd.Series(distinct, lines)
-    if name not in NUMERIC_TRAITS and cells.astype(str).str.fullmatch(r"0\d+").any():  # such as a bit mask
-        return table.frame[name].astype(object).where(codes >= 0, None)
-    # "64,64" is a tile as often as it is a fraction.
-    is_list = (
-        table.delimiter == ","
-        and name not in NUMERIC_TRAITS
-        and cells.astype(str).str.fullmatch(r"\d+,\d\d?").any()
-    )
-    try:
-        if not (is_list or pd.api.types.infer_dtype(cells) == "boolean"):
-            cells = numbers(replace(table, frame=cells.to_frame(name)), name)
-    except InputError:
-        if name in NUMERIC_TRAITS:
-            raise
-    return (
-        pd.Series([*map(typed_value, cells.tolist()), None], dtype=object)
-        .iloc[codes]
-        .set_axis(table.frame.index)
-    )
+def trait_values(table: Table, name: str) -> pd.Series:
+    """Read a column that the user has not declared, with None where a cell is empty.
 
-
-def _setting_values(table: Table, name: str) -> pd.Series:
-    """Read a setting's column. It reaches a launch, so a doubtful number in it must not pass for text."""
-    cells = table.frame[name].dropna().drop_duplicates().astype(str)
-    are_pairs = cells.str.fullmatch(r"\d+,[1-9]\d*").all()  # such as the tile "64,128"
-    if cells.str.fullmatch(r"\d+(?:[.,]\d{3})?").all() and not are_pairs:
-        numbers(table, name)
-    return typed(table, name)
-
-
-def with_settings(table: Table, names: pd.Series, settings: Sequence[str]) -> pd.Series:
-    """Append each row's settings to its name, as `Op.kernel` spells them. An empty one is left out."""
-    for setting in settings:
-        values = _setting_values(table, setting)
-        names = names.mask(values.notna(), names + f",{setting}=" + values.dropna().map(str).astype(object))
-    return names.str.removeprefix(",").astype(object)
-
-
-def typed_value(cell: object) -> Trait | None:
-    """Return the number, truth value or text that a cell stands for.
-
-    >>> [typed_value(cell) for cell in (64.0, "64", "TRUE", "0.5", "007", "mem", float("nan"))]
-    [64, 64, True, 0.5, '007', 'mem', None]
+    It is read as written, unless its name shows that it holds plain numbers.
     """
-    if isinstance(cell, str) and re.fullmatch(r"-?(?:0|[1-9]\d{0,14})(?:\.\d+)?", cell, re.ASCII):
-        cell = float(cell)
-    if isinstance(cell, float):
-        return None if not math.isfinite(cell) else int(cell) if cell.is_integer() else cell
-    return cell if isinstance(cell, int) else {"true": True, "false": False}.get(str(cell).lower(), str(cell))
-
-
-def error_ratios(table: Table) -> dict[str, pd.Series]:
-    """Read the columns that give the share of a result that is wrong.
-
-    A bare `err` may mean something else.
-    """
-    found = {}
-    for name in filter(ERROR_RATIO.fullmatch, table.frame):
-        text = table.frame[name].dropna().astype(str)
-        percent = text.str.endswith("%").reindex(table.frame.index, fill_value=False)
-        if percent.any() or "ratio" in name or "cu_num" in table.frame:
-            values = numbers(replace(table, frame=text.str.rstrip("% ").to_frame(name)), name)
-            # A spreadsheet may drop the sign, and leave shares above 1.
-            is_percent = percent | ("ratio" not in name and not percent.any() and values.max() > 1)
-            found[name] = values.reindex(percent.index) / is_percent.map({True: 100, False: 1})
-    return found
+    values = as_written(table, name)
+    texts = {value for value in values.unique() if isinstance(value, str)}
+    if texts and name in NUMBERS:
+        try:
+            column = numbers(table, name).dropna()
+        except InputError:
+            if name in NUMERIC_TRAITS:
+                raise
+        else:
+            read = [int(value) if value.is_integer() else value for value in column.tolist()]
+            return pd.Series(read, column.index, object).reindex(values.index).where(pd.notna, None)
+    # Among numbers, a word such as n/a is a gap.
+    if texts and all(text.lower() in _NO_VALUE for text in texts):
+        return values.where(~values.isin(texts), None)
+    return values
 
 
 def problem_columns(table: Table, op: Op, variant: Variant) -> pd.DataFrame:
@@ -191,19 +138,12 @@ def problem_columns(table: Table, op: Op, variant: Variant) -> pd.DataFrame:
 
 def canonical_values(table: Table, op: Op, field: str, name: str) -> pd.Series:
     """Read the column `name` as values of a variant field."""
-    column = table.frame[name].astype(object)
-    whole = all(type(typed_value(value)) is int for value in column.dropna().unique())
-    spellings, firsts = {}, dict[tuple[type, object], object]()
-    for line, value in column.dropna().drop_duplicates().items():
-        # A spreadsheet may write TRUE for True, and 1.0 for 1.
-        meant = typed_value(value)
-        first = firsts.setdefault(
-            (type(meant), meant), meant if whole or value in ("TRUE", "FALSE") else value
-        )
-        if table.delimiter and isinstance(first, str):
-            first = unescaped(first)
+    written = as_written(table, name).dropna().map(str)
+    spellings = {}
+    for line, text in written.drop_duplicates().items():
         try:
-            spellings[value] = op.problem.canonical(field, first)
+            spellings[text] = op.problem.canonical(field, unescaped(text) if table.delimiter else text)
         except InputError as error:
-            raise table.error(line, str(error)) from None
-    return column.map(spellings).astype(object)
+            where = "" if name == field else f"in {table.header(name)}, "
+            raise table.error(line, f"{where}{error}") from None
+    return written.map(spellings).astype(object).reindex(table.frame.index)

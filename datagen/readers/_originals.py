@@ -6,10 +6,13 @@ from contextlib import suppress
 
 import pandas as pd
 
-from tilepick.datagen.readers._columns import numbers, sizes, typed
-from tilepick.datagen.readers._roles import is_of_one_run
-from tilepick.datagen.readers._tables import Table, column_name
+from tilepick.datagen.readers._columns import numbers, sizes, trait_values
+from tilepick.datagen.readers._headers import column_name
+from tilepick.datagen.readers._roles import NUMBERS, is_of_one_run
+from tilepick.datagen.readers._settings import as_written
+from tilepick.datagen.readers._tables import Table
 from tilepick.errors import InputError
+from tilepick.ops.op import Op
 
 # aiter's loaders know its columns by these spellings only. Those not listed are in lower case.
 _HEADERS = (
@@ -22,7 +25,7 @@ _SPELLINGS = {column_name(header).replace("_", ""): header for header in _HEADER
 _REMARKS = re.compile(r"note|comment|remark|unnamed_")
 
 
-def original_rows(table: Table) -> pd.Series:
+def original_rows(table: Table, op: Op) -> pd.Series:
     """Return each row as a JSON object of text, less what a spreadsheet may have done to its spelling."""
     headers = {name: _header(table, name) for name in table.frame if not _REMARKS.match(name)}
     # A file that spells the known columns as aiter does is trusted with the rest, such as `_tag`.
@@ -30,7 +33,7 @@ def original_rows(table: Table) -> pd.Series:
         table.header(name) == header for name, header in headers.items() if header in (*_HEADERS, *_USUAL)
     ):
         headers = {name: table.header(name) for name in headers}
-    cells = {header: _cells(table, name) for name, header in headers.items()}
+    cells = {header: _cells(table, op, name) for name, header in headers.items()}
     rows = zip(*cells.values(), strict=True)
     texts = [json.dumps(dict(zip(cells, row, strict=True)), separators=(",", ":")) for row in rows]
     return pd.Series(texts, table.frame.index, object)
@@ -43,15 +46,17 @@ def _header(table: Table, name: str) -> str:
     return _SPELLINGS.get(plain.replace("_", ""), plain)
 
 
-def _cells(table: Table, name: str) -> list[str]:
+def _cells(table: Table, op: Op, name: str) -> list[str]:
     written = table.frame[name].astype(object).fillna("").map(str)
     if name == "libtype":
         return [cell.lower() for cell in written]
-    values = typed(table, name)
+    values = as_written(table, name)
     with suppress(InputError):
-        values = sizes(table, name)
-    with suppress(InputError):
-        if is_of_one_run(name):
-            as_written = pd.to_numeric(written, errors="coerce") == numbers(table, name)
-            values = values.astype(object).mask(as_written, written)
-    return ["" if value is None else str(value) for value in values.tolist()]
+        if name in op.problem.size_fields:
+            values = sizes(table, name)
+        elif name in NUMBERS and name not in op.declaration.config:
+            values = trait_values(table, name)
+        elif is_of_one_run(name) and name not in op.declaration.config:
+            read = numbers(table, name)
+            values = written.where(pd.to_numeric(written, errors="coerce") == read, read.dropna().map(repr))
+    return ["" if pd.isna(value) else str(value) for value in values.tolist()]

@@ -5,9 +5,12 @@ from collections.abc import Iterable
 from itertools import takewhile
 
 # Where a row was measured.
-ARCHITECTURES = ("gfx", "arch", "gcn_arch_name", "gpu_arch")
-CARDS = ("device", "device_name", "gpu", "gpu_name", "card")
-UNIT_COUNTS = ("cu_num", "cus", "num_cu", "compute_units", "num_sms")
+ARCHITECTURES = ("gfx", "arch", "gcn_arch_name", "gpu_arch", "architecture", "gpu_architecture")
+CARDS = (
+    *("device", "device_name", "device_model", "gpu", "gpu_name", "gpu_model", "gpu_type"),
+    *("card", "card_name", "hardware", "accelerator"),
+)
+UNIT_COUNTS = ("cu_num", "cus", "num_cu", "num_cus", "cu_count", "compute_units", "num_sms", "sm_count")
 
 # Features do arithmetic on these, so text in one is a mistake rather than a category.
 NUMERIC_TRAITS = (
@@ -16,10 +19,14 @@ NUMERIC_TRAITS = (
 )
 # Rows that differ in one of these are of different kernels, whatever their names.
 SETTINGS = ("tile_m", "tile_n", "tile_k", "num_warps", "num_stages", "split_k", "solution_index")
+# The function that a tuner tuned. An op holds the configurations of one.
+TUNED_KERNEL = "tuned_kernel"
 # Stands for an `epilogue` column that holds a kernel's trait, so that it is not read as the problem's field.
 KERNELS_EPILOGUE = "kernels_epilogue"
 
 STRIDES = ("lda", "ldb", "ldc", "ldd", "stride_a", "stride_b", "stride_c", "stride_d")
+# These hold plain numbers, so a spreadsheet's 4,096 in one is 4096.
+NUMBERS = (*NUMERIC_TRAITS, *STRIDES, *UNIT_COUNTS, "alpha", "beta", "kernel_id", "solidx", "solution_index")
 # In aiter's tables, these follow the columns by which a row is looked up.
 _AITERS_KERNEL = ("libtype", "kernel_id", "solidx", "split_k", "us", "kernel")
 
@@ -29,7 +36,7 @@ ERROR_RATIO = re.compile(r"err(?:or)?_?ratio|err\d?")
 _OF_ONE_RUN = re.compile(
     r"(?:\w+_)?(?:us|ms|ns|sec|seconds|[gt]flops|gb_s|gbps|bw|bandwidth|err|error|std|stddev|time|date)\d?"
     r"|err_?ratio|[ar]tol|min|max|mean|median|cv|p\d\d|watts|power(?:_w)?|temp(?:erature)?(?:_c)?|timestamp"
-    r"|soltimes"
+    r"|soltimes|samples|hot_iters|iters_per_sample|rel_iqr"
     r"|(?:run|rep|repeat|repetition|iter|iteration|trial|sample|round|row)(?:_id|_idx|_no|_number)?"
     r"|(?:\w+_)?(?:freq|[ms]clk)"
     r"|id|idx|index|no|seed|rank|notes?|comments?|remarks?|host(?:name)?|unnamed_\d+"

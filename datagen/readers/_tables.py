@@ -1,8 +1,7 @@
 """Opens a table, CSV or parquet, as people save it, and gives its columns one spelling."""
 
-import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import MISSING, dataclass, field, fields
 from pathlib import Path
 from typing import Any
@@ -12,6 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from tilepick.datagen.readers._delimited import cells_below, plain_text, possible_headers
+from tilepick.datagen.readers._headers import column_name, column_names, letters, spelling
 from tilepick.datagen.readers._text import read_head
 from tilepick.errors import InputError, unknown
 from tilepick.ops.op import Op
@@ -20,15 +20,6 @@ from tilepick.ops.op import Op
 _PARQUET_ERRORS = (pa.ArrowException, OSError, ValueError, LookupError, TypeError)
 _MOST_COLUMNS, _LONGEST_MESSAGE = 1000, 400
 _SUMMARY = r"(?i)(?:(?:grand )?totals?|sum|average|mean|geomean):?"
-_SYNONYMS = {"b": "batch", "batch_size": "batch", "batch_count": "batch", "kernel_name": "kernel"}
-_SYNONYMS |= {"soulution_index": "solution_index"}  # as some releases of hipBLASLt spell it
-_SYNONYMS |= {"nhead_q": "heads", "nhead_k": "kv_heads", "hdim_q": "head_dim", "hdim_v": "v_dim"}
-# In one case, as in KERNELNAME, nothing parts the words of these.
-_CAMEL_CASE = (
-    *("kernel_name", "kernel_name1", "kernel_name2", "kernel_id", "split_k", "err_ratio", "scale_ab"),
-    *("scale_a", "scale_b", "gcn_arch_name", "tile_m", "tile_n", "tile_k"),
-)
-_SYNONYMS |= {name.replace("_", ""): _SYNONYMS.get(name, name) for name in _CAMEL_CASE}
 
 
 @dataclass
@@ -42,6 +33,9 @@ class Table:
     skipped: Counter[str] = field(default_factory=Counter)  # rows, by the reason they were left out
     notes: list[str] = field(default_factory=list)
     keys: Sequence[str] = ()  # columns that the format makes part of the problem, whatever they are called
+    declared: set[str] = field(default_factory=set)  # columns that the user has given a meaning
+    used: set[str] = field(default_factory=set)  # columns whose content has gone into another
+    settings: dict[str, pd.Series] = field(default_factory=dict)  # the kernels' own, as they were written
 
     @property
     def unit(self) -> str:
@@ -50,12 +44,17 @@ class Table:
     def header(self, name: str) -> str:
         return self.headers.get(name, name)
 
+    def get(self, header: str) -> str | None:
+        """Return the column that a user means by `header`, if there is one."""
+        exact = (name for name, written in self.headers.items() if written == header)
+        alike = (name for name in self.frame if letters(name) == letters(header))
+        names = (*exact, header, spelling(header), column_name(header), *alike)
+        return next((name for name in names if name in self.frame), None)
+
     def find(self, header: str) -> str:
-        """Return the column that a user means by `header`."""
-        for name in (header, column_name(header), *(x for x in self.headers if self.headers[x] == header)):
-            if name in self.frame:
-                return name
-        raise InputError(f"{self.path}: {unknown('column', header, map(self.header, self.frame))}")
+        if (name := self.get(header)) is None:
+            raise InputError(f"{self.path}: {unknown('column', header, map(self.header, self.frame))}")
+        return name
 
     def leave_out(self, rows: pd.Series, why: str) -> None:
         self.skipped[why] += int(rows.sum())
@@ -67,27 +66,6 @@ class Table:
         if len(message) > _LONGEST_MESSAGE:  # it quotes a cell
             message = f"{message[: _LONGEST_MESSAGE // 2]}...{message[-_LONGEST_MESSAGE // 2 :]}"
         return InputError(f"{self.path}, {self.unit} {where}: {message}")
-
-
-def column_name(header: object) -> str:
-    """Give a header its one spelling.
-
-    >>> column_name(" Time (µs) "), column_name("TileM")
-    ('time_us', 'tile_m')
-    """
-    text = re.sub("[µμ]", "u", str(header).strip())
-    text = re.sub(r"^\[\d+\]:", "", text)  # hipblaslt-bench numbers its headers
-    text = re.sub(r"(?<=[a-z]{2})(?=[A-Z])", "_", text)
-    name = re.sub(r"[\W_]+", "_", text.lower()).strip("_")
-    return _SYNONYMS.get(name, name)
-
-
-def _column_names(headers: Sequence[object], op: Op) -> list[str]:
-    """Spell each header. The op's fields and settings keep its own spelling, which may tell K from k."""
-    declaration, cells = op.declaration, [str(header).strip() for header in headers]
-    own = (*declaration.sizes, *declaration.variants, *declaration.config)
-    spelt = {column_name(name): name for name in own if name not in cells}
-    return [cell if cell in own else spelt.get(column_name(cell), column_name(cell)) for cell in cells]
 
 
 def required_columns(op: Op) -> list[str]:
@@ -112,7 +90,7 @@ def has_header(path: Path, op: Op) -> bool:
 def names_columns(path: Path, *columns: str) -> bool:
     """Tell whether a line near the top names all the columns, however it spells and parts them."""
     lines = [" ".join(_parquet_columns(path))] if is_parquet(path) else read_head(path).splitlines()[:50]
-    return any(all(_letters(name) in line for name in columns) for line in map(_letters, lines))
+    return any(all(letters(name) in line for name in columns) for line in map(letters, lines))
 
 
 def _parquet_columns(path: Path) -> list[str]:
@@ -123,13 +101,10 @@ def _parquet_columns(path: Path) -> list[str]:
         return []
 
 
-def _letters(text: str) -> str:
-    return re.sub(r"[\W_]", "", text.lower())
-
-
-def read_table(path: Path, op: Op) -> Table:
+def read_table(path: Path, op: Op, named: Collection[str] = ()) -> Table:
+    """Read a table of `op`. The `named` headers are those that the user has given another meaning."""
     required = required_columns(op)
-    table = _read_parquet(path, op) if is_parquet(path) else _read_text(path, op)
+    table = _read_parquet(path, op, named) if is_parquet(path) else _read_text(path, op, named)
     frame = table.frame
     if missing := [name for name in required if name not in frame.columns]:
         raise InputError(f"{path} has no column {', '.join(missing)}; a table needs {', '.join(required)}")
@@ -137,31 +112,43 @@ def read_table(path: Path, op: Op) -> Table:
     if frame.columns.has_duplicates:
         twice = frame.columns[frame.columns.duplicated()][0]
         raise InputError(f"{path} has two columns that both mean {twice}; remove one")
-    table.frame = _without_summaries(frame.dropna(how="all"))
+    declared = map(
+        letters, (*op.declaration.config, *(op.declaration.variants if op.is_declared else ()), *named)
+    )
+    table.frame = _without_summaries(frame.dropna(how="all"), required, set(declared))
     if table.frame.empty:
         raise InputError(f"{path} has a header but no rows")
     return table
 
 
-def _without_summaries(frame: pd.DataFrame) -> pd.DataFrame:
+def _without_summaries(frame: pd.DataFrame, sizes: list[str], declared: Collection[str]) -> pd.DataFrame:
     """Drop the totals below the data, which would pass for one more kernel on one more problem."""
     while len(frame) > 1 and frame.iloc[-1].astype(str).str.fullmatch(_SUMMARY).any():
         labelled = frame.iloc[-1].astype(str).str.fullmatch(_SUMMARY, na=False)
         # A word that other rows share, such as a reduction named "sum", is data.
         if any(frame.iloc[:-1][name].eq(frame.iloc[-1][name]).any() for name in frame.columns[labelled]):
             break
+        # So is a declared column's word on a problem that other rows have.
+        is_declared = all(letters(name) in declared for name in frame.columns[labelled])
+        if (
+            is_declared
+            and frame.duplicated(sizes).iloc[-1]
+            and frame.iloc[-1].count() >= frame.iloc[-2].count()
+        ):
+            break
         frame = frame.iloc[:-1]
     return frame
 
 
-def _read_parquet(path: Path, op: Op) -> Table:
+def _read_parquet(path: Path, op: Op, named: Collection[str]) -> Table:
     try:
-        frame = pd.read_parquet(path)
+        # As floats, whole numbers beside a null would be rounded.
+        frame = pq.read_table(path).to_pandas(integer_object_nulls=True)
     except _PARQUET_ERRORS as error:
         raise InputError(f"{path} is a damaged parquet file ({error}); write it again") from error
     _require_few_columns(path, len(frame.columns))
     frame = frame.reset_index(drop=not any(frame.index.names))
-    names = _column_names(frame.columns, op)
+    names = column_names(frame.columns, op, named)
     headers = dict(zip(names, map(str, frame.columns), strict=True))
     frame = frame.set_axis(names, axis="columns").apply(_tidied)
     return Table(path, frame.set_axis(frame.index + 1), headers=headers)
@@ -171,6 +158,9 @@ def _tidied(column: pd.Series) -> pd.Series:
     """Strip the spaces around text, and put NaN where nothing is left."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         column = column.astype(object)
+    if column.dtype == object and pd.api.types.infer_dtype(column) in ("mixed", "unknown-array"):
+        # Parquet has lists, and a tile may be one.
+        column = column.map(lambda cell: str(cell.tolist() if hasattr(cell, "tolist") else cell), "ignore")
     if pd.api.types.infer_dtype(column) != "string":
         return column
     if odd := {cell: plain for cell in column.dropna().unique() if (plain := plain_text(cell)) != cell}:
@@ -178,17 +168,17 @@ def _tidied(column: pd.Series) -> pd.Series:
     return column.where(column != "")
 
 
-def _read_text(path: Path, op: Op) -> Table:
+def _read_text(path: Path, op: Op, named: Collection[str]) -> Table:
     line, delimiter, headers = _find_header(path, op)
     _require_few_columns(path, len(headers))
     frame = cells_below(path, line, delimiter, len(headers)).apply(_tidied)
-    names = _column_names(headers, op)
+    names = column_names(headers, op, named)
     # The header comes again where files were joined.
     first = names.index(required_columns(op)[0])
     repeats = frame[first].astype(str).str.lower() == headers[first].lower()
     table = Table(path, frame[~repeats], delimiter, dict(zip(names, headers, strict=True)))
     for number, *cells in frame[repeats].fillna("").drop_duplicates().itertuples():
-        if list(filter(None, _column_names(cells, op))) != list(filter(None, names)):
+        if list(filter(None, column_names(cells, op, named))) != list(filter(None, names)):
             raise table.error(number, f"this header differs from that on line {line}; part the file here")
     table.frame.columns = pd.Index(names)
     return table
@@ -197,7 +187,7 @@ def _read_text(path: Path, op: Op) -> Table:
 def _find_header(path: Path, op: Op) -> tuple[int, str, list[str]]:
     required = lacking = required_columns(op)
     for number, delimiter, cells in possible_headers(path):
-        names = _column_names(cells, op)
+        names = column_names(cells, op)
         lacking = min(lacking, [name for name in required if name not in names], key=len)
         if not lacking:
             return number, delimiter, [plain_text(cell) for cell in cells]

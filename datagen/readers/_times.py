@@ -66,6 +66,7 @@ def times_us(table: Table, flops: pd.Series) -> pd.Series:
         # A column that measures something else, such as the whole run, must not fill gaps either.
         roughly = agrees | np.isclose(other, times, rtol=_SLACK - 1, atol=0)
         if roughly[compared].mean() <= 0.5:
+            _require_clear_choice(table, str(trusted), name)
             table.notes.append(f"ignored {name}, which disagrees with {trusted} by more than rounding")
             continue
         finer = coarse & agrees & (other_rounding < rounding) & ((other - times).abs() > other_rounding)
@@ -74,6 +75,17 @@ def times_us(table: Table, flops: pd.Series) -> pd.Series:
         impossible |= (values < 0) | np.isinf(values)
         trusted = trusted or name
     return times.where(~impossible & times.between(*_POSSIBLE_US))
+
+
+def _require_clear_choice(table: Table, one: str, other: str) -> None:
+    """Refuse to choose between two times that disagree where one is a bare unit, as `ns` for stages is."""
+    for bare, rival in ((one, other), (other, one)):
+        if bare == "ns" or (bare in ("us", "ms") and rival.startswith(_STEMS[:2])):
+            header = table.header(bare)
+            raise InputError(
+                f"{table.path} has both {header} and {table.header(rival)}, which disagree as times; "
+                f"pass --config {header} if it is a setting, or --ignore the one that is not the time"
+            )
 
 
 def _in_microseconds(name: str, values: pd.Series, flops: pd.Series) -> tuple[pd.Series, pd.Series]:

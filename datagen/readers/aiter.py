@@ -1,15 +1,17 @@
 """Reads aiter's tables of tuned GEMMs, and the profiles that its tuners write."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from tilepick.datagen.readers import Reader, Results
-from tilepick.datagen.readers._columns import numbers, typed
+from tilepick.datagen.readers import Choices, Reader, Results
+from tilepick.datagen.readers._columns import numbers, trait_values
 from tilepick.datagen.readers._originals import original_rows
 from tilepick.datagen.readers._roles import key_columns
 from tilepick.datagen.readers._tables import Table, names_columns, read_table
+from tilepick.datagen.readers._variants import fill_gaps
 from tilepick.datagen.readers.plain import table_results
 from tilepick.errors import InputError
 from tilepick.features.names import aiter
@@ -30,15 +32,17 @@ class AiterTable:
         marks = (("kernelId", "splitK"), ("libtype", "solidx"), ("cu_num", "kernelName", "splitK"))
         return any(names_columns(path, *columns) for columns in marks)
 
-    def read(self, path: Path, op: Op, variant: Variant) -> Results:
+    def read(self, path: Path, op: Op, variant: Variant, choices: Choices) -> Results:
         table = read_table(path, op)
         table.keys = key_columns(table.frame)
-        table.frame = table.frame.assign(original=original_rows(table))
+        table.frame = table.frame.assign(original=original_rows(table, op))
         _name_kernels(table)
         asked = variant[0]
         _fill_dtypes(table, asked, is_default=asked == op.default_variant[0])
-        # aiter multiplies x @ w.T.
-        return table_results(table, op, (asked, "rcr", "none"))
+        # aiter multiplies x @ w.T. Its `bias` is part of the key by which a row is written back.
+        fill_gaps(table, "epilogue", pd.Series("none", table.frame.index))
+        chosen = frozenset(op.problem.variant_fields)
+        return table_results(table, op, (asked, "rcr", "none"), replace(choices, chosen=chosen))
 
 
 def _fill_dtypes(table: Table, asked: str, is_default: bool) -> None:
@@ -81,7 +85,7 @@ def _name_kernels(table: Table) -> None:
     number = "solidx" if "solidx" in table.frame else "kernel_id"
     frame = table.frame.reindex(columns=["kernel", "libtype"]).astype(object)
     frame["libtype"] = _text(frame["libtype"].dropna()).map(str.lower).astype(object)
-    ids = typed(table, number) if number in table.frame else frame["kernel"].where(frame.index < 0)
+    ids = trait_values(table, number) if number in table.frame else frame["kernel"].where(frame.index < 0)
     numbered = frame["libtype"].fillna("kernel") + "_" + _text(ids.dropna())
     names = frame["kernel"].mask(frame["kernel"].isin(("nan", "None")) | frame["libtype"].isin(_BY_NUMBER))
     names = _text(names.dropna()).reindex(frame.index).fillna(numbered).astype(object)

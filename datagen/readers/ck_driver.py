@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from tilepick.datagen.readers import Reader, Results
+from tilepick.datagen.readers import Choices, Reader, Results
 from tilepick.datagen.readers._ck import as_warm, name_split_k
 from tilepick.datagen.readers._columns import numbers
 from tilepick.datagen.readers._tables import names_columns, read_table
@@ -22,7 +22,7 @@ class CkDriverCsv:
     def recognises(self, path: Path) -> bool:
         return names_columns(path, "kernel", "problem_idx", "non_zero")
 
-    def read(self, path: Path, op: Op, variant: Variant) -> Results:
+    def read(self, path: Path, op: Op, variant: Variant, choices: Choices) -> Results:
         table = read_table(path, op)
         name_split_k(table)
         if "non_zero" in table.frame:
@@ -33,7 +33,7 @@ class CkDriverCsv:
                 reason=blank.map({True: "its output is all zero"}),
             )
         table.frame = table.frame.drop(columns=_NOT_TRAITS, errors="ignore")
-        return as_warm(table_results(table, op, variant))
+        return as_warm(table_results(table, op, variant, choices))
 
 
 READER: Reader = CkDriverCsv()

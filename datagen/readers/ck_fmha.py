@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from tilepick.datagen.readers import Reader, Results
+from tilepick.datagen.readers import Choices, Reader, Results
 from tilepick.datagen.readers._ck import as_warm
 from tilepick.datagen.readers._tables import names_columns, read_table
 from tilepick.datagen.readers.plain import table_results
@@ -28,7 +28,7 @@ class CkAttentionCsv:
     def recognises(self, path: Path) -> bool:
         return names_columns(path, "kernel", "nhead_q", "hdim_q")
 
-    def read(self, path: Path, op: Op, variant: Variant) -> Results:
+    def read(self, path: Path, op: Op, variant: Variant, choices: Choices) -> Results:
         table = read_table(path, op)
         assumed_mask = variant[op.problem.variant_fields.index("mask")]
         stated = (
@@ -45,7 +45,7 @@ class CkAttentionCsv:
             return Results(op, pd.DataFrame(), skipped)
         frame = table.frame.assign(mask=judged["mask"], layout=table.frame.get("layout", "bhsd"))
         table.frame = _with_failures(frame).drop(columns=unused, errors="ignore")[kept]
-        results = table_results(table, op, variant)
+        results = table_results(table, op, variant, choices)
         results.skipped += skipped
         return as_warm(results)
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from tilepick.datagen.readers import Reader, Results
+from tilepick.datagen.readers import Choices, Reader, Results
 from tilepick.datagen.readers._ck import as_warm
 from tilepick.datagen.readers._tables import Table
 from tilepick.datagen.readers._text import read_head, read_text
@@ -33,7 +33,7 @@ class CkGeneratorJson:
     def recognises(self, path: Path) -> bool:
         return _KEYS.search(read_head(path)) is not None
 
-    def read(self, path: Path, op: Op, variant: Variant) -> Results:
+    def read(self, path: Path, op: Op, variant: Variant, choices: Choices) -> Results:
         content = _load(path)
         whole = content if isinstance(content, dict) else {"results": content}
         try:
@@ -51,7 +51,7 @@ class CkGeneratorJson:
             variant = tuple(op.problem.canonical(name, value) for name, value in stated.items())
         except InputError as error:
             raise InputError(f"{path}, metadata: {error}") from None
-        return as_warm(table_results(Table(path, frame.set_axis(frame.index + 1)), op, variant))
+        return as_warm(table_results(Table(path, frame.set_axis(frame.index + 1)), op, variant, choices))
 
 
 def _load(path: Path) -> Any:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from tilepick.datagen.readers import Reader, Results
+from tilepick.datagen.readers import Choices, Reader, Results
 from tilepick.datagen.readers._ck import as_warm
 from tilepick.datagen.readers._text import read_head, stream_chunks
 from tilepick.errors import InputError
@@ -40,7 +40,7 @@ class CkLog:
         # A build's output may come first.
         return _SIGNATURE.search(read_head(path, 4 * _CHUNK)) is not None
 
-    def read(self, path: Path, op: Op, variant: Variant) -> Results:
+    def read(self, path: Path, op: Op, variant: Variant, choices: Choices) -> Results:
         log = _Log(variant)
         log.scan(stream_chunks(path, _CHUNK))
         return as_warm(log.results(op))

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from tilepick.datagen.readers import Reader, Results
+from tilepick.datagen.readers import Choices, Reader, Results
 from tilepick.datagen.readers._ck import as_warm, name_split_k
 from tilepick.datagen.readers._columns import numbers, problem_columns
 from tilepick.datagen.readers._tables import Table, is_parquet, names_columns, read_table
@@ -27,13 +27,13 @@ class CkParquet:
     def recognises(self, path: Path) -> bool:
         return is_parquet(path) and names_columns(path, *_SIGNATURE)
 
-    def read(self, path: Path, op: Op, variant: Variant) -> Results:
+    def read(self, path: Path, op: Op, variant: Variant, choices: Choices) -> Results:
         table = read_table(path, op)
         name_split_k(table)
         recovered = _recover_times(table, op, variant) if "latency_ms" in table.frame else 0
         architectures = table.frame.get("arch")
         table.frame = table.frame.drop(columns=table.frame.filter(regex=_NOT_TRAITS).columns)
-        results = table_results(table, op, variant)
+        results = table_results(table, op, variant, choices)
         if architectures is not None:
             results.rows = results.rows.assign(
                 arch=architectures.astype("string").str.extract(r"(gfx\w+)")[0]

@@ -5,9 +5,10 @@ from pathlib import Path
 
 import pandas as pd
 
-from tilepick.datagen.readers import Reader, Results
+from tilepick.datagen.readers import Choices, Reader, Results
 from tilepick.datagen.readers._delimited import numbered_lines
-from tilepick.datagen.readers._tables import Table, column_name
+from tilepick.datagen.readers._headers import column_name, column_names
+from tilepick.datagen.readers._tables import Table
 from tilepick.datagen.readers._text import read_head
 from tilepick.datagen.readers.plain import table_results
 from tilepick.errors import InputError
@@ -28,9 +29,9 @@ class HipblasltOutput:
     def recognises(self, path: Path) -> bool:
         return bool(_NUMBERED.search(read_head(path)))
 
-    def read(self, path: Path, op: Op, variant: Variant) -> Results:
+    def read(self, path: Path, op: Op, variant: Variant, choices: Choices) -> Results:
         table = Table(path, pd.DataFrame(), ",")
-        frame = pd.DataFrame.from_dict(_records(table), orient="index")
+        frame = pd.DataFrame.from_dict(_records(table, op), orient="index")
         if missing := [name for name in ("m", "n", "k") if name not in frame]:
             raise InputError(f"{path} has no result with {', '.join(missing)}; is it cut short?")
         if "solution_index" not in frame:
@@ -41,17 +42,17 @@ class HipblasltOutput:
             kernel=names["solution_name"].fillna(names["kernel"])
         )
         table.leave_out(frame["solution_index"].isna(), "no solution is named")
-        return table_results(table, op, variant)
+        return table_results(table, op, variant, choices)
 
 
-def _records(table: Table) -> dict[int, dict[str, str | None]]:
+def _records(table: Table, op: Op) -> dict[int, dict[str, str | None]]:
     """Return the results by line. Each is a header, a row, and lines that name its solution."""
     records: dict[int, dict[str, str | None]] = {}
     record: dict[str, str | None] = {}
     names, arch, repeated = list[str](), None, False
     for number, line in numbered_lines(table.path):
         if header := _HEADER.search(line):
-            names = [column_name(cell) for cell in header[1].split(",")]
+            names = column_names(header[1].split(","), op)
         elif names:
             cells = [cell.strip() or None for cell in line.split(",")]
             if len(cells) != len(names):
@@ -60,7 +61,7 @@ def _records(table: Table) -> dict[int, dict[str, str | None]]:
                 )
             # The winner may be the only one whose solution is named.
             repeated &= bool(record.get("solution_index"))
-            record = dict(zip(names, cells, strict=True)) | {"gfx": arch}
+            record = {name: cell for name, cell in zip(names, cells, strict=True) if name} | {"gfx": arch}
             records |= {} if repeated else {number: record}
             names, repeated = [], False
         elif detail := _DETAIL.match(line):

@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from tilepick.datagen.readers import Reader, Results
+from tilepick.datagen.readers import Choices, Reader, Results
 from tilepick.datagen.readers._delimited import numbered_lines
 from tilepick.datagen.readers._tables import Table
 from tilepick.datagen.readers._text import read_head
@@ -23,6 +23,7 @@ _SIGNATURE = re.compile(
     r"(?P<trans_a>[nt])(?P<trans_b>[nt])_(?P<m>\d+)_(?P<n>\d+)_(?P<k>\d+)(?:_B_(?P<batch>\d+))?"
     r"(?:_ld_(?P<lda>\d+)_(?P<ldb>\d+)_(?P<ldc>\d+))?(?:_(?P<scaled_by>[a-z]\w*))?"
 )
+_BIAS = re.compile(r"bias_(?!None)")
 _TYPE = re.compile(r"Float8_[^_]+|Float4_e2m1fn_x2|[^_]+")
 
 
@@ -34,7 +35,7 @@ class TunableOpResults:
     def recognises(self, path: Path) -> bool:
         return bool(_START.search(read_head(path)))
 
-    def read(self, path: Path, op: Op, variant: Variant) -> Results:
+    def read(self, path: Path, op: Op, variant: Variant, choices: Choices) -> Results:
         start = _START.search(read_head(path))
         assert start
         table, records, arch = Table(path, pd.DataFrame(), start[1]), {}, None
@@ -52,7 +53,7 @@ class TunableOpResults:
             if name.lower() not in DTYPE_SPELLINGS:
                 is_of_it = table.frame[["a_type", "b_type"]].eq(name).any(axis="columns")
                 table.leave_out(is_of_it, f"there is no dtype for {name[:40]}")
-        return table_results(table, op, variant)
+        return table_results(table, op, variant, choices)
 
 
 def operand_types(text: str) -> list[str]:
@@ -75,6 +76,7 @@ def _record(table: Table, line: int, cells: list[str]) -> dict[str, Any]:
         "a_type": types[0],
         "b_type": types[:2][-1],
         "c_type": types[-1],
+        "bias": "AndBias" in routine["routine"] or bool(_BIAS.search(signature["scaled_by"] or "")) or None,
         "kernel": cells[2],
         "time_ms": cells[3],
     }

@@ -34,7 +34,7 @@ def rows_that_count(parts: Sequence[Part], columns: Sequence[str], cache: str | 
     if parts[0].op.is_declared:
         frame = _of_newest_source(frame, parts[0].path.parent)
     warm = frame["cache"] == "warm"
-    if cache == "warm" or (cache is None and warm.all()):
+    if cache == "warm" or (cache is None and (warm | (frame["status"] == "wrong")).all() and warm.any()):
         frame = frame[warm]
     elif (frame["cache"] == "cold").any():
         frame = frame[~warm]

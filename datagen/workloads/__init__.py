@@ -23,7 +23,7 @@ def read_workload(path: Path, op: Op, settings: WorkloadSettings) -> Workload:
 def _read(workload: Workload, settings: WorkloadSettings) -> None:
     path, op = workload.path, workload.op
     if is_parquet(path) or has_header(path, op):
-        _plain.read(read_table(path, op), workload)
+        _plain.read(read_table(path, op), workload, settings)
     elif _trace.recognises(path):
         _trace.read(workload)
     elif _logs.recognises(path):

@@ -5,7 +5,8 @@ import pandas as pd
 from tilepick.datagen.readers._columns import problem_columns, sizes
 from tilepick.datagen.readers._tables import Table
 from tilepick.datagen.readers._terms import terms_of
-from tilepick.datagen.workloads.workload import Workload
+from tilepick.datagen.readers._variants import refuse_contrary, take_stated
+from tilepick.datagen.workloads.workload import Workload, WorkloadSettings
 from tilepick.features.names import aiter
 
 _CALLS = ("calls", "call_count", "count", "counts", "num_calls", "ncalls", "frequency", "occurrences")
@@ -14,15 +15,20 @@ _PASSED_OVER = ("set", "time_share")
 _EIGHT_BITS = "its name means int8 or fp8; without --dtype, it is read as int8 if there are such kernels"
 
 
-def read(table: Table, workload: Workload) -> None:
-    terms = terms_of(workload.op)
-    terms.restate(table, workload.op)
+def read(table: Table, workload: Workload, settings: WorkloadSettings) -> None:
+    op, terms = workload.op, terms_of(workload.op)
+    terms.restate(table, op)
+    # An optional field, such as the epilogue, is read under its own name alone.
+    defaults = op.problem.stated(op.default_variant)
+    take_stated(table, op, defaults, settings.chosen)
     workload.notes += [f"left out {count} rows: {why}" for why, count in (+table.skipped).items()]
     if terms.listed_by_aiter and "dtype" not in table.frame:
         table.frame["dtype"] = stated = aiter.dtype_in(table.path.name)
         if not stated and "a8w8_" in table.path.name:
             workload.suggested["dtype"] = "int8"
             workload.notes.append(_EIGHT_BITS)
+    settled = {*settings.chosen, *workload.suggested}
+    refuse_contrary(table, op, {name: value for name, value in defaults.items() if name not in settled})
     calls = _calls(table, workload)
     columns = _stated_columns(table, workload).dropna(axis="columns", how="all")
     alike = columns.groupby(list(columns), dropna=False, sort=False, observed=True).ngroup()
@@ -55,6 +61,6 @@ def _stated_columns(table: Table, workload: Workload) -> pd.DataFrame:
     columns = problem_columns(table, op, op.default_variant)
     for name in op.problem.variant_fields:
         columns[name] = columns[name].where(table.frame[name].notna(), None) if name in table.frame else None
-    if ignored := [name for name in table.frame if name not in columns and name not in _PASSED_OVER]:
+    if ignored := [name for name in table.frame if name not in {*columns, *table.used, *_PASSED_OVER}]:
         workload.notes.append(f"ignored the columns {', '.join(ignored)}")
     return columns

@@ -5,9 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-from tilepick.datagen.readers._columns import problem_columns, typed
+from tilepick.datagen.readers._columns import problem_columns, trait_values
+from tilepick.datagen.readers._headers import column_name
 from tilepick.datagen.readers._roles import key_columns
-from tilepick.datagen.readers._tables import column_name, has_header, is_parquet, read_table
+from tilepick.datagen.readers._tables import has_header, is_parquet, read_table
 from tilepick.datagen.readers._terms import terms_of
 from tilepick.datagen.readers._text import stream_lines
 from tilepick.dtypes import DTYPE_SPELLINGS
@@ -47,7 +48,7 @@ def _in_table(path: Path, op: Op) -> Iterator[_Stated]:
     table = read_table(path, op)
     names = {*terms_of(op).conditions, *key_columns(table.frame)} - {*op.problem.size_fields, "dtype"}
     terms_of(op).restate(table, op)
-    cells = {name: typed(table, name) for name in table.frame if name in names}
+    cells = {name: trait_values(table, name) for name in table.frame if name in names}
     has_dtype = table.frame.reindex(columns=["dtype"])["dtype"].notna()
     for line, fields in problem_columns(table, op, op.default_variant).to_dict("index").items():
         row = {name: str(values[line]) for name, values in cells.items() if values[line] is not None}

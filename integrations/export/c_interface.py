@@ -66,7 +66,9 @@ def _column(values: Sequence[Any]) -> tuple[str, list[str]]:
     stated = [value for value in values if value is not None]
     if all(isinstance(value, int) and abs(value) < 2**63 for value in stated):
         return "int64_t ", [str(int(value or 0)) for value in values]
-    if all(isinstance(value, int | float) and math.isfinite(value) for value in stated):
+    if all(
+        isinstance(value, int | float) and math.isfinite(value) and float(value) == value for value in stated
+    ):
         return "double ", [repr(float(value or 0)) for value in values]
     return "const char *", ["NULL" if value is None else _string(str(value)) for value in values]
 

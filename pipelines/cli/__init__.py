@@ -4,7 +4,8 @@ import io
 import os
 import sys
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from typing import Annotated
 
 import typer
@@ -14,6 +15,8 @@ from tilepick.errors import TilepickError
 from tilepick.pipelines.cli._groups import flattened
 from tilepick.pipelines.cli._signals import Termination
 from tilepick.plugins import modules
+from tilepick.selection.problem_log import LOG_VARIABLE
+from tilepick.selection.select import forget_models
 
 _BAD_INPUT, _INTERRUPTED, _TERMINATED = 2, 130, 143
 
@@ -42,7 +45,21 @@ def _build_app(arguments: Sequence[str]) -> typer.Typer:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     given = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
-    return run_app(lambda: _build_app(given), given, "tilepick")
+    # `select` answers a user's own question, and `run` hands the variable on to a user's program.
+    with nullcontext() if given[0] in ("select", "run") else _picks_unlogged():
+        return run_app(lambda: _build_app(given), given, "tilepick")
+
+
+@contextmanager
+def _picks_unlogged() -> Iterator[None]:
+    """Keep a command's own picks out of the problem log, where they would pass for a server's traffic."""
+    path = os.environ.pop(LOG_VARIABLE, None)
+    try:
+        yield
+    finally:
+        if path is not None:
+            os.environ[LOG_VARIABLE] = path
+            forget_models()
 
 
 def run_app(build: Callable[[], typer.Typer], given: list[str], program: str) -> int:

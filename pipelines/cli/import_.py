@@ -29,11 +29,15 @@ def import_(
     variants: Annotated[list[str] | None, _columns("The op's other fields, such as a dtype.")] = None,
     group: Annotated[list[str] | None, _columns("The sizes that are held out together.")] = None,
     config: Annotated[list[str] | None, _columns("A kernel's settings.")] = None,
-    ignore: Annotated[list[str] | None, _columns("Merge repeats even if these differ.")] = None,
+    ignore: Annotated[
+        list[str] | None, _columns("These mean nothing, and may differ between repeats.")
+    ] = None,
     where: Annotated[
         list[str] | None, typer.Option(metavar="COLUMN=VALUE", help="Keep only such rows; repeatable.")
     ] = None,
-    max_error: Annotated[float, typer.Option(min=0, help="A row with a larger errRatio is wrong.")] = 0.05,
+    max_error: Annotated[
+        float | None, typer.Option(min=0, help="A row with a larger error is wrong. For errRatio: 0.05.")
+    ] = None,
     top_k: Annotated[
         bool, typer.Option("--top-k", help="Each problem lists only its few fastest kernels.")
     ] = False,
@@ -45,10 +49,11 @@ def import_(
     from tilepick.datagen.importing.declaring import table_op
 
     target, settings = resolve_device(device), _split(config)
-    operation = table_op(op, data, _split(sizes), _split(variants), _split(group), settings)
+    operation = table_op(op, data, files[0], _split(sizes), _split(variants), _split(group), settings)
     variant = fields.stated_variant(operation, target)
     further = [name for name in settings if name not in operation.declaration.config]
-    choices = Choices(further, _wanted(where), _split(ignore), max_error, top_k)
+    chosen = frozenset(name for name, text in fields.given.items() if text)
+    choices = Choices(further, _wanted(where), _split(ignore), max_error, top_k, chosen)
     report = import_files(files, data, target, operation, variant, choices)
     if json:
         print_json([asdict(entry) for entry in report])

@@ -1,6 +1,5 @@
 """A night's run: measure, train a candidate, judge it against the current model, report, promote."""
 
-import os
 import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -41,8 +40,6 @@ from tilepick.pipelines.report import write_report
 from tilepick.pipelines.retired import warn_of_retired
 from tilepick.pipelines.train import Say, TrainingOptions, train_model
 from tilepick.selection.model_folder import ModelFolder
-from tilepick.selection.problem_log import LOG_VARIABLE
-from tilepick.selection.select import forget_models
 
 _INCUMBENT = "incumbent"
 
@@ -76,7 +73,7 @@ class Night:
     @contextmanager
     def running(self, keep: int) -> Iterator[None]:
         """Holds the folder, and leaves a summary however the run ends."""
-        with self._folder.locked(), _picks_unlogged():
+        with self._folder.locked():
             # Now too, so that after `kill -9` last night's success is not taken for tonight's.
             self._folder.record(self.summary.run, asdict(self.summary))
             try:
@@ -187,18 +184,6 @@ class Night:
 def _scored(model: ModelFolder, scores: dict[str, Any], method: str) -> dict[str, Any]:
     agreement = scores["agreement"][method][ALL] if "agreement" in scores else None
     return {"model": str(model.path), **scores["methods"][method], "agreement": agreement}
-
-
-@contextmanager
-def _picks_unlogged() -> Iterator[None]:
-    """Keeps scoring's picks out of the problem log, or they would be the next night's --shapes."""
-    path = os.environ.pop(LOG_VARIABLE, None)
-    try:
-        yield
-    finally:
-        if path is not None:
-            os.environ[LOG_VARIABLE] = path
-            forget_models()
 
 
 def _describe(error: BaseException) -> str:

@@ -1,6 +1,9 @@
 """Derives a model's layers from its config alone, fused and split among ranks as vLLM does it."""
 
+from collections import Counter
 from dataclasses import replace
+from functools import reduce
+from operator import or_
 
 from tilepick.datagen.workloads._hugging_face._config import Config
 from tilepick.datagen.workloads._hugging_face._known_types import FOURFOLD, KNOWN_TYPES, KnownType
@@ -19,7 +22,9 @@ _OTHER_LAYERS = (
     "num_kv_shared_layers",
     "per_layer_config",
 )
-_ACTIVATIONS = ("hidden_act", "hidden_activation", "activation_function")
+_ACTIVATIONS = ("hidden_act", "hidden_activation", "activation_function", "mlp_hidden_act")
+# Models have these both with a gate and without. Any other activation is taken to have one.
+_MAYBE_UNGATED = ("gelu", "relu")
 _REMEDY = "a transformers that knows it would give its shapes"
 
 
@@ -37,8 +42,8 @@ def built_in_layers(config: Config) -> Layers:
         heads = _heads(config, index)
         layers.attention[heads] += 1
         layers.projections.update(_attention(config, hidden, heads))
-        if fused:
-            layers.projections.update(_feed_forward(config, hidden, fused, index))
+        ways = (Counter(_feed_forward(config, hidden, count, index)) for count in fused)
+        layers.projections.update(reduce(or_, ways, Counter()))
     if config.experts():
         layers.experts_per_token = config.optional("num_experts_per_tok")
     if config.model_type == "vit":
@@ -51,21 +56,22 @@ def built_in_layers(config: Config) -> Layers:
     return layers
 
 
-def _fused_inputs(config: Config, known: KnownType | None, layers: Layers) -> int:
-    """Count the projections that lead into a feed-forward layer: 2 with a gate, 1 without, 0 if unknown."""
+def _fused_inputs(config: Config, known: KnownType | None, layers: Layers) -> tuple[int, ...]:
+    """Return how many projections may lead into a feed-forward layer: 2 with a gate, 1 without, or either."""
     if known:
-        return 2 if known.gated else 1
+        return (2,) if known.gated else (1,)
     unknown = f"model_type {config.model_type[:40]!r} is not known"
     layers.note(f"{unknown}, so its attention is read as Llama's, and as causal; {_REMEDY}", "fmha")
-    if all(config.values.get(name) in (None, "silu", "swish", "swiglu") for name in _ACTIVATIONS):
+    if any(word in str(config.values.get(name)) for name in _ACTIVATIONS for word in _MAYBE_UNGATED):
+        if not (config.optional("intermediate_size") or config.experts()):
+            layers.note(f"left out the feed-forward layers, whose width is not stated; {_REMEDY}", "gemm")
+            return ()
         layers.note(
-            f"{unknown}, so its layers are read as Llama's, with a gated feed-forward; {_REMEDY}", "gemm"
+            f"{unknown}, so its feed-forward layers are listed with a gate and without; {_REMEDY}", "gemm"
         )
-        return 2
-    layers.note(
-        f"left out the feed-forward layers, which may have a gate or not: {unknown}; {_REMEDY}", "gemm"
-    )
-    return 0
+        return 2, 1
+    layers.note(f"{unknown}, so its layers are read as Llama's, with a gated feed-forward; {_REMEDY}", "gemm")
+    return (2,)
 
 
 def _heads(config: Config, index: int) -> Heads:

@@ -32,6 +32,14 @@ _OTHER_NAMES = {
 }
 
 
+SIZES = (*_OTHER_NAMES, "num_key_value_heads", "head_dim", "moe_intermediate_size", "vocab_size")
+
+
+def spellings(name: str) -> tuple[str, ...]:
+    """Return the keys under which configs state a size."""
+    return name, *_OTHER_NAMES.get(name, ())
+
+
 @dataclass
 class Config:
     path: Path
@@ -58,14 +66,14 @@ class Config:
 
     def states(self, name: str) -> bool:
         """Tell whether the config has a size, even as null, which differs from leaving it to its default."""
-        return any(key in self.values for key in (name, *_OTHER_NAMES.get(name, ())))
+        return any(key in self.values for key in spellings(name))
 
     def listed(self, name: str) -> list[Any]:
         return value if isinstance(value := self.values.get(name), list) else []
 
     def optional(self, name: str) -> int:
         """Return a size, or 0 where the config has none."""
-        for key in (name, *_OTHER_NAMES.get(name, ())):
+        for key in spellings(name):
             if (value := self.values.get(key)) is not None:
                 if type(value) not in (int, float) or not 0 <= value <= LARGEST_SIZE or value % 1:
                     raise self.error(f"{key} is {json.dumps(value)[:40]}; it must be a whole number")
@@ -100,7 +108,13 @@ class Config:
 def load_config(path: Path, tp: int, notes: list[str]) -> Config:
     values = _parsed(path)
     if nest := next((key for key in _NESTS if isinstance(values.get(key), dict)), None):
-        shared = ("torch_dtype", "dtype", "quantization_config", "vocab_size")
+        shared: tuple[str, ...] = ("torch_dtype", "dtype", "quantization_config", "vocab_size")
+        # A language model's sizes may stand at the top beside a nest that only names its type.
+        flat = (
+            not any(key in values[nest] for key in spellings("hidden_size"))
+            and "num_attention_heads" in values
+        )
+        shared += tuple(key for key in values if flat and key not in (nest, "model_type", "architectures"))
         text = values[nest] | {
             key: values[key] for key in shared if values.get(key) and not values[nest].get(key)
         }

@@ -1,15 +1,19 @@
 """Lists the problems that a model's layers meet, each with its calls in one step."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
 
 from tilepick.datagen.workloads._hugging_face._config import Config
 from tilepick.datagen.workloads._hugging_face._layers import Layers
 from tilepick.datagen.workloads.workload import Fields, Workload, WorkloadSettings
+from tilepick.dtypes import SCALE_BLOCK
 from tilepick.errors import InputError
 
 _TOKENS, _IMAGES, _CONTEXT = (1, 16, 64, 256, 1024, 4096), (1, 8, 64), (1024, 8192)
 # A step with more tokens than this is a prompt, not one token each for so many sequences.
 _MOST_SEQUENCES = 256
+_OPERANDS = ("weights", "input_activations")
 # Settings of attention that no problem describes.
 _NOT_APPLIED = (
     "sliding_window",
@@ -23,11 +27,37 @@ Calls = Iterator[tuple[Fields, int]]
 
 
 def _add_gemms(workload: Workload, layers: Layers, config: Config, settings: WorkloadSettings) -> None:
-    _add(workload, config, _gemm_problems(layers, settings))
+    problems, scheme = _gemm_problems(layers, settings), config.values.get("quantization_config")
+    if scheme and "dtype" not in settings.chosen:
+        dtype = _fp8_dtype(scheme)
+        if dtype and settings.has_kernels((dtype, *workload.op.default_variant[1:])):
+            problems = _quantised(problems, config, dtype)
+        else:
+            workload.notes.append("quantization_config is not applied, for want of such kernels")
+    _add(workload, config, problems)
     if any(projection.experts for projection in layers.projections) and not layers.experts_per_token:
         workload.notes.append("left out the experts' mean load: num_experts_per_tok is missing")
-    if config.values.get("quantization_config") and "dtype" not in settings.chosen:
-        workload.notes.append("quantization_config is not applied; for 8-bit floats, pass --dtype fp8")
+
+
+def _fp8_dtype(scheme: Any) -> str | None:
+    """Return the dtype of a checkpoint whose weights and activations are both 8-bit floats."""
+    with suppress(AttributeError, KeyError, TypeError, ValueError):
+        if scheme.get("quant_method") in ("fp8", "fbgemm_fp8") or scheme.get("quant_algo") == "FP8":
+            block = scheme.get("weight_block_size")
+        else:  # as compressed-tensors states it
+            (group,) = scheme["config_groups"].values()
+            if any((group[x]["type"], group[x]["num_bits"]) != ("float", 8) for x in _OPERANDS):
+                return None
+            block = group["weights"].get("block_structure")
+        return "fp8_row" if not block else "fp8_block" if block == [SCALE_BLOCK, SCALE_BLOCK] else None
+    return None
+
+
+def _quantised(problems: Calls, config: Config, dtype: str) -> Calls:
+    """Give the layers' GEMMs a dtype. Routers and the vocabulary projection keep the checkpoint's own."""
+    unquantised = (1, config.experts(), -(-config.optional("vocab_size") // config.tp))
+    for fields, calls in problems:
+        yield fields if fields["n"] in unquantised else fields | {"dtype": dtype}, calls
 
 
 def _add_attention(workload: Workload, layers: Layers, config: Config, settings: WorkloadSettings) -> None:

@@ -16,27 +16,6 @@ WITH_LIBRARY = "gfx,cu_num,M,N,K,libtype,kernelId,splitK,us,kernelName,errRatio\
 PLAIN = "kernel,m,n,k,us,{}\na,8,16,32,10,{}\na,8,16,32,30,{}\n"
 
 
-@pytest.fixture
-def command(tmp_path):
-    def arguments(text, *options, device="mi355x", name="table.csv"):
-        (tmp_path / name).write_text(text, encoding="utf-8")
-        return "import", tmp_path / name, "--data", tmp_path / "data", "--device", device, *options
-
-    return arguments
-
-
-@pytest.fixture
-def imported(command, tmp_path):
-    """The report, and some columns of all that is stored."""
-
-    def stored(text, columns, *options, **named):
-        (report,) = result(*command(text, *options, **named))
-        rows = pd.read_parquet(tmp_path / "data")[columns.split()].round(3).astype(object)
-        return report, rows.where(rows.notna(), None).to_numpy().tolist()
-
-    return stored
-
-
 def test_aiters_splits_are_kernels_and_its_inexact_rows_are_wrong(imported):
     rows = ["8,0,30,A,0", "8,1,20,A,0", "8,3,5,A,0", "9,0,12,B,0", "7,0,1,C,0.97", "6,0,-1,D,1"]
     table = AITER + "".join(f"gfx950,256,16,512,7168,{row}\n" for row in rows)
@@ -161,13 +140,13 @@ def test_such_a_card_may_be_a_described_one(imported, tmp_path, described, kept)
 
 
 def test_a_product_of_several_words_and_one_that_is_not_known(command, imported):
-    table = "kernel,m,n,k,gpu,us\na,1,8,8,NVIDIA GeForce RTX 4090,1\na,2,8,8,Tesla T4,2\na,3,8,8,cuda:1,3\n"
+    cards = ["NVIDIA GeForce RTX 4090", "Tesla T4", "V100-SXM2", "cpu", "cuda:1", "left"]
+    table = "kernel,m,n,k,gpu,us\n" + "".join(f"a,{m},8,8,{card},1\n" for m, card in enumerate(cards, 1))
     report, stored = imported(table, "m", device="h100")
-    assert (stored, list(report["skipped"])) == (
-        [[2], [3]],
-        ["measured on rtx4090, and --device h100 is sm_90"],
-    )
-    assert report["notes"][0].startswith("took the gpu 'Tesla T4' for h100")
+    assert stored == [[5], [6]]
+    others = ("rtx4090", *cards[1:4])
+    assert list(report["skipped"]) == [f"measured on {card}, and --device h100 is sm_90" for card in others]
+    assert report["notes"][0].startswith("took the gpu 'left' for h100")
 
 
 def test_aiters_table_means_the_same_in_parquet(tmp_path):
@@ -231,12 +210,12 @@ def test_tunable_ops_results(command, imported):
         "ScaledGemmTunableOp_Float8_e4m3fn_Float8_e4m3fn_BFloat16_TN,tn_64_8_16_rw_0_bias_None,Gemm_3,0.002\n"
     )
     biased = "GemmAndBiasTunableOp_Half_TN,tn_4096_72_11008_ld_11008_11008_4096,Gemm_Hipblaslt_22,0.05\n"
-    assert "--where routine=Gemm" in refusal(*command(text + biased))
     assert imported(text, "kernel m n k batch dtype layout time_us")[1] == [
         ["Gemm_Hipblaslt_21", 72, 4096, 11008, 1, "fp16", "rcr", 41.2],
         ["Default", 32, 64, 16, 12, "bf16", "rrr", 5],
         ["Gemm_3", 8, 64, 16, 1, "fp8", "rcr", 2],
     ]
+    assert imported(text + biased, "kernel epilogue")[1][3:] == [["Gemm_Hipblaslt_22", "bias"]]
 
 
 @pytest.mark.parametrize(
@@ -258,7 +237,7 @@ def test_a_no_break_space_makes_no_second_kernel(imported):
     assert imported(table, "kernel")[1] == [["small tile"]] * 3
 
 
-@pytest.mark.parametrize("column", ["swizzle", "bias", "lda", "device", "dropout", "toolchain"])
+@pytest.mark.parametrize("column", ["swizzle", "beta", "lda", "device", "dropout", "toolchain"])
 def test_a_column_that_tells_repeats_apart_is_named_with_its_remedies(command, column):
     said = refusal(*command(PLAIN.format(column, 0, 0.5 if column == "dropout" else 1)))
     assert f"line 3: {column} is" in said
@@ -305,7 +284,7 @@ def test_a_setting_may_be_a_pair(imported):
     assert imported(table, "kernel", "--config", "tile")[1] == [["tile=64,128"], ["tile=128,128"]]
 
 
-@pytest.mark.parametrize(("column", "later"), [("bias", "b,8"), ("split_k", "a,16"), ("swizzle", "a,8")])
+@pytest.mark.parametrize(("column", "later"), [("beta", "b,8"), ("split_k", "a,16"), ("swizzle", "a,8")])
 def test_what_differs_between_files_is_refused_too(command, column, later):
     result(*command(f"kernel,m,n,k,us,{column}\na,8,8,8,1,1\n"))
     assert f"has {column} 2 where" in refusal(*command(f"kernel,m,n,k,us,{column}\n{later},8,8,1,2\n"))

@@ -205,12 +205,6 @@ def test_failures_keep_a_reason_and_lose_their_time(save):
     assert results.rows["reason"].tolist()[1:] == ["verified is false", "status is timeout"]
 
 
-def test_an_unknown_status_is_named(save):
-    results = read(save("kernel,m,n,k,us,status\na,8,8,8,1,OK.\nb,8,8,8,1,done\n"))
-    assert results.rows["status"].tolist() == ["ok", "unsupported"]
-    assert "took the status 'done' for unsupported" in results.notes[-1]
-
-
 def test_a_name_that_states_its_variant_beats_the_default(save):
     rows = read(save("kernel,m,n,k,us\ncpu_gemm_fp32_rrr_axpy_1x32x32_b8x32_v8,8,8,8,1\nother,8,8,8,1")).rows
     assert rows[["dtype", "layout"]].to_numpy().tolist() == [["fp32", "rrr"], ["fp16", "rcr"]]

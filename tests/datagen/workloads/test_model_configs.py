@@ -110,7 +110,8 @@ def test_the_configs_dtype_yields_to_the_option(written):
     ("change", "count", "note"),
     [
         ({"model_type": "novel"}, 5, "read as Llama's"),
-        ({"model_type": "novel", "hidden_act": "gelu"}, 3, "left out the feed-forward layers"),
+        ({"model_type": "novel", "hidden_act": "gelu"}, 6, "with a gate and without"),
+        ({"model_type": "novel", "hidden_act": "brand_new"}, 5, "read as Llama's"),
         ({"layer_types": ["full_attention", "mamba"]}, 5, "are read as plain attention: mamba"),
         ({"model_type": "novel", "vocab_size": None}, 4, "left out the vocabulary"),
         ({"quantization_config": {"quant_method": "awq"}}, 5, "quantization_config is not applied"),
@@ -209,3 +210,46 @@ def test_datagen_measures_a_config_in_the_devices_own_dtype(written, tmp_path):
     stored = pd.read_parquet(tmp_path / "data")
     assert set(zip(stored.n, stored.k, strict=True)) == {(48, 64), (64, 32), (64, 24), (50, 64)}
     assert (set(stored.m), set(stored.dtype)) == ({3}, {"fp32"})
+
+
+@pytest.mark.parametrize("kind", ["mixtral", "novel"])
+@pytest.mark.parametrize(
+    "change", [{"hidden_act": "brand_new"}, {"rope_scaling": {"rope_type": "brand_new"}}]
+)
+def test_a_name_that_changes_no_size_changes_no_problem(written, kind, change):
+    config = MIXTURE | {"model_type": kind, "num_hidden_layers": 1}
+    assert listed(written(config | change), "--tokens", 64) == listed(written(config), "--tokens", 64)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"model_type": "llava"},
+        {"model_type": "mistral3"},
+        {"model_type": "llava", "text_config": {"model_type": "llama"}},
+        {"hidden_size": None, "d_model": 1024},
+    ],
+)
+def test_stated_sizes_hold_wherever_they_stand(written, change):
+    config = LLAMA | {"hidden_size": 1024, "head_dim": 32, "num_hidden_layers": 1, "vocab_size": 5000}
+    changed = {key: value for key, value in (config | change).items() if value is not None}
+    assert sorted(sizes(written(changed), "--tokens", 1)) == sorted(sizes(written(config), "--tokens", 1))
+
+
+FLOAT8 = {"type": "float", "num_bits": 8}
+
+
+@pytest.mark.parametrize(
+    ("scheme", "dtype"),
+    [
+        ({"quant_method": "fp8", "weight_block_size": [128, 128]}, "fp8_block"),
+        ({"quant_method": "fp8"}, "fp8_row"),
+        ({"config_groups": {"0": {"weights": FLOAT8, "input_activations": FLOAT8}}}, "fp8_row"),
+        ({"config_groups": {"0": {"weights": FLOAT8, "input_activations": None}}}, "bf16"),
+    ],
+)
+def test_an_fp8_checkpoint_has_fp8_layers(written, scheme, dtype):
+    path = written(MIXTURE | {"quantization_config": scheme, "num_hidden_layers": 1})
+    dtypes = {row.split(",")[1]: row.split(",")[4] for row in listed(path, "--tokens", 1)[0]}
+    assert dtypes == {"6144": dtype, "4096": dtype, "28672": dtype, "8": "bf16", "128256": "bf16"}
+    assert {row.split(",")[4] for row in listed(path, "--dtype", "fp16")[0]} == {"fp16"}

@@ -150,3 +150,8 @@ def test_a_language_model_two_levels_down(written):
 def test_latent_attention_among_linear_layers(written):
     rows, err = listed(written({"model_type": "kimi_linear"}), "--op", "fmha", "--tokens", 512)
     assert rows == ["1,32,512,512,192,32,128,fp16,bottom_right,bshd"] and "not understood: self_attn" in err
+
+
+def test_an_unknown_activation_keeps_the_experts_of_a_type_that_only_transformers_knows(written):
+    config = {"model_type": "kimi_linear", "num_experts": 16}
+    assert listed(written(config | {"hidden_act": "brand_new"})) == listed(written(config))

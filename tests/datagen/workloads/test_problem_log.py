@@ -6,6 +6,7 @@ import warnings
 import pytest
 
 import tilepick
+from support.cli import run
 from support.workloads import listed
 from tilepick.selection import problem_log as _problem_log
 from tilepick.selection.select import selector_for
@@ -77,3 +78,12 @@ def test_a_log_that_cannot_be_written_never_breaks_a_pick(log, obstacle):
         warnings.simplefilter("ignore")
         warnings.filterwarnings("error", "problems are not being logged")
         assert pick(1).name
+
+
+def test_a_commands_own_picks_are_no_traffic(trained, tmp_path, monkeypatch):
+    monkeypatch.setenv("TILEPICK_LOG", str(log := tmp_path / "traffic"))
+    options = "--format", "csv", "--shapes", "classic:3", "--out", tmp_path / "picks.csv"
+    assert run("export", "--model", trained.model, *options).code == 0
+    assert not log.exists()
+    assert run("select", 8, 16, 32, "--model", trained.model).code == 0
+    assert log.read_text().startswith("tilepick-problem gemm m=8 n=16 k=32")
