@@ -31,6 +31,8 @@ _NO_DTYPE = re.compile(r"(?<![a-z\d])a(?:6w6|(4|6|8|16)w(?!\1)(?:4|6|8))(?=_)|f[
 # splitK is a logarithm, except for these, which count: FlyDSL's, OPUS's, and assembly kernels but for fp4's.
 _COUNTS_SPLITS = re.compile(r"flydsl_|opus_|_ZN5aiter\d+(?!\d|f4gemm)")
 _WAVE = 64
+# These libraries are called by number, and what stands in kernelName is no name of theirs.
+CALLED_BY_NUMBER = ("hipblaslt", "rocblas", "skinny", "torch")
 
 
 def parse(name: str) -> Kernel | None:
