@@ -5,6 +5,7 @@ problems than trees need. It is written in numpy because scikit-learn's cannot c
 and picks worse for it: see the `scikit_learn` suite.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -113,6 +114,19 @@ class Network:
         )
 
 
+def _time_slopes(outputs: Array, target: Array) -> Array:
+    """Return the gradient of a robust error in log time."""
+    errors = _less_shared(outputs - target)
+    return _less_shared(errors / np.sqrt(errors * errors + _OUTLIER**2))
+
+
+def winner_slopes(outputs: Array, target: Array) -> Array:
+    """Return the gradient of a softmax's cross-entropy over a problem's kernels. A winner's target is 1."""
+    logits, won = outputs.reshape(_PROBLEMS, _KERNELS), target.reshape(_PROBLEMS, _KERNELS)
+    odds = np.exp(logits - logits.max(axis=1, keepdims=True))
+    return (odds / odds.sum(axis=1, keepdims=True) * won.sum(axis=1, keepdims=True) - won).ravel()
+
+
 def fit_network(
     features: Array,
     target: Array,
@@ -121,6 +135,7 @@ def fit_network(
     steps: int,
     seed: int,
     start: Network | None,
+    loss_slopes: Callable[[Array, Array], Array] = _time_slopes,
 ) -> Network:
     """Fit a network to rows that are sorted by `problem`.
 
@@ -139,7 +154,8 @@ def fit_network(
     # One thread is quicker on matrices this small, and gives the same sums on any number of cores.
     with threadpool_limits(1, "blas"):
         for step, rows in enumerate(_batches(problem, weight, steps, rng), 1):
-            _backpropagate(layers, gradients, inputs[rows], target[rows])
+            outputs, values = _forward(layers, inputs[rows])
+            _backpropagate(layers, gradients, values, loss_slopes(outputs, target[rows])[:, None] / len(rows))
             # AdamW, at a rate that rises for a tenth of the steps and then falls to nothing.
             rate = peak * min(step / 0.1, (steps - step) / 0.9) / steps
             momentum += 0.1 * (gradient - momentum)
@@ -196,13 +212,10 @@ def _forward(layers: list[Array], inputs: Array) -> tuple[Array, list[Array]]:
     return values[-1] @ layers[-1][:-1, 0] + layers[-1][-1, 0], values
 
 
-def _backpropagate(layers: list[Array], gradients: list[Array], inputs: Array, target: Array) -> None:
-    outputs, values = _forward(layers, inputs)
-    errors = _less_shared(outputs - target)
-    slopes = _less_shared(errors / np.sqrt(errors * errors + _OUTLIER**2))[:, None] / len(target)
+def _backpropagate(layers: list[Array], gradients: list[Array], values: list[Array], slopes: Array) -> None:
     for layer, gradient, value in reversed(list(zip(layers, gradients, values, strict=True))):
         gradient[:-1], gradient[-1] = value.T @ slopes, slopes.sum(axis=0)
-        if value is not inputs:
+        if value is not values[0]:
             squares = value * value
             slopes = slopes @ layer[:-1].T * (squares / (squares + _ROUNDING))
 

@@ -17,6 +17,7 @@ LAUNCHER, TUNER, UNSEEN = "aiter's launcher", "aiter's tuner", "it was seen to r
 _M, _N, _K = map(Formula, "mnk")
 # Solutions that are called by a number, which says nothing of the problems that they take.
 _BY_NUMBER = ("hipblaslt", "rocblas")
+_MOST_LAYERS = 100
 _FOUR_GIB = 2**32 - 1
 _VECTOR, _SCALE_BLOCK, _FP4_BLOCK = 16, 128, 256
 # Composable Kernel refuses a loop with no more steps than its pipeline prefetches.
@@ -49,7 +50,7 @@ def stated_rules(kernel: Kernel, won: Array, units: int, is_bf16: bool) -> list[
     facts = _Facts(name, tile_m, tile_n, tile_k, traits.get("split_k", 1), units, won)
     library, tests = traits.get("libtype"), None
     if library in _BY_NUMBER:
-        tests = iter([(_M < 1, "a solution's number holds only for the problems that it was tuned on")])
+        tests = _on_its_layers(facts)
     elif library in ("torch", "triton"):
         tests = _any_tiling(is_bf16)
     elif library == "skinny":
@@ -67,6 +68,11 @@ def _divides(size: Number, step: Number) -> Number:
 
 def _aligned_as_seen(facts: _Facts, size: str, coarsest: int) -> tuple[Number, str]:
     return _divides(Formula(size), math.gcd(coarsest, *facts.won[:, "mnk".index(size)].tolist())), UNSEEN
+
+
+def _on_its_layers(facts: _Facts) -> Tests:
+    layers = sorted({(n, k) for _, n, k in facts.won.tolist()})[:_MOST_LAYERS]
+    yield sum((_N >= n) * (_N <= n) * (_K >= k) * (_K <= k) for n, k in layers) > 0, UNSEEN
 
 
 def _any_tiling(is_bf16: bool) -> Tests:

@@ -180,11 +180,12 @@ def parsed(path: Path, lines: Iterable[str]) -> tuple[list[str], list[Row]]:
 @cache
 def whole(cell: str) -> int:
     """Return a cell's whole number, which pandas may have written as a float, or -1 if it has none."""
-    number = _number(cell)
+    number = number_in(cell)
     return int(number) if number % 1 == 0 and abs(number) < 2**31 else -1
 
 
-def _number(cell: str) -> float:
+def number_in(cell: str) -> float:
+    """Return a cell's number, or NaN."""
     try:
         return float(cell)
     except ValueError:
@@ -193,7 +194,7 @@ def _number(cell: str) -> float:
 
 def time_of(row: Row) -> float:
     """Return a row's time in microseconds, or infinity if it has none."""
-    time = _number(row.get("us", ""))
+    time = number_in(row.get("us", ""))
     return math.inf if math.isnan(time) else time
 
 

@@ -1,6 +1,7 @@
 """Fits the chance of winning: each winner against a sample of the kernels that could have run its problem."""
 
 from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -12,6 +13,9 @@ from tilepick.models.validity import valid_pairs
 from tilepick.models.winners.neighbours import ACROSS_LINES, Neighbours
 from tilepick.models.winners.predictor import WinnerPredictor, pair_features
 from tilepick.ops.problem import Variant
+
+if TYPE_CHECKING:
+    from lightgbm import Booster
 
 # With a smaller share of such problems than this, the ranker takes their winners as rows like any other.
 _LEAST_SHARE = 0.1
@@ -29,8 +33,6 @@ def has_many_winners(data: Dataset) -> bool:
 
 def fit_winners(base: Predictor, parts: Mapping[Variant, Dataset], seed: int) -> WinnerPredictor:
     """Fit the chance of winning on top of `base`, the ranker that was fitted to the same parts."""
-    import lightgbm
-
     rng = np.random.default_rng(seed)
     parts = {variant: part.with_problems(~np.isnan(part.best_us)) for variant, part in parts.items()}
     neighbours = {variant: Neighbours.of(part) for variant, part in parts.items()}
@@ -42,6 +44,17 @@ def fit_winners(base: Predictor, parts: Mapping[Variant, Dataset], seed: int) ->
     if tiled and not base.encoder.signatures:
         # Trees lean on what won across the lines, though where tiles are known, how they fit says more.
         features[:, -len(ACROSS_LINES) :] = 0
+    chance = fit_chance(features, labels, seed)
+    shares = {variant: _dense_share(part) for variant, part in parts.items()}
+    return WinnerPredictor(**vars(base), chance=chance, neighbours=neighbours, dense_shares=shares)
+
+
+def fit_chance(
+    features: Array, labels: Array, seed: int, offsets: Array | None = None, threads: int = 0
+) -> "Booster":
+    """Fit the logit of a pair's winning. `offsets` undo a sampling that favoured some losers."""
+    import lightgbm
+
     parameters = lightgbm_parameters(
         seed,
         objective="cross_entropy",
@@ -53,10 +66,10 @@ def fit_winners(base: Predictor, parts: Mapping[Variant, Dataset], seed: int) ->
         min_data_in_leaf=min(20, 1 + len(labels) // 200),
         min_data_in_bin=1,
         max_bin=63,
+        num_threads=threads,
     )
-    chance = lightgbm.train(parameters, lightgbm.Dataset(features, labels, params=parameters), _TREES)
-    shares = {variant: _dense_share(part) for variant, part in parts.items()}
-    return WinnerPredictor(**vars(base), chance=chance, neighbours=neighbours, dense_shares=shares)
+    examples = lightgbm.Dataset(features, labels, init_score=offsets, params=parameters)
+    return lightgbm.train(parameters, examples, _TREES)
 
 
 def _dense_share(data: Dataset) -> float:
