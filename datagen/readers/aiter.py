@@ -85,7 +85,9 @@ def _name_kernels(table: Table) -> None:
     frame["libtype"] = _text(frame["libtype"].dropna()).map(str.lower).astype(object)
     ids = trait_values(table, number) if number in table.frame else frame["kernel"].where(frame.index < 0)
     numbered = frame["libtype"].fillna("kernel") + "_" + _text(ids.dropna())
-    names = frame["kernel"].mask(frame["kernel"].isin(("nan", "None")) | frame["libtype"].isin(aiter.CALLED_BY_NUMBER))
+    names = frame["kernel"].mask(
+        frame["kernel"].isin(("nan", "None")) | frame["libtype"].isin(aiter.CALLED_BY_NUMBER)
+    )
     names = _text(names.dropna()).reindex(frame.index).fillna(numbered).astype(object)
     if names.isna().any():
         raise table.error(names.isna().idxmax(), "the kernel has no name or number; give it one")

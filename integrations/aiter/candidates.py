@@ -1,7 +1,7 @@
 """Which kernels may be written into a new row, judging by where they have won and by their rules."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import NamedTuple
@@ -40,8 +40,17 @@ class Group(NamedTuple):
     @classmethod
     def of(cls, line: Line) -> "Group":
         # The architectures spell fp8 differently.
-        spelt = ((name, DTYPE_SPELLINGS.get(cell.removeprefix("torch."), cell)) for name, cell in line.conditions)
+        spelt = (
+            (name, DTYPE_SPELLINGS.get(cell.removeprefix("torch."), cell)) for name, cell in line.conditions
+        )
         return cls(line.card, tuple((name, cell) for name, cell in spelt if name != "bias"))
+
+
+def by_group(keys: Iterable[Key]) -> dict[Group, list[Key]]:
+    groups = defaultdict(list)
+    for key in keys:
+        groups[Group.of(key.line)].append(key)
+    return groups
 
 
 def layers_in(wins: Sequence[Win]) -> set[tuple[int, int]]:
@@ -117,12 +126,16 @@ def _evidence(table: Table, group: Group, wins: Sequence[Win]) -> list[Win]:
     """Return the wins that show a kernel to exist for a group."""
     groups = {line: Group.of(line) for line in {win.key.line for win in wins}}
     # Each kernel of the a8w8 module is built for both of its dtypes.
-    alike = [win for win in wins if table.family == A8W8 or groups[win.key.line].conditions == group.conditions]
+    alike = [
+        win for win in wins if table.family == A8W8 or groups[win.key.line].conditions == group.conditions
+    ]
     native = [win for win in alike if win.key.line.card.arch == group.card.arch]
     if len(layers_in(native)) >= FEW_LAYERS or table.family == A4W4:
         return native
     return native + [
-        win for win in alike if {win.key.line.card.arch, group.card.arch} == _SHARE_INSTANCES and _is_portable(win.kernel)
+        win
+        for win in alike
+        if {win.key.line.card.arch, group.card.arch} == _SHARE_INSTANCES and _is_portable(win.kernel)
     ]
 
 

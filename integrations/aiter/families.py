@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping, Sequence
 from importlib.util import find_spec
 from pathlib import Path
 from typing import NamedTuple
@@ -15,6 +16,7 @@ class Family(NamedTuple):
     name: str
     variable: str  # names the files that aiter loads in place of its own
     dtype: str  # of the operands, unless a row states another
+    kernels: str  # a pattern in the names of kernels that no other family has
 
     @property
     def file_name(self) -> str:
@@ -32,21 +34,29 @@ class Family(NamedTuple):
         return [path for path in paths if path.is_file()]
 
 
-BF16 = Family("bf16", "AITER_CONFIG_GEMM_BF16", "bf16")
-A8W8 = Family("a8w8", "AITER_CONFIG_GEMM_A8W8", "int8")
-PRESHUFFLED = Family("a8w8_bpreshuffle", "AITER_CONFIG_GEMM_A8W8_BPRESHUFFLE", "fp8")
-BLOCKSCALE = Family("a8w8_blockscale", "AITER_CONFIG_GEMM_A8W8_BLOCKSCALE", "fp8")
-BLOCKSCALE_PRESHUFFLED = Family(
-    "a8w8_blockscale_bpreshuffle", "AITER_CONFIG_GEMM_A8W8_BLOCKSCALE_BPRESHUFFLE", "fp8"
+BF16 = Family("bf16", "AITER_CONFIG_GEMM_BF16", "bf16", "bf16gemm_|_abf16_wbf16_")
+A8W8 = Family("a8w8", "AITER_CONFIG_GEMM_A8W8", "int8", "^a8w8_rowwise_")
+PRESHUFFLED = Family(
+    "a8w8_bpreshuffle",
+    "AITER_CONFIG_GEMM_A8W8_BPRESHUFFLE",
+    "fp8",
+    "^a8w8_bpreshuffle_|I8gemm_|^flydsl_bpreshu",
 )
-A4W4 = Family("a4w4_blockscale", "AITER_CONFIG_GEMM_A4W4", "fp4")
+BLOCKSCALE = Family("a8w8_blockscale", "AITER_CONFIG_GEMM_A8W8_BLOCKSCALE", "fp8", r"^a8w8_blockscale_\d")
+BLOCKSCALE_PRESHUFFLED = Family(
+    "a8w8_blockscale_bpreshuffle",
+    "AITER_CONFIG_GEMM_A8W8_BLOCKSCALE_BPRESHUFFLE",
+    "fp8",
+    "^a8w8_blockscale_bpreshuffle_|fp8gemm_bf16_blockscale_|_a8w8_bs_bpreshuf_|^flydsl_mxfp8_128_",
+)
+A4W4 = Family("a4w4_blockscale", "AITER_CONFIG_GEMM_A4W4", "fp4", r"^a4w4_|aiter\d+f4gemm_")
 FAMILIES = {
     family.name: family for family in (BF16, A8W8, PRESHUFFLED, BLOCKSCALE, BLOCKSCALE_PRESHUFFLED, A4W4)
 }
 
 
 def family_in(name: str) -> Family | None:
-    """Return the family that the name of a table, tuned or untuned, or of a kernel states.
+    """Return the family that the name of a table, tuned or untuned, states.
 
     >>> family_in("dsv4_a8w8_blockscale_untuned_gemm.csv").name, family_in("a8w8_untuned_batched_gemm.csv")
     ('a8w8_blockscale', None)
@@ -54,10 +64,19 @@ def family_in(name: str) -> Family | None:
     words = set(re.findall("[a-z0-9]+", name.lower()))
     if words & {"batched", "fmoe"}:
         return None
-    if words & {"a4w4", "per1x32fp4"}:
+    if "a4w4" in words:
         return A4W4
     stated = [family for family in FAMILIES.values() if words.issuperset(family.name.split("_"))]
     return max(stated, key=lambda family: (family != BF16, len(family.name)), default=None)
+
+
+def family_of_rows(rows: Sequence[Mapping[str, str]]) -> Family | None:
+    """Return the family that a table's kernels or columns show it to be of."""
+    if not rows or "B" in rows[0]:
+        return None
+    names = {row.get("kernelName", "") for row in rows}
+    shown = (family for family in FAMILIES.values() if any(re.search(family.kernels, name) for name in names))
+    return next(shown, BF16 if "solidx" in rows[0] else None)
 
 
 def installed_configs() -> Path | None:
@@ -74,7 +93,9 @@ def given_configs(folder: Path) -> Path:
             if configs.resolve().name == "model_configs":
                 return configs.resolve().parent
             return configs
-    raise InputError(f"{folder} holds none of aiter's tuned GEMM tables; give --tables aiter's configs/ folder")
+    raise InputError(
+        f"{folder} holds none of aiter's tuned GEMM tables; give --tables aiter's configs/ folder"
+    )
 
 
 def _holds_tables(configs: Path) -> bool:

@@ -66,6 +66,8 @@ def agreement(outcomes: Sequence[Outcome]) -> Agreement:
         len(outcomes),
         picked=share(pick is not None for _, pick, _ in outcomes),
         kernel=share(is_named(pick, win) for win, pick, _ in outcomes),
-        kernel_and_split_k=share(pick is not None and pick.name == win.kernel.name for win, pick, _ in outcomes),
+        kernel_and_split_k=share(
+            pick is not None and pick.name == win.kernel.name for win, pick, _ in outcomes
+        ),
         nearest_shape=share(is_named(nearest, win) for win, _, nearest in outcomes),
     )

@@ -8,7 +8,14 @@ from functools import cached_property
 import numpy as np
 
 from tilepick.features.matrix import Array, Encoder
-from tilepick.integrations.aiter.candidates import FEW_LAYERS, Candidates, Group, device_of, layers_in
+from tilepick.integrations.aiter.candidates import (
+    FEW_LAYERS,
+    Candidates,
+    Group,
+    by_group,
+    device_of,
+    layers_in,
+)
 from tilepick.integrations.aiter.table import Key, Row, Table
 from tilepick.integrations.aiter.wins import Win, sizes_of, thinned, wins_in, without_splits
 from tilepick.models.winners.neighbours import Neighbours
@@ -53,17 +60,18 @@ class Learner:
         picks = {}
         for some, candidates, setting, valid in self._batches(keys):
             near = setting.neighbours
-            columns = near.columns_of(setting.kernels)[near.nearest_first(sizes_of(some), len(near.winners), False)]
+            columns = near.columns_of(setting.kernels)[
+                near.nearest_first(sizes_of(some), len(near.winners), False)
+            ]
             allowed = np.take_along_axis(np.pad(valid, ((0, 0), (0, 1))), columns, axis=1)
             first = columns[np.arange(len(some)), allowed.argmax(axis=1)]
-            picks |= _rows(some, candidates, np.where(allowed.any(axis=1), first, valid.argmax(axis=1)), valid)
+            picks |= _rows(
+                some, candidates, np.where(allowed.any(axis=1), first, valid.argmax(axis=1)), valid
+            )
         return picks
 
     def _batches(self, keys: Sequence[Key]) -> Iterator[tuple[list[Key], Candidates, Setting, Array]]:
-        by_group = defaultdict(list)
-        for key in keys:
-            by_group[Group.of(key.line)].append(key)
-        for group, own in by_group.items() if self._wins else ():
+        for group, own in by_group(keys).items() if self._wins else ():
             candidates, setting = self._setting(group)
             for first in range(0, len(own), _KEYS_AT_ONCE):
                 some = own[first : first + _KEYS_AT_ONCE]
@@ -76,15 +84,17 @@ class Learner:
             assert device
             candidates = Candidates(self._table, group, self._wins, device)
             encoder, voters = replace(self._encoder, device=device), _neighbours(self._voters(group))
-            self._settings[group] = candidates, Setting(encoder, self._variant(group), candidates.kernels, voters)
+            self._settings[group] = (
+                candidates,
+                Setting(encoder, self._variant(group), candidates.kernels, voters),
+            )
         return self._settings[group]
 
     def _voters(self, group: Group) -> list[Win]:
         """Return the group's wins, and while they are few, those of the groups most like it."""
 
         def unlikeness(other: Group) -> tuple[bool, bool, int]:
-            ours, theirs = group.card, other.card
-            return other.conditions != group.conditions, theirs.arch != ours.arch, abs(theirs.units - ours.units)
+            return other.conditions != group.conditions, *group.card.distance_to(other.card)
 
         voters: list[Win] = []
         for other in sorted(self._by_group, key=unlikeness):
@@ -112,9 +122,15 @@ class Learner:
 
 
 def _neighbours(wins: Sequence[Win]) -> Neighbours:
-    return Neighbours(sizes_of(win.key for win in wins).tolist(), [win.kernel.name for win in wins], running=0)
+    return Neighbours(
+        sizes_of(win.key for win in wins).tolist(), [win.kernel.name for win in wins], running=0
+    )
 
 
 def _rows(keys: Sequence[Key], candidates: Candidates, columns: Array, valid: Array) -> dict[Key, Row]:
     rows = {column: candidates.row_of(column) for column in set(columns.tolist())}
-    return {key: rows[column] for key, column, able in zip(keys, columns.tolist(), valid, strict=True) if able.any()}
+    return {
+        key: rows[column]
+        for key, column, able in zip(keys, columns.tolist(), valid, strict=True)
+        if able.any()
+    }

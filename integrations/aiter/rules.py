@@ -72,7 +72,7 @@ def _aligned_as_seen(facts: _Facts, size: str, coarsest: int) -> tuple[Number, s
 
 def _on_its_layers(facts: _Facts) -> Tests:
     layers = sorted({(n, k) for _, n, k in facts.won.tolist()})[:_MOST_LAYERS]
-    yield sum((_N >= n) * (_N <= n) * (_K >= k) * (_K <= k) for n, k in layers) > 0, UNSEEN
+    yield sum((n <= _N) * (n >= _N) * (k <= _K) * (k >= _K) for n, k in layers) > 0, UNSEEN
 
 
 def _any_tiling(is_bf16: bool) -> Tests:
@@ -84,8 +84,8 @@ def _any_tiling(is_bf16: bool) -> Tests:
 def _skinny(facts: _Facts) -> Tests:
     yield _divides(_K, 8), LAUNCHER
     yield _M <= 16, LAUNCHER
-    yield _N <= facts.units * (1 + (_M < 2)), LAUNCHER
-    yield _K <= 256 + (_M <= 8) * 4864 + (_M <= 4) * 4096, LAUNCHER
+    yield facts.units * (1 + (_M < 2)) >= _N, LAUNCHER
+    yield 256 + (_M <= 8) * 4864 + (_M <= 4) * 4096 >= _K, LAUNCHER
 
 
 def _composable(facts: _Facts, prefetched: int) -> Tests:
@@ -113,7 +113,7 @@ def _assembly_8_bit(facts: _Facts) -> Tests:
 def _assembly_fp4(facts: _Facts) -> Tests:
     yield _aligned_as_seen(facts, "k", _FP4_BLOCK)
     yield _divides(_K, facts.splits), LAUNCHER
-    yield _K >= min(2 * _FP4_BLOCK, int(facts.won[:, 2].min())), UNSEEN
+    yield min(2 * _FP4_BLOCK, int(facts.won[:, 2].min())) <= _K, UNSEEN
     if (facts.tile_m, facts.tile_n) == (128, 512):
         yield _divides(_N, facts.tile_n), LAUNCHER
     yield _aligned_as_seen(facts, "n", _VECTOR)
@@ -122,7 +122,7 @@ def _assembly_fp4(facts: _Facts) -> Tests:
 def _assembly_bf16(facts: _Facts) -> Tests:
     yield _divides(_N, facts.tile_n), LAUNCHER
     yield _divides(_K, 64), LAUNCHER
-    yield _K >= 64 * facts.splits, LAUNCHER
+    yield 64 * facts.splits <= _K, LAUNCHER
     if facts.splits > 1:
         yield facts.tiles <= 1024, LAUNCHER
 
@@ -132,8 +132,10 @@ def _flydsl_bf16(facts: _Facts) -> Tests:
     step = facts.tile_k * facts.splits
     yield _divides(_N, facts.tile_n), LAUNCHER
     yield _divides(_K, step), LAUNCHER
-    yield _K >= stages * step, LAUNCHER
-    if not re.search(r"gemm2_\w+_t256x256x64_split_k1_block_m_warp2_block_n_warp4_block_k_warp1_", facts.name):
+    yield stages * step <= _K, LAUNCHER
+    if not re.search(
+        r"gemm2_\w+_t256x256x64_split_k1_block_m_warp2_block_n_warp4_block_k_warp1_", facts.name
+    ):
         yield smaller(_M, smaller(_N, _K)) < 4096, LAUNCHER
     if facts.splits > 1:
         yield facts.tiles <= 256, LAUNCHER
@@ -148,7 +150,7 @@ def _flydsl_preshuffled(facts: _Facts) -> Tests:
     yield _divides(cdiv(_M, step) * step, facts.tile_m), TUNER
     yield facts.tiles >= larger(4, smaller(16, _N // 64)), TUNER
     if facts.tile_m < 64:
-        yield _M < (8192 if facts.tile_m >= 32 else 4096 if facts.tile_n > 128 else 2048), TUNER
+        yield (8192 if facts.tile_m >= 32 else 4096 if facts.tile_n > 128 else 2048) > _M, TUNER
 
 
 def _flydsl_8_wave(facts: _Facts) -> Tests:

@@ -10,7 +10,9 @@ from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
-from tilepick.datagen.readers._text import read_lines
+from tilepick.datagen.readers import read_lines
+from tilepick.devices.capabilities import bare_arch
+from tilepick.devices.description import Device
 from tilepick.errors import InputError
 from tilepick.integrations.aiter.families import A8W8, Family
 from tilepick.integrations.aiter.padding import (
@@ -36,6 +38,13 @@ class Card(NamedTuple):
 
     arch: str
     units: int
+
+    @classmethod
+    def of(cls, device: Device) -> "Card":
+        return cls(bare_arch(device.arch), device.compute_units)
+
+    def distance_to(self, other: "Card") -> tuple[bool, int]:
+        return other.arch != self.arch, abs(other.units - self.units)
 
     def __str__(self) -> str:
         return f"{self.arch} with {self.units} CUs"
@@ -73,7 +82,9 @@ class Table:
         self._compiled: dict[Line, dict[int, Row]] = defaultdict(dict)
 
     @classmethod
-    def merged(cls, family: Family | None, files: Sequence[tuple[list[str], list[Row]]], card: Card) -> "Table":
+    def merged(
+        cls, family: Family | None, files: Sequence[tuple[list[str], list[Row]]], card: Card
+    ) -> "Table":
         """Merge files as aiter does: with the columns of all, and the fastest row of each key."""
         columns = dict.fromkeys(name for header, _ in files for name in header)
         table = cls(family, sorted(columns, key=lambda name: name != "gfx"), card)
@@ -94,7 +105,9 @@ class Table:
         """Give a row this table's columns, filling those that it lacks as aiter's merge does."""
         card = self._card_of(row)
         usual = {"gfx": card.arch, "cu_num": str(card.units)}
-        return {name: row.get(name, usual.get(name, "False" if name in _FLAGS else "0")) for name in self.columns}
+        return {
+            name: row.get(name, usual.get(name, "False" if name in _FLAGS else "0")) for name in self.columns
+        }
 
     def key_of(self, row: Mapping[str, str]) -> Key:
         conditions = tuple((name, _spelt(name, row[name])) for name in self.conditions)
@@ -155,12 +168,12 @@ class Table:
 
 
 def read_table(family: Family | None, paths: Iterable[Path], card: Card) -> Table:
-    return Table.merged(family, [parsed(path, read_lines(path)) for path in paths], card)
+    return Table.merged(family, list(map(read_file, paths)), card)
 
 
-def parsed(path: Path, lines: Iterable[str]) -> tuple[list[str], list[Row]]:
+def read_file(path: Path) -> tuple[list[str], list[Row]]:
     """Return the header and the rows of a tuned table, which must be one that aiter could load."""
-    reader = csv.DictReader(filter(str.strip, lines), restval="")
+    reader = csv.DictReader(filter(str.strip, read_lines(path)), restval="")
     try:
         header, rows = list(reader.fieldnames or ()), list(reader)
     except csv.Error as error:
@@ -173,7 +186,9 @@ def parsed(path: Path, lines: Iterable[str]) -> tuple[list[str], list[Row]]:
             raise InputError(f"{path}, row {number}: it has more values than the header; correct it")
         for name in numbers:
             if whole(row[name]) < 1:
-                raise InputError(f"{path}, row {number}: {name} is {row[name][:40]!r}, not a size; correct it")
+                raise InputError(
+                    f"{path}, row {number}: {name} is {row[name][:40]!r}, not a size; correct it"
+                )
     return header, rows
 
 

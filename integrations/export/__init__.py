@@ -25,7 +25,7 @@ EXPORTERS = {
     "c": Exporter("c_header:export", (*_MODEL, "prefix")),
     "python": Exporter("python_file:export", _MODEL),
     "csv": Exporter("csv_table:export", (*_MODEL, *_SHAPES)),
-    "aiter": Exporter("aiter:export", (*_MODEL, *_SHAPES), needs=("shapes",)),
+    "aiter": Exporter("aiter:export", (*_MODEL, *_SHAPES, "tables"), needs=("shapes",)),
     **dict.fromkeys(ENGINES, _ENGINE),
     "ck-cpp": Exporter("ck_cpp:export", (*_MODEL, "prefix", "kernel", "bias")),
     "ck-pairs": Exporter("ck_pairs:export", (*_MODEL, *_SHAPES, "top")),

@@ -1,63 +1,118 @@
-"""Writes a table that aiter loads: the imported winners as they were, and a row for each new shape."""
+"""Writes the table that aiter loads today, with a model's imported winners and its picks for new shapes."""
 
-import csv
-import io
 import warnings
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import partial
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
 
-import numpy as np
-
-from tilepick.datagen.readers import column_name, is_of_one_run
-from tilepick.datagen.workloads.conditions import Conditions, with_conditions
+from tilepick.datagen.workloads import aiter as workloads
+from tilepick.datagen.workloads.aiter import Lookup
 from tilepick.errors import InputError, NoKernelError
+from tilepick.home import is_file
+from tilepick.integrations.aiter.candidates import Candidates, by_group
+from tilepick.integrations.aiter.extend import Extension, start_from
+from tilepick.integrations.aiter.families import family_of_rows, given_configs, installed_configs
+from tilepick.integrations.aiter.report import NOT_RUN, left_lines, loading_lines
+from tilepick.integrations.aiter.table import Card, Key, Row, Table
+from tilepick.integrations.aiter.wanted import key_for
+from tilepick.integrations.aiter.wins import Win, kernel_of
 from tilepick.integrations.export.request import Request
 from tilepick.models.originals import Original, load_originals
 from tilepick.ops.problem import Problem
 from tilepick.selection.model_folder import ModelFolder
 from tilepick.selection.select import select_for, selector_for
 
-Row = dict[str, str]
-_SHOWN = 5
-
-
-@dataclass
-class AiterTable:
-    measured: list[Row]
-    predicted: list[Row] = field(default_factory=list)
-    unserved: list[Problem] = field(default_factory=list)  # no kernel was seen to run their like
-
-    def text(self) -> str:
-        rows, text = [*self.measured, *self.predicted], io.StringIO()
-        writer = csv.DictWriter(text, list(rows[0]), lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(rows)
-        return text.getvalue()
+_ALONE = "Do not name it in an AITER_CONFIG variable: it would replace aiter's own tables, which it lacks"
 
 
 def export(request: Request) -> None:
-    """Writes the table, and says which rows are predicted and which shapes get none."""
-    assert request.shapes
     model, say = request.model, request.say
+    every = load_originals(model)
+    if not (originals := [original for original in every if original.kernel not in request.deny]):
+        raise InputError(f"{model.path} holds no rows of aiter's; import a table of aiter's and train on it")
+    headers = [set(original.row) for original in originals]
+    if odd := set.union(*headers) - set.intersection(*headers):
+        raise InputError(
+            f"only some tables behind {model.path} had the column {min(odd)}; import only tables that agree"
+        )
+    family = family_of_rows([original.row for original in every])
+    configs = given_configs(request.tables) if request.tables else installed_configs()
+    if request.tables and not family:
+        raise InputError(f"the kernels of {model.path} show none of aiter's GEMM tables; leave out --tables")
+    imported = Table(family, list(originals[0].row), Card.of(model.device))
+    loaded, shipped = (
+        start_from(family, configs, request.out, imported.card) if family else (imported, imported)
+    )
+    if not loaded.columns:
+        loaded = imported
+    elif set(loaded.conditions) != set(imported.conditions):
+        raise InputError(f"{model.path} is of tables with other columns than this aiter's; import this one's")
+    extension = Extension(
+        request.out,
+        loaded,
+        offered=[list(shipped.rows.values()), [original.row for original in originals if original.won]],
+        denied={kernel_of(family, o.row).name for o in every if o.kernel in request.deny},
+    )
+    measured = extension.measured()
+    wanted = _wanted(request, measured, originals)
+    unserved = {key: problem for key, problem in wanted.items() if not measured.serving(key)}
+    written = replace(extension, picks=_picks(model, measured, originals, unserved)).write(list(wanted))
+    say(f"wrote {request.out}: {written.rows_kept} rows kept, and {written.rows_added} added")
+    say(f"{written.measured} shapes are served by measured rows, and {written.predicted} by predicted ones")
+    for line in (*left_lines(written), *written.notes, NOT_RUN):
+        say(line)
+    if family and shipped.rows:
+        say("\n".join(loading_lines([(family, request.out)])))
+    else:
+        say(_ALONE + "; give --tables aiter's configs/ folder" * bool(family))
+
+
+def _wanted(request: Request, table: Table, originals: Sequence[Original]) -> dict[Key, Problem]:
+    """Give each problem a key for each set of conditions that --shapes states, or else for the usual one."""
+    assert request.shapes
     with warnings.catch_warnings():
         # Columns such as `bias` are no part of a problem, but the table goes by them.
         warnings.filterwarnings("ignore", ".*: ignored the columns ")
         problems = request.problems
-    wanted = with_conditions(problems, request.shapes, model)
-    table = aiter_table(model, wanted, partial(_ranking, model), request.deny)
-    measured, predicted = len(table.measured), len(table.predicted)
-    say(f"{measured} rows were measured on {model.device}, and are as imported")
-    lines = f": lines {measured + 2} to {measured + predicted + 1}, whose times are empty"
-    say(f"{predicted} rows are predicted and have not been run{lines if predicted else ''}")
-    if table.unserved:
-        say(f"{len(table.unserved)} shapes are left to aiter, as no kernel was seen to run their like:")
-        for problem in table.unserved[:_SHOWN]:
-            say(f"  {problem}")
-        if len(table.unserved) > _SHOWN:
-            say("  ...")
-    request.write(table.text())
+    stated = defaultdict(list)
+    for path in map(Path, [request.shapes] if is_file(Path(request.shapes)) else request.shapes.split(",")):
+        if is_file(path):
+            with warnings.catch_warnings(action="ignore"):
+                read = workloads.lookups_in_table if workloads.is_table(path) else workloads.lookups_in_log
+                for lookup in read(path):
+                    stated[lookup.sizes].append(lookup)
+    seen = Counter(
+        (o.problem.variant, table.key_of(table.completed(o.row)).line.conditions) for o in originals
+    )
+    usual = {variant: dict(conditions) for (variant, conditions), _ in reversed(seen.most_common())}
+    wanted = {}
+    for problem in problems:
+        dtype = problem.variant[0]
+        own = [lookup for lookup in stated[problem.sizes] if lookup.dtype in (None, dtype)]
+        for lookup in own or [Lookup(problem.sizes, "")]:
+            if problem.sizes[3] == 1 or "B" in table.conditions:
+                wanted[key_for(table, lookup._replace(dtype=dtype), usual.get(problem.variant, {}))] = problem
+    return wanted
+
+
+def _picks(
+    model: ModelFolder, table: Table, originals: Sequence[Original], unserved: dict[Key, Problem]
+) -> dict[Key, Row]:
+    """Return for each key a row of the first kernel in the model's ranking that may run it."""
+    wins = [
+        Win(table.key_of(table.completed(o.row)), kernel_of(table.family, o.row), o.row) for o in originals
+    ]
+    names = {original.kernel: win.kernel.name for original, win in zip(originals, wins, strict=True)}
+    picks = {}
+    for group, keys in by_group(unserved).items():
+        candidates = Candidates(table, group, wins, model.device)
+        columns = {kernel.name: column for column, kernel in enumerate(candidates.kernels)}
+        for key, valid in zip(keys, candidates.valid(keys), strict=True):
+            ranked = (columns.get(names.get(name, "")) for name in _ranking(model, unserved[key]))
+            if (best := next((c for c in ranked if c is not None and valid[c]), None)) is not None:
+                picks[key] = candidates.row_of(best)
+    return picks
 
 
 def _ranking(model: ModelFolder, problem: Problem) -> Iterator[str]:
@@ -67,58 +122,3 @@ def _ranking(model: ModelFolder, problem: Problem) -> Iterator[str]:
         return
     selector = selector_for(model.op, problem.variant, model.device, model.path)
     yield from (selector.names[index] for index in selector.candidates(problem.sizes))
-
-
-def aiter_table(
-    model: ModelFolder,
-    wanted: Iterable[tuple[Problem, Conditions]],
-    ranking: Callable[[Problem], Iterable[str]],
-    denied: Collection[str] = (),
-) -> AiterTable:
-    """`ranking` names the kernels that may run a problem, best first."""
-    originals = [original for original in load_originals(model) if original.kernel not in denied]
-    if not originals:
-        raise InputError(f"{model.path} holds no rows of aiter's; import a table of aiter's and train on it")
-    headers = [set(original.row) for original in originals]
-    if odd := set.union(*headers) - set.intersection(*headers):
-        raise InputError(
-            f"only some tables behind {model.path} had the column {min(odd)}; import only tables that agree"
-        )
-    table, by_kernel, written = AiterTable([]), defaultdict(list), defaultdict(list)
-    for original in originals:
-        by_kernel[original.kernel, original.problem.variant].append(original)
-        if original.won:
-            table.measured.append(original.row)
-            written[original.problem].append(original.row)
-    for problem, stated in wanted:
-        if any(_meets(row, stated) for row in written[problem]):
-            continue
-        examples = (
-            [o for o in by_kernel[name, problem.variant] if _meets(o.row, stated)]
-            for name in ranking(problem)
-        )
-        if (like := next(filter(None, examples), None)) and (row := _predicted(problem, like)):
-            table.predicted.append(row)
-            written[problem].append(row)
-        else:
-            table.unserved.append(problem)
-    if not (table.measured or table.predicted):
-        raise InputError("no row is left to write; deny fewer kernels")
-    return table
-
-
-def _meets(row: Row, stated: Conditions) -> bool:
-    return all(stated.get(column_name(header), cell) == cell for header, cell in row.items())
-
-
-def _predicted(problem: Problem, examples: Sequence[Original]) -> Row | None:
-    """The kernel's closest row, with other sizes. It gets no time, so a measured row outranks it in aiter."""
-    nearest = min(examples, key=lambda o: np.square(np.log(o.problem.sizes) - np.log(problem.sizes)).sum())
-    row = {header: "" if is_of_one_run(column_name(header)) else cell for header, cell in nearest.row.items()}
-    headers = {column_name(header): header for header in row}
-    for name, size, before in zip(problem.size_fields, problem.sizes, nearest.problem.sizes, strict=True):
-        if column_name(name) in headers:
-            row[headers[column_name(name)]] = str(size)
-        elif size != before:
-            return None
-    return row

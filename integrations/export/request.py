@@ -49,6 +49,7 @@ class Request:
     bias: str | None
     top: int
     fuse_shared: bool
+    tables: Path | None
 
     @cached_property
     def model(self) -> ModelFolder:

@@ -1,4 +1,4 @@
-"""One model of the chance of winning for several cards, so that a card with few winners learns from others."""
+"""One model of which GEMM kernel wins on several cards, so that one with few winners learns from others."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 
 from tilepick.features.matrix import Array, Encoder
+from tilepick.formula import cdiv
 from tilepick.kernel import Kernel
 from tilepick.models.network import Network, fit_network, winner_slopes
 from tilepick.models.validity import valid_pairs
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 _LOSERS_A_PROBLEM = 12
 # This share of the problems comes a second time, as a gap in its line.
 _AS_GAPS = 0.2
+_USUAL_TILES = ((16, 64), (32, 64), (64, 64), (64, 128), (128, 128), (256, 256))
 _LEAST_STEPS, _STEPS_A_PROBLEM, _MOST_STEPS = 100, 1.0, 3000
 
 
@@ -37,7 +39,12 @@ class Setting(NamedTuple):
     def features(self, sizes: Array, asked: Array, hidden: str | None = None) -> Array:
         votes = self.neighbours.votes(sizes, self.kernels, hidden)
         features = pair_features(self.encoder, self.variant, sizes, self.kernels, votes, asked)
-        return np.insert(features, 0, self.encoder.device.compute_units, axis=1)
+        m, n, k, _ = sizes[np.nonzero(asked)[0]].T
+        units = self.encoder.device.compute_units
+        # A kernel often takes over where the blocks of a rival with smaller tiles start another round.
+        rounds = [cdiv(m, tile_m) * cdiv(n, tile_n) / units for tile_m, tile_n in _USUAL_TILES]
+        further = [np.full(len(m), units), *rounds, n & -n, k & -k]
+        return np.column_stack([features, *further]).astype(np.float32)
 
 
 @dataclass(frozen=True)
@@ -65,7 +72,9 @@ class PooledChance:
         logits = np.full(valid.shape, -np.inf)
         if valid.any():
             features = setting.features(sizes, valid)
-            by_trees = -np.logaddexp(0, -np.asarray(self.trees.predict(features, raw_score=True, num_threads=1)))
+            by_trees = -np.logaddexp(
+                0, -np.asarray(self.trees.predict(features, raw_score=True, num_threads=1))
+            )
             logits[valid] = (by_trees + self.network.predict(features)) / 2
         odds = np.exp(logits - np.nan_to_num(logits.max(axis=1, keepdims=True), neginf=0))
         return odds / np.maximum(odds.sum(axis=1, keepdims=True), 1)

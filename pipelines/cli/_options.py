@@ -49,6 +49,9 @@ FuseShared = Annotated[
         "--fuse-shared", help="For fused MoE: the engine runs shared experts among the routed ones."
     ),
 ]
+AiterTables = Annotated[
+    Path | None, typer.Option("--tables", help="aiter's configs/ folder. Default: the installed aiter's.")
+]
 
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600}
 

@@ -88,7 +88,7 @@ class ShapeOptions:
     ) -> WorkloadSettings:
         from tilepick.datagen.workloads import WorkloadSettings
 
-        tokens, context = _counts("--tokens", self.tokens), _counts("--context", self.context)
+        tokens, context = counts_in("--tokens", self.tokens), counts_in("--context", self.context)
         chosen = frozenset(name for name, text in fields.given.items() if text)
         return WorkloadSettings(self.tp, tokens, context, chosen, has_kernels)
 
@@ -101,7 +101,7 @@ def _drawn(
     return calls_in(shapes, [ShapeRequest(op, variant, device, seed) for variant in variants], settings)
 
 
-def _counts(option: str, text: str | None) -> tuple[int, ...]:
+def counts_in(option: str, text: str | None) -> tuple[int, ...]:
     if text is None:
         return ()
     items = [item.strip() for item in text.split(",")]

@@ -43,9 +43,17 @@ def export(
         typer.Option(min=1, help=f"For ck-pairs: kernels for each problem. Default: {_DEFAULT_TOP}."),
     ] = None,
     fuse_shared: options.FuseShared = False,
+    tables: options.AiterTables = None,
 ) -> None:
     """Write a C header for one variant, a Python module, the picks for --shapes, or files for CK."""
-    sources = {"model": model, "data": data, "device": device, "shapes": shapes, "kernel": kernel}
+    sources = {
+        "model": model,
+        "data": data,
+        "device": device,
+        "shapes": shapes,
+        "kernel": kernel,
+        "tables": tables,
+    }
     settings = {"prefix": prefix, "deny": deny, "bias": bias, "top": top, "fuse_shared": fuse_shared or None}
     stated = [name for name, value in (sources | settings).items() if value is not None]
     request = Request(
@@ -67,6 +75,7 @@ def export(
         bias=bias,
         top=top or _DEFAULT_TOP,
         fuse_shared=fuse_shared,
+        tables=tables,
     )
     run_exporter(request)
 

@@ -62,5 +62,7 @@ def test_the_gradient_is_the_slope_of_the_loss(network):
     layers, gradients = (
         _network._layers(values, network.scaling, network.hidden) for values in (weights, gradient)
     )
-    _network._backpropagate(layers, gradients, inputs, target)
+    outputs, values = _network._forward(layers, inputs)
+    slopes = _network._time_slopes(outputs, target)[:, None] / len(target)
+    _network._backpropagate(layers, gradients, values, slopes)
     assert gradient @ step == pytest.approx((loss(weights + step) - loss(weights - step)) / 2, rel=1e-4)

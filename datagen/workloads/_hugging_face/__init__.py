@@ -30,7 +30,7 @@ def read(workload: Workload, settings: WorkloadSettings) -> None:
             f"{workload.path}: a model's config gives {' and '.join(ADD_PROBLEMS)} problems only"
         )
     config = load_config(workload.path, settings.tp or 1, notes)
-    config, layers = _layers(config, notes)
+    config, layers = model_layers(config, notes)
     workload.is_model = True
     notes += layers.notes[op]
     if dtype := config.values.get("dtype") or config.values.get("torch_dtype"):
@@ -41,7 +41,7 @@ def read(workload: Workload, settings: WorkloadSettings) -> None:
     ADD_PROBLEMS[op](workload, layers, config, settings)
 
 
-def _layers(config: Config, notes: list[str]) -> tuple[Config, Layers]:
+def model_layers(config: Config, notes: list[str]) -> tuple[Config, Layers]:
     """Return the config, completed by its defaults, and the model's layers."""
     failure = ""
     try:
