@@ -141,7 +141,7 @@ def _formats(path: Path, scheme: Any) -> list[tuple[str, str | None]]:
 
 
 def _quantised_operands(scheme: Any) -> Iterator[tuple[str, bool]]:
-    """Yield the dtypes that a scheme gives both weights and activations, and whether its scales are by block."""
+    """Yield each dtype that a scheme gives weights and activations, and whether it has block scales."""
     if not isinstance(scheme, dict):
         return
     method = str(scheme.get("quant_algo") or scheme.get("quant_method")).lower()

@@ -54,7 +54,7 @@ def by_group(keys: Iterable[Key]) -> dict[Group, list[Key]]:
 
 
 def layers_in(wins: Sequence[Win]) -> set[tuple[int, int]]:
-    return {(win.key.line.n, win.key.line.k) for win in wins}
+    return {win.key.line.layer for win in wins}
 
 
 def device_of(card: Card) -> Device | None:

@@ -43,8 +43,8 @@ def folds_of(wins: Sequence[Win]) -> list[set[Layer]]:
 
 def outcomes_of(table: Table, wins: Sequence[Win], fold: set[Layer]) -> list[Outcome]:
     """Learn without a fold's layers, and pick for them."""
-    seen = [win for win in wins if (win.key.line.n, win.key.line.k) not in fold]
-    unseen = [win for win in wins if (win.key.line.n, win.key.line.k) in fold]
+    seen = [win for win in wins if win.key.line.layer not in fold]
+    unseen = [win for win in wins if win.key.line.layer in fold]
     learner, keys = Learner(table, seen), [win.key for win in unseen]
     picks, nearest = learner.picks(keys), learner.nearest(keys)
 

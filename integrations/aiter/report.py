@@ -15,7 +15,7 @@ _LAYERS_SHOWN = 5
 def left_lines(written: Written) -> Iterator[str]:
     """Name the layers whose shapes are left to aiter's default, by the reason."""
     for why in dict.fromkeys(written.left.values()):
-        layers = Counter((key.line.n, key.line.k) for key, reason in written.left.items() if reason == why)
+        layers = Counter(key.line.layer for key, reason in written.left.items() if reason == why)
         named = [f"N={n} K={k} ({count})" for (n, k), count in layers.most_common(_LAYERS_SHOWN)]
         more = ", ..." * (len(layers) > _LAYERS_SHOWN)
         yield f"{layers.total()} shapes are left to aiter's default, as {why}: {', '.join(named)}{more}"

@@ -16,7 +16,7 @@ from tilepick.kernel import Kernel, Rule
 LAUNCHER, TUNER, UNSEEN = "aiter's launcher", "aiter's tuner", "it was seen to run only such problems"
 _M, _N, _K = map(Formula, "mnk")
 # Solutions that are called by a number, which says nothing of the problems that they take.
-_BY_NUMBER = ("hipblaslt", "rocblas")
+SOLUTION_LIBRARIES = ("hipblaslt", "rocblas")
 _MOST_LAYERS = 100
 _FOUR_GIB = 2**32 - 1
 _VECTOR, _SCALE_BLOCK, _FP4_BLOCK = 16, 128, 256
@@ -49,7 +49,7 @@ def stated_rules(kernel: Kernel, won: Array, units: int, is_bf16: bool) -> list[
     name = kernel.name.partition(",")[0]
     facts = _Facts(name, tile_m, tile_n, tile_k, traits.get("split_k", 1), units, won)
     library, tests = traits.get("libtype"), None
-    if library in _BY_NUMBER:
+    if library in SOLUTION_LIBRARIES:
         tests = _on_its_layers(facts)
     elif library in ("torch", "triton"):
         tests = _any_tiling(is_bf16)

@@ -59,6 +59,10 @@ class Line(NamedTuple):
     conditions: tuple[tuple[str, str], ...] = ()  # further columns of the key, such as `bias`
 
     @property
+    def layer(self) -> tuple[int, int]:
+        return self.n, self.k
+
+    @property
     def is_wide(self) -> bool:
         return self.n > WIDEST_NARROW_N
 

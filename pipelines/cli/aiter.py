@@ -121,9 +121,7 @@ def _print_held_out(scored: list[Filled], card: Card) -> None:
     )
     for each in scored:
         if each.scored_on != card:
-            print(
-                f"{each.family.name}: the card has no rows, so this is for {each.scored_on}; expect less"
-            )
+            print(f"{each.family.name}: the card has no rows, so this is for {each.scored_on}; expect less")
 
 
 COMMANDS = {"aiter": aiter}

@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 
 import tilepick
+from support import aiter
 from support.cli import refusal, result, run
 from tilepick.datagen.store.load import load_dataset
 from tilepick.models.ranker import load_predictor
@@ -109,7 +110,7 @@ def test_no_kernel_is_picked_for_a_problem_unlike_those_that_it_won(tuned):
 
 def test_the_table_for_aiter(tuned, tmp_path):
     (tmp_path / "untuned.csv").write_text(
-        "M,N,K\n3,512,7168\n700,2048,1024\n16,512,7168\n8,4096,1000\n3,512,7168\n"
+        "M,N,K\n3,512,7168\n700,2048,1024\n16,512,7168\n8,4096,1000\n5000,2048,1024\n"
     )
     arguments = (
         "--model",
@@ -122,15 +123,35 @@ def test_the_table_for_aiter(tuned, tmp_path):
     said = run("export", "--format", "aiter", *arguments).err
     header, *lines = (tmp_path / "out.csv").read_text().splitlines()
     assert (header, sorted(lines[:78])) == (HEADER, sorted(ROWS))
-    assert lines[78:] == [
-        f"gfx950,256,3,512,7168,ck,1,3,,{name(16)},,,",
-        f"gfx950,256,700,2048,1024,ck,2,0,,{name(64)},,,",
-    ]
-    assert "lines 80 to 81" in said and "m=8 n=4096 k=1000" in said
+    # aiter's padding serves M = 3 and 700 with measured rows.
+    assert lines[78:] == [f"gfx950,256,5000,2048,1024,ck,3,0,,{name(128)},,,"]
+    assert "78 rows kept, and 1 added" in said and "N=4096 K=1000" in said
+    assert "Do not name it in an AITER_CONFIG variable" in said
     # aiter indexes the table by these, which must be whole numbers and unique.
     table = pd.read_csv(tmp_path / "out.csv").set_index(["gfx", "cu_num", "M", "N", "K"])
-    assert table.to_dict("index")["gfx950", 256, 3, 512, 7168]["splitK"] == 3
+    assert table.to_dict("index")["gfx950", 256, 4, 512, 7168]["splitK"] == 3
     assert table["kernelId"].dtype == table["splitK"].dtype == "int64"
+
+
+def test_the_export_keeps_aiters_merged_tables_and_another_cards_rows(tuned, tmp_path, monkeypatch):
+    monkeypatch.delenv(aiter.VARIABLE, raising=False)
+    # The first is slower than the imported row of its key, and the second serves one of the shapes.
+    shipped = [
+        aiter.row(16, 512, 7168, aiter.MI355X, 32, "99"),
+        aiter.row(8192, 2048, 1024, aiter.MI355X, 32),
+    ]
+    aiter.write(tmp_path / "configs" / aiter.NAME, shipped[:1])
+    aiter.write(tmp_path / "configs" / "model_configs" / f"llama_{aiter.NAME}", shipped[1:])
+    out = aiter.write(tmp_path / "out.csv", [other_card := aiter.row(16, 512, 7168)])
+    shapes = aiter.write(tmp_path / "shapes.csv", ["5000,2048,1024", "5000,3072,1536"], "M,N,K")
+    command = ("export", "--format", "aiter", "--model", tuned[0] / "model", "--shapes", shapes, "--out", out)
+    said = run(*command, "--tables", tmp_path / "configs").err
+    lines = out.read_text().splitlines()
+    assert {*shipped, other_card, row(4096, 2048, 1024)} <= set(lines)
+    assert pd.read_csv(out).query("us.isna()")["N"].tolist() == [3072]
+    assert f"export {aiter.VARIABLE}={out}" in said and "left out 5 measured rows" in said
+    run(*command, "--tables", tmp_path / "configs", "--deny", name(128))
+    assert name(128) not in pd.read_csv(out).query("us.isna()")["kernelName"].tolist()
 
 
 def test_a_table_from_a_spreadsheet_is_written_as_aiter_spells_it_and_keeps_its_conditions(tmp_path):
