@@ -15,6 +15,8 @@ CK_BUILD ?= out/ck-build
 ENGINES ?=
 # For check-libraries: where to install them, and keep the run's caches.
 LIBRARY_DIR ?= out/libraries
+# For check-aiter: a checkout of aiter.
+AITER ?=
 
 BIN := $(VENV)/bin
 TILEPICK := $(BIN)/tilepick
@@ -26,7 +28,7 @@ FILE_LIST := $(shell (cat pyproject.toml; find $(FOLDERS) -type f -not -name '*.
 LINKED := build/linked-$(FILE_LIST)
 INSTALL = $(BIN)/python -m pip install --quiet $(PIP_FLAGS) --config-settings editable_mode=strict -e
 
-.PHONY: demo test lint check-ck check-engines check-libraries datagen train evaluate nightly env dev
+.PHONY: demo test lint check-ck check-engines check-aiter check-libraries datagen train evaluate nightly env dev
 
 demo: env
 	$(TILEPICK) doctor
@@ -63,6 +65,10 @@ check-libraries: dev
 	LIBRARIES=1 PYTHONPATH=$(abspath $(LIBRARY_DIR))/site $(TILEPICK) run -- \
 		$(BIN)/pytest -v -n auto --maxprocesses 8 --dist loadgroup tests/libraries $(ARGS)
 	for name in fla mamba_ssm liger_kernel; do $(TILEPICK) status | grep -c "$$name\." || exit 1; done
+
+check-aiter: dev
+	$(if $(AITER),,$(error give the path of a checkout of aiter, as in `make check-aiter AITER=../aiter`))
+	AITER="$(abspath $(AITER))" $(BIN)/pytest -v tests/integrations/aiter/real $(ARGS)
 
 datagen: env
 	$(TILEPICK) datagen --data $(DATA) $(ARGS)

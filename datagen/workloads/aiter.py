@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,9 +14,14 @@ from tilepick.datagen.readers._terms import terms_of
 from tilepick.datagen.readers._text import COLOUR_CODE, stream_lines
 from tilepick.datagen.workloads import _hugging_face
 from tilepick.datagen.workloads._hugging_face._config import Config, load_config
+from tilepick.datagen.workloads._hugging_face._quantisation import (
+    excludes_layers,
+    quantised_dtypes,
+    unquantised_widths,
+)
 from tilepick.datagen.workloads._left_out import LeftOut
 from tilepick.datagen.workloads._logs import _aiter
-from tilepick.dtypes import DTYPE_SPELLINGS
+from tilepick.dtypes import DTYPE_SPELLINGS, element_dtype
 from tilepick.errors import InputError, TilepickWarning
 from tilepick.ops.gemm import OP
 from tilepick.ops.problem import Sizes
@@ -27,9 +32,12 @@ _TABLE = re.compile(r"\bin (\S+\.csv)")
 # Older versions say this in place of the a4w4 table's path.
 _OF_A4W4 = "CKGEMM or asmGEMM"
 # Engines choose between a GEMM and its preshuffled form by their own settings, so a model gets both.
-_BY_ROW, _BY_BLOCK = ("a8w8", "a8w8_bpreshuffle"), ("a8w8_blockscale", "a8w8_blockscale_bpreshuffle")
-_EXCLUSIONS = ("ignore", "ignored_layers", "exclude", "exclude_modules", "modules_to_not_convert")
-_HEAD_OR_ROUTER = re.compile(r"(lm_head|embed\w*|gate|router|norm|bias)\W*$")
+_TABLES = {
+    "fp8_row": ("a8w8", "a8w8_bpreshuffle"),
+    "fp8_block": ("a8w8_blockscale", "a8w8_blockscale_bpreshuffle"),
+    "int8": ("a8w8",),
+    "fp4": ("a4w4",),
+}
 
 
 class Lookup(NamedTuple):
@@ -103,7 +111,7 @@ def lookups_of_model(path: Path, tp: int, tables: Sequence[str] = ()) -> list[Lo
     config, layers = _hugging_face.model_layers(load_config(path, tp, notes), notes)
     _warn(path, [*notes, *layers.notes["gemm"]])
     dense = [(1, n, k, 1) for n, k, batch, experts in layers.projections if batch == 1 and not experts]
-    never_quantised = (1, config.experts(), -(-config.optional("vocab_size") // tp))
+    never_quantised = unquantised_widths(config)
     scheme = config.values.get("quantization_config")
     formats = [(name, None) for name in tables if name != "bf16"] if tables else _formats(path, scheme)
     lookups = [
@@ -114,7 +122,7 @@ def lookups_of_model(path: Path, tp: int, tables: Sequence[str] = ()) -> list[Lo
     ]
     if tables and "bf16" not in tables:
         return lookups
-    if formats and not tables and not _excludes_layers(scheme):
+    if formats and not tables and not excludes_layers(scheme):
         dense = [sizes for sizes in dense if sizes[1] in never_quantised]
     stated = DTYPE_SPELLINGS.get(str(config.values.get("dtype") or config.values.get("torch_dtype")))
     biases = ("False", "True") if _has_biases(config) else ("False",)
@@ -125,50 +133,15 @@ def lookups_of_model(path: Path, tp: int, tables: Sequence[str] = ()) -> list[Lo
     ]
 
 
-def _formats(path: Path, scheme: Any) -> list[tuple[str, str | None]]:
+def _formats(path: Path, scheme: Any) -> Sequence[tuple[str, str | None]]:
     """List the tables and dtypes of a checkpoint's quantised GEMMs."""
-    formats: dict[tuple[str, str | None], None] = {}
-    for dtype, has_blocks in _quantised_operands(scheme):
-        by_row = _BY_ROW if dtype == "fp8" else _BY_ROW[:1]
-        for name in ("a4w4",) if dtype == "fp4" else _BY_BLOCK if has_blocks and dtype == "fp8" else by_row:
-            formats[name, dtype] = None
+    formats = [(name, element_dtype(dtype)) for dtype in quantised_dtypes(scheme) for name in _TABLES[dtype]]
     if scheme and not formats:
         _warn(
             path,
             ["no GEMM of aiter's is known for its quantization_config, so only bf16 is filled; see --family"],
         )
-    return list(formats)
-
-
-def _quantised_operands(scheme: Any) -> Iterator[tuple[str, bool]]:
-    """Yield each dtype that a scheme gives weights and activations, and whether it has block scales."""
-    if not isinstance(scheme, dict):
-        return
-    method = str(scheme.get("quant_algo") or scheme.get("quant_method")).lower()
-    if dtype := {"fp8": "fp8", "fbgemm_fp8": "fp8", "w8a8_fp8": "fp8", "w8a8_int8": "int8"}.get(method):
-        yield dtype, bool(scheme.get("weight_block_size"))
-    # compressed-tensors and Quark describe each group of layers, at various depths.
-    weights: Any = scheme.get("weights") or scheme.get("weight")
-    inputs = scheme.get("input_activations") or scheme.get("input_tensors")
-    if (dtype := _dtype_of(weights)) and dtype == _dtype_of(inputs):
-        yield dtype, "block" in str(weights.get("strategy") or weights.get("qscheme"))
-    for part in scheme.values():
-        yield from _quantised_operands(part)
-
-
-def _dtype_of(operand: Any) -> str | None:
-    if not isinstance(operand, dict):
-        return None
-    stated = str(operand.get("dtype") or f"{operand.get('type')}{operand.get('num_bits')}")
-    dtype = {"fp8_e4m3": "fp8", "float8": "fp8", "int8": "int8", "fp4": "fp4", "float4": "fp4"}.get(stated)
-    # aiter's fp4 has a scale for each 32 values, and NVFP4 one for each 16.
-    return None if dtype == "fp4" and operand.get("group_size") != 32 else dtype
-
-
-def _excludes_layers(scheme: Any) -> bool:
-    """Say whether a scheme leaves more unquantised than the routers and the vocabulary projection."""
-    listed = (name for key in _EXCLUSIONS if isinstance(scheme.get(key), list) for name in scheme[key])
-    return any(not _HEAD_OR_ROUTER.search(str(name)) for name in listed)
+    return formats
 
 
 def _has_biases(config: Config) -> bool:

@@ -13,7 +13,7 @@ from tilepick.devices.presets import PRESETS
 from tilepick.dtypes import DTYPE_SPELLINGS
 from tilepick.features.matrix import Array
 from tilepick.integrations.aiter.families import A4W4, A8W8
-from tilepick.integrations.aiter.rules import TUNER, stated_rules
+from tilepick.integrations.aiter.rules import LAUNCHER, SOLUTION_LIBRARIES, stated_rules
 from tilepick.integrations.aiter.table import Card, Key, Line, Row, Table
 from tilepick.integrations.aiter.wins import Win, sizes_of
 from tilepick.kernel import Kernel
@@ -94,10 +94,12 @@ class Candidates:
         """Say for each key and kernel whether the kernel can run every problem that such a row may serve."""
         sizes = sizes_of(keys)
         valid = valid_pairs(OP, self.kernels, sizes)
-        at_launch = [replace(k, rules=tuple(r for r in k.rules if r.why != TUNER)) for k in self.kernels]
+        at_launch = [replace(k, rules=tuple(r for r in k.rules if r.why == LAUNCHER)) for k in self.kernels]
         for ends in zip(*map(self._table.span, keys), strict=True):
             valid &= valid_pairs(OP, at_launch, np.column_stack([ends, sizes[:, 1:]]))
-        valid[[_has_bias(key) for key in keys]] &= np.array([_takes_bias(own) for own in self._wins], bool)
+        has_bias = np.array([_has_bias(key) for key in keys], bool)
+        for wanted in (False, True):
+            valid[has_bias == wanted] &= np.array([_suits_bias(own, wanted) for own in self._wins], bool)
         # The module takes its kernel from one row and splitK from another, as it pads M in its own way.
         if self._table.family == A8W8:
             valid &= np.array([kernel.traits["split_k"] == 1 for kernel in self.kernels], bool)
@@ -118,8 +120,12 @@ def _has_bias(key: Key) -> bool:
     return ("bias", "True") in key.line.conditions
 
 
-def _takes_bias(own: Sequence[Win]) -> bool:
-    return own[0].kernel.traits["libtype"] in _TAKE_ANY_BIAS or any(_has_bias(win.key) for win in own)
+def _suits_bias(own: Sequence[Win], has_bias: bool) -> bool:
+    library = own[0].kernel.traits["libtype"]
+    if library in _TAKE_ANY_BIAS or any(_has_bias(win.key) == has_bias for win in own):
+        return True
+    # A kernel that adds a bias can also leave it out, unless it is a solution for one very epilogue.
+    return not has_bias and library not in SOLUTION_LIBRARIES
 
 
 def _evidence(table: Table, group: Group, wins: Sequence[Win]) -> list[Win]:

@@ -45,7 +45,7 @@ class Learner:
 
     def picks(self, keys: Sequence[Key]) -> dict[Key, Row]:
         """Return for each key a row of the likeliest winner. A key that no kernel may run is left out."""
-        picks = {}
+        picks: dict[Key, Row] = {}
         for some, candidates, setting, valid in self._batches(keys):
             chances = self._model.chances(setting, sizes_of(some), valid)
             # A kernel's forms with other splitK share its chance, so the kernel is chosen before its splitK.
@@ -57,7 +57,7 @@ class Learner:
 
     def nearest(self, keys: Sequence[Key]) -> dict[Key, Row]:
         """Return for each key a row of the winner of the nearest shape, among kernels that may run it."""
-        picks = {}
+        picks: dict[Key, Row] = {}
         for some, candidates, setting, valid in self._batches(keys):
             near = setting.neighbours
             columns = near.columns_of(setting.kernels)[

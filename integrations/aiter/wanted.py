@@ -26,7 +26,8 @@ def wanted_in(
     paths: Sequence[Path], families: Sequence[Family], tp: int | None, tokens: Sequence[int]
 ) -> dict[Family, list[Lookup]]:
     """Sort the files' look-ups by family. `families` applies to a file or a line that does not state one."""
-    wanted, has_model = defaultdict(list), False
+    wanted: dict[Family, list[Lookup]] = defaultdict(list)
+    has_model = False
     for path in paths:
         path = path / "config.json" if path.is_dir() else path
         if not is_file(path):

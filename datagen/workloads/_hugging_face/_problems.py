@@ -1,19 +1,18 @@
 """Lists the problems that a model's layers meet, each with its calls in one step."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from typing import Any
 
 from tilepick.datagen.workloads._hugging_face._config import Config
 from tilepick.datagen.workloads._hugging_face._layers import Layers
+from tilepick.datagen.workloads._hugging_face._quantisation import quantised_dtypes, unquantised_widths
 from tilepick.datagen.workloads.workload import Fields, Workload, WorkloadSettings
-from tilepick.dtypes import SCALE_BLOCK
+from tilepick.dtypes import SCALED
 from tilepick.errors import InputError
 
 _TOKENS, _IMAGES, _CONTEXT = (1, 16, 64, 256, 1024, 4096), (1, 8, 64), (1024, 8192)
 # A step with more tokens than this is a prompt, not one token each for so many sequences.
 _MOST_SEQUENCES = 256
-_OPERANDS = ("weights", "input_activations")
 # Settings of attention that no problem describes.
 _NOT_APPLIED = (
     "sliding_window",
@@ -40,22 +39,14 @@ def _add_gemms(workload: Workload, layers: Layers, config: Config, settings: Wor
 
 
 def _fp8_dtype(scheme: Any) -> str | None:
-    """Return the dtype of a checkpoint whose weights and activations are both 8-bit floats."""
-    with suppress(AttributeError, KeyError, TypeError, ValueError):
-        if scheme.get("quant_method") in ("fp8", "fbgemm_fp8") or scheme.get("quant_algo") == "FP8":
-            block = scheme.get("weight_block_size")
-        else:  # as compressed-tensors states it
-            (group,) = scheme["config_groups"].values()
-            if any((group[x]["type"], group[x]["num_bits"]) != ("float", 8) for x in _OPERANDS):
-                return None
-            block = group["weights"].get("block_structure")
-        return "fp8_row" if not block else "fp8_block" if block == [SCALE_BLOCK, SCALE_BLOCK] else None
-    return None
+    """Return the dtype of a checkpoint whose weights and activations are all 8-bit floats."""
+    dtypes = quantised_dtypes(scheme)
+    return dtypes[0] if len(dtypes) == 1 and dtypes[0] in SCALED else None
 
 
 def _quantised(problems: Calls, config: Config, dtype: str) -> Calls:
     """Give the layers' GEMMs a dtype. Routers and the vocabulary projection keep the checkpoint's own."""
-    unquantised = (1, config.experts(), -(-config.optional("vocab_size") // config.tp))
+    unquantised = unquantised_widths(config)
     for fields, calls in problems:
         yield fields if fields["n"] in unquantised else fields | {"dtype": dtype}, calls
 

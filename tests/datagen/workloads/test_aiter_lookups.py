@@ -6,6 +6,8 @@ import pytest
 
 from tilepick.datagen.workloads.aiter import lookups_of_model
 
+pytestmark = pytest.mark.filterwarnings("ignore:.*model_type")
+
 SIZES = {"hidden_size": 1024, "num_attention_heads": 8, "intermediate_size": 4096, "vocab_size": 32000}
 FP8_BY_ROW = {("a8w8", "fp8"), ("a8w8_bpreshuffle", "fp8")}
 
@@ -26,7 +28,7 @@ def quark(dtype, **more):
         ({"quant_method": "fp8", "ignored_layers": ["lm_head"]}, FP8_BY_ROW, 1),
         (compressed("int", 8) | {"ignore": ["re:.*self_attn.*"]}, {("a8w8", "int8")}, 5),
         (
-            compressed("float", 8, strategy="block"),
+            compressed("float", 8, block_structure=[128, 128]),
             {("a8w8_blockscale", "fp8"), ("a8w8_blockscale_bpreshuffle", "fp8")},
             1,
         ),

@@ -41,6 +41,7 @@ def predicted(configs, name=NAME):
 
 def test_a_new_layer_gets_the_tuners_kernels_even_on_a_card_with_no_rows(configs):
     write(configs / NAME, [row(m, n, k) for n, k in LAYERS for m in TOKENS])
+    (configs / "model_configs" / f"llama_{NAME}").unlink()
     shapes = [(1, 1536, 4096), (24, 1536, 4096), (1000, 1536, 4096), (4096, 6144, 1024)]
     said = run(*arguments(configs, shapes, "mi308x"))
     found = looked_up([written(configs)], ("gfx942", 80), shapes)
