@@ -15,9 +15,9 @@ except ModuleNotFoundError as error:
     raise
 
 from tilepick.errors import InputError
+from tilepick.import_hook import when_imported
 from tilepick.integrations._torch import layers, transformers_attention
 from tilepick.integrations._torch.functions import addmm, attention, linear, matmul, scaled_mm
-from tilepick.integrations._torch.import_hook import when_imported
 from tilepick.integrations._torch.masks import packed_mask, padded_mask
 from tilepick.integrations._torch.patching import Patched, patch_modules, restore_modules
 from tilepick.integrations._torch.stats import stats

@@ -1,4 +1,4 @@
-"""A drop-in for `triton.autotune` that learns, and hooks that prune or record Triton's own autotuner."""
+"""tilepick's tuner in place of `triton.autotune`, and hooks that prune or record Triton's own autotuner."""
 
 import os
 import warnings
@@ -11,6 +11,7 @@ from tilepick.devices.discovery import local_device
 from tilepick.devices.lookup import resolve_device
 from tilepick.errors import InputError, NoKernelError, TilepickWarning, ZeroSizeError
 from tilepick.integrations._configs import DEFAULT_TOP, best_first, check_top, kernel_of, model_for
+from tilepick.integrations.tuner import takeover
 from tilepick.ops.lookup import get_op
 from tilepick.ops.problem import Problem
 
@@ -37,22 +38,34 @@ def autotune(
     *,
     model: _Path | None = None,
     check: bool = True,
+    reference: Callable[..., Any] | None = None,
 ) -> Callable[[Any], Any]:
-    """Takes what `triton.autotune` takes, and tunes as it does, but records the timings.
+    """Takes what `triton.autotune` takes, and gives one kernel the tuner that `tilepick run` gives to all.
 
-    After `tilepick train`, it launches the predicted configuration and does not benchmark. `model` is a
-    folder to try before those that `train` wrote on this machine. `check` compares the configurations'
-    results while they are timed, so that a wrong one is not picked.
+    `reference` says what is right, so that no configuration with another result is picked. It is given those
+    of the kernel's arguments that it names, on copies. It writes what the kernel should, or returns what the
+    kernel's outputs should hold. `model` is a folder that `tilepick train` wrote. Without `check`, the
+    configurations' results are not compared with each other.
     """
-    from tilepick.integrations._triton.tuner import PredictingAutotuner
+    from triton.runtime.autotuner import Autotuner
 
     if not isinstance(model, str | os.PathLike | None):
         raise InputError(f"model must be the path of a model folder, not {model!r}")
+    if not (reference is None or callable(reference)):
+        raise InputError(f"reference must be a function of the kernel's arguments, not {reference!r}")
     hooks = reset_to_zero, restore_value, pre_hook, post_hook, prune_configs_by
     timing = warmup, rep, use_cuda_graph, do_bench, cache_results
-    return lambda kernel: PredictingAutotuner(
-        kernel, kernel.arg_names, configs, key, *hooks, *timing, model=model, check=check
-    )
+
+    class TunedAutotuner(Autotuner):  # type: ignore[misc]
+        run = takeover.run
+        tilepick_model, tilepick_check, tilepick_reference = (
+            model,
+            check,
+            staticmethod(reference) if reference else None,
+        )
+
+    takeover.prepare_pytorch()
+    return lambda kernel: TunedAutotuner(kernel, kernel.arg_names, configs, key, *hooks, *timing)
 
 
 def early_config_prune(
@@ -91,7 +104,7 @@ def record_timings(
     description file, by default this machine's. The autotuner does not check results, so neither does this.
     """
     from tilepick.datagen.store.folder import list_parts, read_parts
-    from tilepick.integrations._triton.recorder import Recorder, timed
+    from tilepick.integrations._recorder import Recorder, timed
 
     _check_callable(problem)
     tuner = _autotuner(kernel)

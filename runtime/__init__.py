@@ -11,6 +11,7 @@ from tilepick.errors import (
     TilepickError,
     TilepickWarning,
 )
+from tilepick.installing import install
 from tilepick.kernel import Kernel, Pick
 from tilepick.ops.fmha.problem import Attention
 from tilepick.ops.gemm.problem import Gemm
@@ -33,6 +34,7 @@ __all__ = [
     "TilepickWarning",
     "TorchOp",
     "deny",
+    "install",
     "pin",
     "reset",
     "select",

@@ -2,7 +2,6 @@
 
 import errno
 import os
-import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -21,6 +20,7 @@ from tilepick.datagen.store.parts import (
     DamageError,
     Part,
     encode,
+    new_run_id,
     open_part,
     read_part,
     schema,
@@ -33,13 +33,6 @@ from tilepick.ops.op import Op
 T = TypeVar("T")
 # How a part shows that another process has merged or replaced it. The second is NFS's way.
 _GONE = (errno.ENOENT, errno.ESTALE)
-
-
-def new_run_id() -> str:
-    """Sorts by time, within a second too, and differs between runs that start together."""
-    now = time.time()
-    second = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(now))
-    return f"{second}-{int(now % 1 * 0x10000):04x}{os.urandom(2).hex()}"
 
 
 def list_parts(folder: Path, op: Op | None = None) -> list[Part]:

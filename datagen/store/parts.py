@@ -2,6 +2,8 @@
 
 import io
 import json
+import os
+import time
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -71,6 +73,13 @@ class Part(NamedTuple):
     def read_as(self, op: Op) -> "Part":
         """For another declaration of its op, which may have gained fields."""
         return self._replace(op=op, fields=StoredFields(self.fields.stored, op, self.path))
+
+
+def new_run_id() -> str:
+    """Sorts by time, within a second too, and differs between runs that start together."""
+    now = time.time()
+    second = time.strftime("%Y%m%dT%H%M%SZ", time.gmtime(now))
+    return f"{second}-{int(now % 1 * 0x10000):04x}{os.urandom(2).hex()}"
 
 
 def schema(op: Op) -> pa.Schema:

@@ -35,11 +35,13 @@ class TorchTimer:
         self._flush_buffer: Any = None
         self._stream: Stream = (_GraphStream if self.captures else _EventStream if on_gpu else _HostStream)()
         self._pause: list[Work] = [partial(torch.cuda._sleep, _LEAD_CYCLES)] * (on_gpu and not graphs)
-        small = torch.zeros(_SPACER_ELEMENTS, dtype=torch.float32, device=device)
-        spacer = partial(small.add_, 1)
-        spacer()  # a kernel cannot be loaded during a capture
-        lead = [self._flush()] if self.captures else self._pause
-        self._stopwatch = Stopwatch(self._stream, lead, spacer, spacer if self.captures else None)
+        if self.captures:
+            spacer = partial(torch.zeros(_SPACER_ELEMENTS, dtype=torch.float32, device=device).add_, 1)
+            spacer()  # a kernel cannot be loaded during a capture
+            self._stopwatch = Stopwatch(self._stream, [self._flush()], spacer, spacer)
+        else:
+            idle = partial(torch.cuda._sleep, 0) if on_gpu else lambda: None
+            self._stopwatch = Stopwatch(self._stream, self._pause, idle)
 
     def clock(
         self, launches: Mapping[str, Sequence[Work]], restore: Work | None = None, warm_ups: int = 0

@@ -13,6 +13,7 @@ import typer
 import tilepick
 from tilepick.errors import TilepickError
 from tilepick.pipelines.cli._groups import flattened
+from tilepick.pipelines.cli._handover import Handover
 from tilepick.pipelines.cli._signals import Termination
 from tilepick.plugins import modules
 from tilepick.selection.problem_log import LOG_VARIABLE
@@ -39,15 +40,21 @@ def _build_app(arguments: Sequence[str]) -> typer.Typer:
     app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, callback=_root)
     for module in modules(__name__):
         for name, command in module.COMMANDS.items():
-            app.command(name)(flattened(command, arguments))
+            app.command(name, context_settings=getattr(command, "context_settings", None))(
+                flattened(command, arguments)
+            )
     return app
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     given = list(sys.argv[1:] if arguments is None else arguments) or ["--help"]
-    # `select` answers a user's own question, and `run` hands the variable on to a user's program.
-    with nullcontext() if given[0] in ("select", "run") else _picks_unlogged():
-        return run_app(lambda: _build_app(given), given, "tilepick")
+    environment = dict(os.environ)
+    try:
+        # `select` answers a user's own question.
+        with nullcontext() if given[0] == "select" else _picks_unlogged():
+            return run_app(lambda: _build_app(given), given, "tilepick")
+    except Handover as handover:
+        return handover.carry_out(environment)
 
 
 @contextmanager

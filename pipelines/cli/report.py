@@ -5,19 +5,28 @@ from typing import Annotated
 
 import typer
 
+from tilepick.errors import InputError
 from tilepick.pipelines.cli import _options as options
 from tilepick.pipelines.cli._output import print_json, say
 from tilepick.selection.model_folder import ModelFolder
 
 
 def report(
-    model: options.Model,
-    data: options.Data,
-    out: Annotated[Path, typer.Option(help="The HTML file to write.")],
+    out: Annotated[Path, typer.Option(help="The HTML file to write.")] = Path("report.html"),
+    model: Annotated[Path | None, typer.Option(help="The model folder.")] = None,
+    data: Annotated[Path | None, typer.Option(help="The data folder.")] = None,
     device: options.StoredDevice = None,
     json: options.Json = False,
 ) -> None:
-    """Write one HTML page: efficiency, winners, worst picks, roofline, the vendor, features and failures."""
+    """Write one HTML page: of a model and its data, or else of the winners of each tuned Triton kernel."""
+    if not (model or data):
+        from tilepick.pipelines.report.tuned import write_tuned_report
+
+        kernels = write_tuned_report(out)
+        print_json({"report": str(out), "kernels": kernels}) if json else print(f"Wrote {out}")
+        return
+    if not (model and data):
+        raise InputError("give both --model and --data, or neither for the tuned Triton kernels")
     folder = ModelFolder(model)
     from tilepick.datagen.store.load import load_dataset
     from tilepick.pipelines.evaluate import trained_cache, unseen_scores

@@ -16,7 +16,7 @@ Cache = Annotated[
 
 def train(
     data: Annotated[
-        Path | None, typer.Option(help="The data folder. Default: each that the Triton drop-in has recorded.")
+        Path | None, typer.Option(help="The data folder. Default: each that the Triton tuner has recorded.")
     ] = None,
     out: Annotated[Path | None, typer.Option(help="The model folder to write.")] = None,
     device: options.StoredDevice = None,
@@ -68,6 +68,7 @@ def train(
                 raise
             say(f"{job.data} is passed over: {error if isinstance(error, TilepickError) else repr(error)}")
             continue
+        job.note_done()
         results.append({"model": str(job.out), **notes})
         if not json:
             _print(job.out, notes, score, bool(dataset.winner_only.all()))

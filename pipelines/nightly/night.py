@@ -11,7 +11,7 @@ import numpy as np
 from rich.progress import Progress
 
 from tilepick.datagen.store.damage import damaged_files
-from tilepick.datagen.store.folder import new_run_id
+from tilepick.datagen.store.parts import new_run_id
 from tilepick.datagen.sweep.run import SweepOptions, SweepSummary, sweep
 from tilepick.devices.description import Device
 from tilepick.errors import InputError, TilepickError

@@ -1,24 +1,21 @@
 """One self-contained HTML page about a model and its measurements: inline SVG, and no script."""
 
-from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from tilepick.errors import InputError
-from tilepick.integrations.outputs import write_output
 from tilepick.models.dataset import Dataset
 from tilepick.pipelines.report._agreement import agreement
 from tilepick.pipelines.report._efficiency import efficiency, headline
 from tilepick.pipelines.report._failures import failures
-from tilepick.pipelines.report._html import Html, note, tag
+from tilepick.pipelines.report._html import note, tag
 from tilepick.pipelines.report._importance import importance
+from tilepick.pipelines.report._page import write_page
 from tilepick.pipelines.report._roofline import roofline
 from tilepick.pipelines.report._vendor import against_vendor
 from tilepick.pipelines.report._winners import winners
 from tilepick.pipelines.report._worst import worst_picks
 from tilepick.selection.model_folder import ModelFolder
 
-_SIGNATURE = r"(?s)<!doctype html>.{,300}<title>tilepick: "
 _UNSCORED = (
     "Not scored: the model has seen every problem here and holds no held-out scores. "
     "Train it without --no-score, or report on new measurements."
@@ -36,8 +33,6 @@ def write_report(
 
     `scores` is `Comparison.to_json()`. `data_folder`, where `data` is from, tells the failures apart.
     """
-    if out.is_dir():
-        raise InputError(f"{out} is a folder; name a file for the report, such as {out / 'report.html'}")
     timed = scores if scores and scores["slices"] else None
     sections = {
         **({"Efficiency": efficiency(timed) if timed else [note(_UNSCORED)]} if timed or not scores else {}),
@@ -49,23 +44,14 @@ def write_report(
         "Features": importance(model),
         "Failures": failures(data, data_folder),
     }
-    title = f"tilepick: {data.op.name} on {data.device.card or data.device.name}"
     anchors = {name: name.lower().replace(" ", "-") for name in sections}
-    head = tag(
-        "head",
-        Html('<meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">'),
-        tag("title", title),
-        tag("style", Html((resources.files(__name__) / "style.css").read_text())),
-    )
-    body = tag(
-        "body",
-        tag("h1", title),
+    body = [
         note(_summary(model, data)),
         tag("nav", *(tag("a", name, href=f"#{anchor}") for name, anchor in anchors.items())),
         headline(timed) if timed else "",
         *(tag("section", tag("h2", name), *parts, id=anchors[name]) for name, parts in sections.items()),
-    )
-    write_output(out, f"<!doctype html>\n{tag('html', head, body, lang='en')}\n", signature=_SIGNATURE)
+    ]
+    write_page(out, f"{data.op.name} on {data.device.card or data.device.name}", body)
 
 
 def _summary(model: ModelFolder, data: Dataset) -> str:

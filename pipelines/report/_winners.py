@@ -12,11 +12,11 @@ from tilepick.pipelines.report._html import Html, code, folded, note, table, tag
 from tilepick.pipelines.report._plot import Axis, Plot
 
 # Paul Tol's light scheme, then paler tones. All take dark text.
-_COLOURS = (
+COLOURS = (
     *("#77aadd", "#ee8866", "#eedd88", "#44bb99", "#ffaabb", "#99ddff", "#bbcc33", "#aaaa00"),
     *("#c2a5cf", "#ccddaa", "#d9b38c"),
 )
-_OTHER = "#dddddd"
+OTHER_COLOUR = "#dddddd"
 _LISTED = 14
 
 
@@ -94,8 +94,8 @@ def _map(op: Op, found: list[Cell], merit: str) -> list[Html]:
     held = Counter(cell.kernel for cell in found)
     numbers = {kernel: number for number, (kernel, _) in enumerate(held.most_common(), 1)}
     tiles = Counter(tile for cell in found if (tile := _tile(op, cell.kernel)))
-    by_tile = {tile: colour for (tile, _), colour in zip(tiles.most_common(), _COLOURS, strict=False)}
-    colours = {kernel: by_tile.get(_tile(op, kernel) or "", _OTHER) for kernel in held}
+    by_tile = {tile: colour for (tile, _), colour in zip(tiles.most_common(), COLOURS, strict=False)}
+    colours = {kernel: by_tile.get(_tile(op, kernel) or "", OTHER_COLOUR) for kernel in held}
     across, up = (
         Axis(name, 2, min(powers), max(powers) + 1)
         for name, powers in zip(

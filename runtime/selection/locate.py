@@ -51,7 +51,7 @@ def last_trained(op: str, device: Device) -> Path | None:
             pointer = next(pointer.parent.glob(f"{product}-*{units}-{op}"), pointer)
     if not is_file(pointer):
         return None
-    if is_file((path := surviving(Path(os.fsdecode(pointer.read_bytes())))) / MANIFEST):
+    if is_file((path := surviving(home() / os.fsdecode(pointer.read_bytes()))) / MANIFEST):
         return path
     _warn(f"the {op} model last trained for {device} is gone from {path}; train again, or delete {pointer}")
     return None
@@ -103,7 +103,9 @@ def remember_trained(op: Op, device: Device, folder: Path) -> None:
     # A link is remembered as the link, so that the default follows it when it moves.
     path = folder.parent.resolve() / folder.name if folder.is_symlink() else folder.resolve()
     try:
-        write_atomically(_pointer(op.name, device), os.fsencode(path))
+        # A model inside the home folder moves with it.
+        inside = path.is_relative_to(root := home().resolve())
+        write_atomically(_pointer(op.name, device), os.fsencode(path.relative_to(root) if inside else path))
     except OSError as error:
         # The model itself is in place, so the command has not failed.
         _warn(

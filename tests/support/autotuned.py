@@ -35,7 +35,8 @@ class Jitted:
         named = dict(zip(self.arg_names, args, strict=False)) | kwargs
         if error := self.refuses(named["BLOCK"]):
             raise error
-        self.fn(**named)
+        self.fn(**named, **({"num_warps": num_warps} if "num_warps" in self.arg_names else {}))
+        self.last = named
         self.launches.append((named["BLOCK"], num_warps))
         # The best block is a quarter of the width, and few rows want many warps.
         misfit = abs(math.log2(4 * named["BLOCK"] / max(named["width"], 1)))
@@ -47,6 +48,12 @@ class Jitted:
         call()
         call()
         return [self.ms] * 3
+
+
+def real_launch(tuner, *problem, **options):
+    """The configuration that a call launches on the user's tensors."""
+    assert launch(tuner, *problem, **options)
+    return tuner.best_config.kwargs["BLOCK"], tuner.best_config.num_warps
 
 
 def tuned(function=double, listed=None, key=("rows", "width"), decorator=autotune, **options):

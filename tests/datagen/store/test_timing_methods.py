@@ -11,8 +11,9 @@ from support import cli
 from support.scripted import ScriptedRunner
 from support.store import GEMM, H100, run
 from tilepick import Gemm, Kernel, TilepickWarning
-from tilepick.datagen.store.folder import Writer, new_run_id
+from tilepick.datagen.store.folder import Writer
 from tilepick.datagen.store.load import load_dataset
+from tilepick.datagen.store.parts import new_run_id
 from tilepick.datagen.sweep import model_guide
 from tilepick.datagen.sweep.run import SweepOptions, sweep
 from tilepick.kernels.runner import Measurement

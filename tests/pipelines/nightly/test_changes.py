@@ -14,7 +14,8 @@ from support import cli
 from support.faulty import FaultyRunner
 from support.store import GEMM
 from tilepick import Gemm
-from tilepick.datagen.store.folder import Writer, new_run_id
+from tilepick.datagen.store.folder import Writer
+from tilepick.datagen.store.parts import new_run_id
 from tilepick.models.ranker import load_pool
 from tilepick.pipelines.nightly.regressions import slower_kernels
 from tilepick.selection.model_folder import ModelFolder

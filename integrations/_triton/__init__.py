@@ -1,1 +1,0 @@
-"""The autotuner that records timings until there is a model, and launches its picks from then on."""

@@ -1,0 +1,146 @@
+"""Picks for a key that has no pick yet. This is where Triton would time every configuration."""
+
+import sys
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+import triton
+
+from tilepick.devices.discovery import local_device
+from tilepick.integrations.tuner.calls import KernelCall
+from tilepick.integrations.tuner.journal import writing
+from tilepick.integrations.tuner.learning import Prediction
+from tilepick.integrations.tuner.problems import TunedProblem
+from tilepick.integrations.tuner.records import BY_MODEL, BY_TRITON, FULL_RACE, PREDICTED, RECALLED, Record
+from tilepick.integrations.tuner.routes import TunedKernel
+from tilepick.integrations.tuner.tables import add_part, settings_of, stated
+from tilepick.integrations.tuner.trained import trained_prediction
+from tilepick.integrations.tuner.trouble import NeedsTritonError
+from tilepick.search import exhaustive
+
+# How many of a trained model's favourites race, where it does not hold and nothing else is known.
+_FAVOURITES = 8
+
+
+class KeyPick(NamedTuple):
+    name: str
+    how: str
+    record: Record | None = None
+
+    @property
+    def is_tritons(self) -> bool:
+        """Whether every configuration was timed for it, so that Triton would have picked the same."""
+        return self.record is not None and self.record.how in (FULL_RACE, BY_TRITON)
+
+
+class FirstCall:
+    """With `thorough`, or where configurations disagree, nothing short of a full race will do."""
+
+    def __init__(
+        self,
+        kernel: TunedKernel,
+        call: KernelCall,
+        problem: TunedProblem,
+        allowed: Mapping[str, Any],
+        thorough: bool,
+    ) -> None:
+        self._kernel, self._knowledge = kernel, kernel.knowledge
+        self._call, self._problem, self._allowed, self._thorough = call, problem, allowed, thorough
+        self._pruned = pruned_early(kernel, call, allowed)
+
+    def pick(self) -> KeyPick:
+        """Raises NeedsTritonError for a call that only Triton may tune."""
+        self._knowledge.refresh()
+        if pick := self._without_a_launch():
+            return pick
+        with self._knowledge.journal.turn(wait=True):
+            is_news = self._knowledge.refresh()
+            return (self._without_a_launch() if is_news else None) or self._tune()
+
+    def _without_a_launch(self) -> KeyPick | None:
+        self._prediction, self._how = Prediction(list(self._allowed), False), PREDICTED
+        if record := next(filter(self._still_holds, self._knowledge.recall(self._problem)), None):
+            return KeyPick(record.pick, RECALLED, record)
+        if self._thorough or self._knowledge.is_disputed:
+            return None
+        if self._knowledge.has_times:
+            self._prediction = self._knowledge.predict(self._problem, self._allowed)
+        if not self._prediction.near:
+            kernel = self._kernel
+            trained = trained_prediction(kernel.identity, kernel.model, self._problem, self._allowed)
+            if trained and (trained.near or not self._knowledge.has_times):
+                self._prediction, self._how = trained, BY_MODEL
+        order = self._prediction.order
+        if self._is_trusted() and not self._kernel.needs_a_check(order[0], self._problem, order):
+            return KeyPick(order[0], self._how)
+        return None
+
+    def _is_trusted(self) -> bool:
+        """A race also records what the pruner drops, and so teaches `tilepick train` the pruner's rule."""
+        teaches = self._how == PREDICTED and (
+            len(self._allowed) == 1 or not self._knowledge.has_seen_pruned(self._pruned)
+        )
+        return self._prediction.near and not teaches
+
+    def _still_holds(self, record: Record) -> bool:
+        if self._thorough or record.pick not in self._allowed or self._allowed.keys() & record.pruned:
+            return False
+        if record.how == BY_TRITON:
+            # Such a kernel may wait for other ranks, which must then all launch it equally often.
+            return not _has_other_ranks()
+        return not self._knowledge.is_disputed or (record.how == FULL_RACE and record.baseline is None)
+
+    def _tune(self) -> KeyPick:
+        order, started = self._prediction.order, time.monotonic()
+        with self._kernel.picker(self._call, self._problem, self._allowed, order, self._pruned) as picker:
+            record = picker.confirm(order[0]) if self._is_trusted() else None
+            if self._thorough or self._knowledge.is_disputed:
+                strategy = exhaustive(order)
+            elif self._how == BY_MODEL and not self._knowledge.has_times:
+                strategy = exhaustive(order[:_FAVOURITES])
+            else:
+                strategy = self._knowledge.strategy(self._problem, self._allowed)
+            record = record or picker.first_pick(strategy)
+        if record is None:
+            raise NeedsTritonError("no configuration ran")
+        keep(self._kernel, record)
+        if record.times:
+            self._tell_triton(record, time.monotonic() - started)
+        return KeyPick(record.pick, record.how, record)
+
+    def _tell_triton(self, record: Record, seconds: float) -> None:
+        """Leaves on the autotuner what its own tuning would have."""
+        autotuner, times = self._call.autotuner, record.times | dict.fromkeys(record.failures, float("inf"))
+        autotuner.bench_time = seconds
+        autotuner.configs_timings = {self._allowed[name]: [us / 1e3] * 3 for name, us in times.items()}
+        if triton.knobs.autotuning.print:
+            print(
+                f"tilepick tuned {record.identity.name} for {record.problem.key} in {seconds:.2f}s, by a "
+                f"{record.how} of {len(times)}; best config selected: {self._allowed[record.pick]};"
+            )
+
+
+def keep(kernel: TunedKernel, record: Record) -> None:
+    """Adds a key's record to what is known, and its times to the kernel's data folder."""
+    kernel.knowledge.add(record)
+    problem = record.problem
+    is_empty = 0 in problem.key.values() and any(x == 0 and "." in name for name, x in problem.others.items())
+    if record.times and not is_empty:
+        with writing(), suppress(ImportError):
+            add_part([(record, stated(record.identity.name, settings_of(record), problem))], local_device())
+
+
+def pruned_early(kernel: TunedKernel, call: KernelCall, allowed: Mapping[str, Any]) -> Sequence[str]:
+    """Authors rule out what is invalid in `early_config_prune`.
+
+    What `perf_model` drops is merely thought slow.
+    """
+    kept = call.allowed(by_perf_model=False) if call.autotuner.perf_model else allowed
+    return [name for name in kernel.names if name not in kept]
+
+
+def _has_other_ranks() -> bool:
+    distributed = sys.modules.get("torch.distributed")
+    return bool(distributed and distributed.is_available() and distributed.is_initialized())

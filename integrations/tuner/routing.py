@@ -1,0 +1,204 @@
+"""Decides what a call launches.
+
+The first call of a key gives it a pick, which Triton would keep for good. Calls of other sizes launch that
+pick until a better one is known to give the same result.
+"""
+
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import triton
+
+from tilepick.installing import is_frozen
+from tilepick.integrations.tuner.calls import KernelCall
+from tilepick.integrations.tuner.clock import microseconds
+from tilepick.integrations.tuner.exploring import Exploration
+from tilepick.integrations.tuner.first_calls import FirstCall, KeyPick, keep, pruned_early
+from tilepick.integrations.tuner.identity import name_of
+from tilepick.integrations.tuner.problems import TunedProblem
+from tilepick.integrations.tuner.records import BY_TRITON, FULL_RACE, Record
+from tilepick.integrations.tuner.routes import Route, TunedKernel
+from tilepick.integrations.tuner.source import layers, words
+from tilepick.integrations.tuner.trained import trained_prediction
+from tilepick.integrations.tuner.trial import has_own_hooks
+from tilepick.integrations.tuner.trouble import NeedsTritonError, warn_once
+
+_COLLECTIVES = {
+    "all_reduce",
+    "all_gather",
+    "all_gather_object",
+    "barrier",
+    "broadcast",
+    "broadcast_object_list",
+}
+# Since this release, Triton neither times a configuration that pruning leaves alone, nor resets tensors for
+# it.
+_SPARES_A_LONE_SURVIVOR = tuple(map(int, triton.__version__.split(".")[:2])) >= (3, 9)
+
+Key = tuple[Any, ...]
+
+
+def is_beyond_reach(autotuner: Any) -> bool:
+    """Returns whether it tunes another autotuner, or has all ranks time each configuration together."""
+    is_nested = any(hasattr(layer, "prune_configs") for layer in layers(autotuner.fn))
+    return is_nested or bool(
+        _COLLECTIVES & words(autotuner._do_bench, autotuner.pre_hook, autotuner.post_hook)
+    )
+
+
+class Router:
+    """`forget_routes` is called when routes that were given out may no longer hold."""
+
+    def __init__(self, autotuner: Any, forget_routes: Callable[[], None]) -> None:
+        self.listed, self.kernel = list(autotuner.configs), TunedKernel(autotuner)
+        self.knowledge, self._forget_routes = self.kernel.knowledge, forget_routes
+        # By Triton's key: what we put in its cache, with how that was picked. None asks for a full race.
+        self._picks: dict[Key, tuple[Any, KeyPick | None]] = {}
+        self._was_disputed = False
+
+    def route(self, call: KernelCall, key: Key, problem: TunedProblem, open_route: Route | None) -> Route:
+        kept = call.autotuner.cache.get(key)
+        ours, pick = self._picks.get(key, (None, None))
+        route = open_route or Route(key, problem, kept, kept)
+        if kept is not ours and kept is not None:
+            return route  # the library's or the user's own choice, which stands
+        if is_frozen():
+            route.is_open = False
+            return open_route or self._frozen(call, route)
+        if kept is None or pick is None or (self.knowledge.is_disputed and not pick.is_tritons):
+            route = self._first_call(
+                call, Route(key, problem, kept), thorough=kept is not None and pick is None
+            )
+        elif open_route:
+            Exploration(self.kernel, call, route, pick).look()
+        else:
+            route = self._other_sizes(call, route, pick)
+        self._report_a_dispute()
+        return route
+
+    def withdraw(self, route: Route, error: Exception) -> bool:
+        """Is told of a launch that raised. Returns whether there is another to try."""
+        if route.fallbacks and (not is_frozen() or isinstance(error, triton.TritonError)):
+            route.config = route.fallbacks.pop(0)
+            return True
+        kept, pick = self._picks.get(route.key, (None, None))
+        if route.config is kept and pick and pick.how not in (FULL_RACE, BY_TRITON):
+            self._picks[route.key] = kept, None
+            self._forget_routes()
+            return True
+        return False
+
+    def note_tritons_pick(
+        self, call: KernelCall, route: Route, timings: Mapping[Any, Any], seconds: float
+    ) -> None:
+        """Keeps what Triton's own tuning found. Its disk cache does not say for which sizes that was."""
+        config, allowed = call.autotuner.cache[route.key], call.allowed()
+        times = {name_of(each): microseconds(timing) for each, timing in timings.items()}
+        record = Record(
+            self.kernel.identity,
+            route.problem,
+            BY_TRITON,
+            name_of(config),
+            times={name: us for name, us in times.items() if us < float("inf")},
+            failures={
+                n: ["unsupported", "Triton could not launch it"]
+                for n, us in times.items()
+                if us == float("inf")
+            },
+            pruned=list(pruned_early(self.kernel, call, allowed)),
+        )
+        if timings and not self.knowledge.recall(route.problem):
+            keep(self.kernel, record)
+        self._picks[route.key] = config, KeyPick(record.pick, BY_TRITON, record)
+        self.kernel.usage.note(route.problem, BY_TRITON, seconds, is_extra=False, left_to_triton=route.reason)
+
+    def _first_call(self, call: KernelCall, route: Route, thorough: bool) -> Route:
+        allowed, started = call.allowed(), time.monotonic()
+        try:
+            pick = FirstCall(self.kernel, call, route.problem, allowed, thorough).pick()
+        except NeedsTritonError as error:
+            route.reason = str(error)
+            self.kernel.usage.note(route.problem, None, time.monotonic() - started, is_extra=False)
+            return route
+        self.kernel.usage.note(route.problem, pick.how, time.monotonic() - started, is_extra=False)
+        self._give(call, route, allowed, allowed[pick.name], pick)
+        return route
+
+    def _give(
+        self, call: KernelCall, route: Route, allowed: Mapping[str, Any], config: Any, pick: KeyPick | None
+    ) -> None:
+        route.resets = route.kept is None and not (len(allowed) == 1 and _SPARES_A_LONE_SURVIVOR)
+        self._picks[route.key] = config, pick
+        route.kept = route.config = call.autotuner.cache[route.key] = config
+
+    def _other_sizes(self, call: KernelCall, route: Route, pick: KeyPick) -> Route:
+        # An author's hook may reach beyond the arguments, so it runs only when Triton would run it.
+        route.is_open = pick.how != BY_TRITON and not has_own_hooks(call.autotuner)
+        route.launches = 1
+        exploration = Exploration(self.kernel, call, route, pick)
+        if exploration.recall(may_stall=self.kernel.reference is not None):
+            return route
+        if self.kernel.reference and not self._is_right(call, route.problem, pick.name, route.kept):
+            allowed = call.allowed()
+            own = FirstCall(self.kernel, call, route.problem, allowed, thorough=True).pick()
+            route.config, route.is_open = allowed[own.name], False
+        if route.is_open:
+            exploration.look()
+        return route
+
+    def favourites(self, problem: TunedProblem, allowed: Sequence[str], count: int) -> list[str]:
+        """Returns the few among which another tuner may pick by time alone, or none if all must be tried."""
+        order, knowledge = self._untimed_order(problem, allowed), self.knowledge
+        if is_frozen():
+            return order[:1]
+        is_known = knowledge.recall(problem) or (
+            knowledge.has_times and knowledge.predict(problem, allowed).near
+        )
+        is_sound = knowledge.is_compared and not (knowledge.is_disputed or self.kernel.reference)
+        trusted = [name for name in order[:count] if not knowledge.witnesses(name, problem, order)]
+        return trusted if is_known and is_sound else []
+
+    def _untimed_order(self, problem: TunedProblem, allowed: Collection[str]) -> list[str]:
+        """The order depends on what was learned before and on the problem's bin, never on earlier calls."""
+        knowledge = self.knowledge
+        knowledge.refresh()
+        problem, order = knowledge.bins.typical(problem), list(allowed)
+        if knowledge.has_times:
+            order = knowledge.predict(problem, allowed).order
+        elif trained := trained_prediction(self.kernel.identity, self.kernel.model, problem, allowed):
+            order = trained.order
+        known = [record.pick for record in knowledge.recall(problem)]
+        if knowledge.is_disputed:
+            known += knowledge.picks_of_key(problem)
+        elif knowledge.has_times and not known:
+            known = [next((x for x in order if not knowledge.witnesses(x, problem, order)), order[0])]
+        return [name for name in dict.fromkeys([*known, *order]) if name in allowed]
+
+    def _frozen(self, call: KernelCall, route: Route) -> Route:
+        allowed = call.allowed()
+        order = self._untimed_order(route.problem, allowed)
+        if self.kernel.reference:
+            order = [next((x for x in order if self._is_right(call, route.problem, x, allowed[x])), order[0])]
+        if route.kept is None:
+            self._give(call, route, allowed, allowed[order[0]], None)
+        route.config, *route.fallbacks = (allowed[name] for name in order)
+        return route
+
+    def _is_right(self, call: KernelCall, problem: TunedProblem, name: str, config: Any) -> bool:
+        with suppress(NeedsTritonError), self.kernel.picker(call, problem, {name: config}, [name]) as picker:
+            return picker.confirm(name) is not None
+        return True
+
+    def _report_a_dispute(self) -> None:
+        if self.knowledge.is_disputed and not self._was_disputed:
+            self._was_disputed = True
+            self._forget_routes()
+            if self.knowledge.found_the_dispute:
+                identity = self.kernel.identity
+                warn_once(
+                    f"dispute {identity.code}",
+                    f"{identity.name}: its configurations give different results, as partial sums do, so "
+                    "each new key is tuned in full; if some are wrong, prune them or give a reference",
+                )

@@ -1,0 +1,126 @@
+"""Finds the Python code behind a kernel, a heuristic or a hook, with all that it refers to."""
+
+import ast
+import inspect
+import sys
+import textwrap
+from collections.abc import Iterator
+from contextlib import suppress
+from enum import Enum
+from functools import lru_cache, partial
+from types import CodeType, FunctionType, ModuleType
+from typing import Any
+
+from tilepick.syntax import module_tree
+
+# Their versions are part of the compiler's, or change no kernel.
+_LIBRARIES = {"triton", "torch", "numpy", *sys.stdlib_module_names}
+_parsed_file = lru_cache(maxsize=4)(module_tree)
+
+
+def layers(kernel: Any) -> list[Any]:
+    """Returns a kernel's decorators, such as heuristics and `triton.jit`, from the outermost in."""
+    found = []
+    while not inspect.isfunction(kernel) and hasattr(kernel, "fn"):
+        found.append(kernel)
+        kernel = kernel.fn
+    return found
+
+
+def function_of(thing: Any) -> FunctionType | None:
+    """Returns the plain function under any decorators, unless it is a library's."""
+    for _ in range(10):
+        if isinstance(thing, FunctionType):
+            return None if str(thing.__module__).partition(".")[0] in _LIBRARIES else thing
+        if isinstance(thing, type | ModuleType):
+            return None
+        own = getattr(thing, "__dict__", {})
+        inner = thing.func if isinstance(thing, partial) else own.get("fn") or own.get("__wrapped__")
+        thing = inner or (thing.__func__ if inspect.ismethod(thing) else vars(type(thing)).get("__call__"))
+    return None
+
+
+def reachable(*roots: Any) -> list[Any]:
+    """Returns the functions and the constants that the roots use, however indirectly, in a fixed order."""
+    found: list[Any] = []
+    waiting = list(roots)
+    while waiting:
+        thing = waiting.pop(0)
+        if _is_constant(thing):
+            found.append(thing)
+        elif (function := function_of(thing)) and not any(function is known for known in found):
+            found.append(function)
+            waiting += _referred_to(function)
+        if isinstance(thing, partial):
+            waiting += [*thing.args, *thing.keywords.values()]
+    return found
+
+
+def words(*roots: Any) -> set[str]:
+    """Returns every name and string in the code that the roots use."""
+    found: set[str] = set()
+    for thing in reachable(*roots):
+        for code in _codes(thing.__code__) if isinstance(thing, FunctionType) else ():
+            found.update(code.co_names, code.co_varnames, _strings(code.co_consts))
+        found.update(_strings([thing]))
+    return found
+
+
+def scope_of(function: FunctionType) -> dict[str, Any]:
+    scope = dict(function.__globals__)
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        with suppress(ValueError):  # the cell is still empty
+            scope[name] = cell.cell_contents
+    return scope
+
+
+def definitions(function: FunctionType) -> list[ast.FunctionDef | ast.Lambda]:
+    """Returns its syntax with no decorators or docstring, or nothing if it has no source.
+
+    A lambda's own text cannot be asked for, so this takes every lambda that starts on its line.
+    """
+    with suppress(OSError, SyntaxError):
+        if function.__code__.co_name == "<lambda>":
+            nodes = ast.walk(_parsed_file("".join(inspect.findsource(function)[0])))
+            line = function.__code__.co_firstlineno
+            return [node for node in nodes if isinstance(node, ast.Lambda) and node.lineno == line]
+        tree = module_tree(textwrap.dedent(inspect.getsource(function.__code__))).body[0]
+        if isinstance(tree, ast.FunctionDef):
+            tree.decorator_list = []
+            tree.body = tree.body[ast.get_docstring(tree) is not None :]
+            return [tree]
+    return []
+
+
+def _referred_to(function: FunctionType) -> list[Any]:
+    codes, scope = list(_codes(function.__code__)), scope_of(function)
+    names = sorted({*function.__code__.co_freevars, *(name for code in codes for name in code.co_names)})
+    values = [scope[name] for name in names if name in scope]
+    modules: list[ModuleType] = []
+    for value in values:  # it grows, as `package.module.helper` is followed
+        is_own = isinstance(value, ModuleType) and value.__name__.partition(".")[0] not in _LIBRARIES
+        if is_own and value not in modules:
+            modules.append(value)
+            values += [vars(value)[name] for name in names if name in vars(value)]
+    return [*values, *(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+
+
+def _codes(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _codes(constant)
+
+
+def _strings(constants: Any) -> Iterator[str]:
+    for constant in constants:
+        if isinstance(constant, str):
+            yield constant
+        elif isinstance(constant, tuple | frozenset):
+            yield from _strings(constant)
+
+
+def _is_constant(value: Any) -> bool:
+    if isinstance(value, tuple):
+        return all(map(_is_constant, value))
+    return isinstance(value, int | float | str | Enum) or type(value).__name__ in ("constexpr", "dtype")

@@ -1,0 +1,68 @@
+"""Replaces `Autotuner.run`, which reaches every tuner and subclass, whenever it was made.
+
+This runs while Triton is still being imported, so the rest of the tuner waits for the first launch.
+"""
+
+import sys
+from collections.abc import Callable
+from functools import cache, wraps
+from typing import Any
+
+from tilepick.import_hook import when_imported
+from tilepick.integrations.tuner.inductor import narrow_inductors_tuning
+from tilepick.integrations.tuner.trouble import warn_once
+
+_TUNER = "_tilepick_tuner"
+_triton_run: Callable[..., Any] | None = None
+
+
+def take_over() -> None:
+    global _triton_run
+    if _triton_run is None:
+        autotuner = sys.modules["triton.runtime.autotuner"].Autotuner
+        _triton_run = autotuner.run
+        autotuner.run = wraps(autotuner.run)(run)
+        prepare_pytorch()
+
+
+def run(autotuner: Any, /, *args: Any, **kwargs: Any) -> Any:
+    tuner = autotuner.__dict__.get(_TUNER)
+    if tuner is None or tuner.autotuner is not autotuner:
+        try:
+            tuner = tuner_of(autotuner)
+        except Exception as error:
+            warn_once("import", f"Triton tunes by itself, as tilepick's tuner cannot start: {error!r}")
+            tuner = None
+    return triton_run(autotuner, args, kwargs) if tuner is None else tuner.run(args, kwargs)
+
+
+def tuner_of(autotuner: Any) -> Any:
+    from tilepick.integrations.tuner.tuner import Tuner
+
+    if (tuner := autotuner.__dict__.get(_TUNER)) is None or tuner.autotuner is not autotuner:
+        tuner = autotuner.__dict__[_TUNER] = Tuner(autotuner, triton_run)
+    return tuner
+
+
+def triton_run(autotuner: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Tunes and launches as if there were no tilepick."""
+    own = _triton_run or sys.modules["triton.runtime.autotuner"].Autotuner.run
+    return own(autotuner, *args, **kwargs)
+
+
+@cache
+def prepare_pytorch() -> None:
+    when_imported("torch._dynamo.eval_frame", _hide_from_dynamo)
+    when_imported("torch._dynamo.variables.functions", lambda: narrow_inductors_tuning(_is_ours))
+
+
+def _is_ours(autotuner: Any) -> bool:
+    return hasattr(autotuner, "prune_configs") and (_triton_run is not None or type(autotuner).run is run)
+
+
+def _hide_from_dynamo() -> None:
+    """After a graph break, torch.compile would otherwise trace the tuner as if it were the user's code."""
+    frames = sys.modules["torch"]._C._dynamo.eval_frame
+    if hasattr(frames, "set_code_exec_strategy"):
+        skip = frames._FrameAction.SKIP
+        frames.set_code_exec_strategy(run.__code__, frames._FrameExecStrategy(skip, skip))

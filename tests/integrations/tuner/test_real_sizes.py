@@ -1,0 +1,178 @@
+"""Sizes that the key leaves out get their own picks, within a budget; and bundles carry them elsewhere."""
+
+import gzip
+import os
+import random
+import time
+
+import pytest
+import triton
+
+import tilepick
+from support import cli
+from tilepick import TilepickWarning
+from tilepick.home import home
+
+torch = pytest.importorskip("torch")
+from support.autotuned import double, launch, one_block, real_launch, tuned  # noqa: E402
+from tilepick.integrations.tuner import budget, exploring, knowledge  # noqa: E402
+
+WIDTHS, BEST = (256, 4096, 1024), [(64, 8), (1024, 8), (256, 8)]
+
+
+def served(tuner, widths=WIDTHS):
+    return [real_launch(tuner, 2, width) for width in widths]
+
+
+def test_each_size_gets_its_own_pick_and_status_gives_the_gain(no_budget_limit, tmp_path):
+    assert served(tuner := tuned(key=["rows"])) == BEST
+    assert [config.kwargs for config in tuner.cache.values()] == [{"BLOCK": 64}]
+    assert served(later := tuned(key=["rows"])) == BEST and later.fn.benchmarks == 0
+    (row,) = cli.result("status")["kernels"]
+    assert (row["module"], row["sizes"]["width"]) == ("support.autotuned", [256, 4096])
+    assert row["gain"] == pytest.approx((50 + 30) / (10 + 10))
+    assert "width=256..4096" in cli.run("status").out
+    assert cli.result("report", "--out", tmp_path / "page.html")["kernels"] == 1
+    assert (tmp_path / "page.html").read_text().count("<circle") == 3
+
+
+def test_train_and_select_take_the_size_that_varied(no_budget_limit):
+    served(tuned(key=["rows"]))
+    assert len(cli.result("train", "--no-score")["models"]) == 1 and cli.result("train")["models"] == []
+    picks = [tilepick.select("double", rows=2, **sizes) for sizes in ({}, {"width": 4096}, {"width": 1024})]
+    assert [pick.config["BLOCK"] for pick in picks] == [64, 1024, 256]
+
+
+def test_a_configuration_that_disagrees_at_a_size_does_not_take_the_picks_place(no_budget_limit):
+    """The first call picks a block that covers every later width.
+
+    Smaller ones are faster there, and wrong.
+    """
+    tuner = tuned(one_block, key=["rows"])
+    tuner.fn.refuses = lambda block: block < 1024 and triton.OutOfResources(2, 1, "threads")
+    assert real_launch(tuner, 2, 1024)[0] == 1024
+    tuner.fn.refuses = lambda block: None
+    with pytest.warns(TilepickWarning, match="give different results"):
+        assert all(launch(tuner, 2, width) for width in [60, 64, 65, 500, 256, 257, 1000] * 3)
+
+
+def test_the_pruner_is_obeyed_within_a_bin(no_budget_limit):
+    def pruner(found, args, width, **_):
+        return [config for config in found if width < 3000 or config.kwargs["BLOCK"] != 1024]
+
+    tuner = tuned(key=["rows"], prune_configs_by={"early_config_prune": pruner})
+    blocks = [block for block, _ in served(tuner, (256, 2999, 3001, 2999))]
+    assert blocks == [64, 1024, 512, 1024]
+
+
+def test_a_switch_that_cannot_launch_falls_back_on_the_keys_pick(no_budget_limit):
+    tuner = tuned(key=["rows"])
+    assert served(tuner) == BEST
+    tuner.fn.refuses = lambda block: block == 1024 and RuntimeError("the grid is too large")
+    assert served(tuner, [4096, 4096]) == [BEST[0]] * 2
+
+
+def test_a_seed_an_offset_and_a_step_cause_no_tuning_and_no_growth(no_budget_limit):
+    def noisy(x, out, rows, width, seed, start, step, BLOCK):
+        double(x, out, rows, width, BLOCK)
+        out += 0 * (seed + step) * x.view(-1)[start % 2]
+
+    tuner, draw = tuned(noisy, key=["rows"]), random.Random(0)
+    for step in range(300):
+        assert launch(tuner, 2, 256, seed=draw.getrandbits(40), start=draw.getrandbits(20), step=step)
+    assert tuner.fn.benchmarks == 10
+    assert [len(routes) for _, routes in tuner._tilepick_tuner._forms.values()] == [1]
+
+
+def test_lengths_that_always_change_fall_into_few_routes(no_budget_limit):
+    tuner = tuned(key=["rows"])
+    assert all(launch(tuner, 1, width) for width in range(1025, 2048))
+    assert sum(len(routes) for _, routes in tuner._tilepick_tuner._forms.values()) <= 12
+
+
+def test_with_no_credit_the_keys_pick_serves_until_the_run_has_earned_some(monkeypatch):
+    monkeypatch.setattr(exploring, "_budget", spent := budget.Budget())
+    spent.empty_at = time.monotonic() + 1000
+    assert served(tuner := tuned(key=["rows"])) == [BEST[0]] * 3 and tuner.fn.benchmarks == 10
+    later = time.monotonic() + 2000
+    for module in ("time", "tilepick.integrations.tuner.tuner"):
+        monkeypatch.setattr(f"{module}.monotonic", lambda: later)
+    assert served(tuner) == BEST
+
+
+def test_spending_is_earned_back_at_the_stated_share_and_the_heaviest_go_first(monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr(time, "monotonic", lambda: now[0])
+    credit = budget.Budget()
+    with credit.spending():
+        now[0] += 1.5
+    assert credit.wait_for(0) == pytest.approx(1 / budget.SHARE)
+    assert credit.favours(10.0) and not credit.favours(0.1)
+    assert any(credit.favours(0.1) for _ in range(200))
+
+
+def test_an_authors_own_hook_runs_only_when_triton_would_run_it(no_budget_limit):
+    calls = []
+    tuner = tuned(key=["rows"], pre_hook=lambda args, reset_only=False: calls.append(args["width"]))
+    assert served(tuner) == [BEST[0]] * 3 and set(calls) == {256}
+
+
+@pytest.fixture
+def bundle(no_budget_limit, tmp_path, monkeypatch):
+    """A bundle of three widths, and then a machine that has learned nothing."""
+    served(tuned(key=["rows"]))
+    assert cli.result("bundle", "--out", tmp_path / "learned")["problems"] == 3
+    monkeypatch.setenv("TILEPICK_HOME", str(tmp_path / "fresh"))
+    monkeypatch.setenv("TILEPICK_BUNDLE", str(tmp_path / "learned"))
+    knowledge._bundled.cache_clear()
+    return tmp_path / "learned"
+
+
+def test_with_a_bundle_only_the_real_launches_are_made(bundle):
+    assert served(tuner := tuned(key=["rows"])) == BEST == tuner.fn.launches
+
+
+def test_a_bundle_of_another_compiler_is_raced_and_can_be_merged(bundle, monkeypatch, tmp_path):
+    monkeypatch.setattr(triton, "__version__", "3.99.0")
+    assert served(tuner := tuned(key=["rows"]), [256]) == BEST[:1] and 0 < tuner.fn.benchmarks < 10
+    merged = cli.result("bundle", "--out", tmp_path / "both", bundle, bundle)
+    assert (merged["kernels"], merged["problems"], len(merged["machines"])) == (1, 4, 2)
+    assert cli.result("bundle", "--out", bundle)["problems"] == 4
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda content: content[:-9],
+        lambda content: gzip.compress(gzip.decompress(content).replace(b"256", b"512")),
+        lambda content: gzip.compress(gzip.decompress(content).replace(b'"format":1', b'"format":2')),
+        lambda content: b"cos\nsystem\n(S'false'\ntR.",
+    ],
+)
+def test_a_damaged_bundle_costs_a_warning_and_is_not_written_over(bundle, damage):
+    bundle.write_bytes(content := damage(bundle.read_bytes()))
+    with pytest.warns(TilepickWarning, match="bundle is passed over"):
+        assert served(tuned(key=["rows"])) == BEST
+    assert str(bundle) in cli.refusal("bundle", "--out", bundle) and bundle.read_bytes() == content
+
+
+def test_a_frozen_run_times_nothing_writes_nothing_and_ignores_the_order_of_calls(bundle, monkeypatch):
+    monkeypatch.setitem(os.environ, "TILEPICK_FROZEN", "1")
+    widths = [*WIDTHS, 70, 127, 600, 1000, 2500, 9000]
+    forward, backward = tuned(key=["rows"]), tuned(key=["rows"])
+    picks = served(forward, widths)
+    assert picks[:3] == BEST and picks == served(backward, widths[::-1])[::-1] == forward.fn.launches
+    assert not home().exists()
+
+
+def test_frozen_launches_the_first_configuration_that_runs_of_a_kernel_never_met(monkeypatch):
+    monkeypatch.setitem(os.environ, "TILEPICK_FROZEN", "1")
+    tuner = tuned()
+    tuner.fn.refuses = lambda block: block == 64 and triton.OutOfResources(2, 1, "threads")
+    assert served(tuner) == [(128, 2)] * 3 and tuner.fn.benchmarks == 0
+
+
+def test_there_is_nothing_to_bundle_or_to_report_before_a_run(tmp_path):
+    assert "nothing has been learned" in cli.refusal("bundle", "--out", tmp_path / "bundle")
+    assert "no Triton kernel" in cli.refusal("report", "--out", tmp_path / "page.html")
+    assert cli.result("status") == {"kernels": []}
