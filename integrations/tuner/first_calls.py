@@ -70,7 +70,9 @@ class FirstCall:
         if not self._prediction.near:
             kernel = self._kernel
             trained = trained_prediction(kernel.identity, kernel.model, self._problem, self._allowed)
-            if trained and (trained.near or not self._knowledge.has_times):
+            # What was trained on few races is no surer than the learner, so it can only second it.
+            seconds_it = trained and trained.near and trained.order[0] == self._prediction.order[0]
+            if trained and (seconds_it or not self._knowledge.has_times):
                 self._prediction, self._how = trained, BY_MODEL
         order = self._prediction.order
         if self._is_trusted() and not self._kernel.needs_a_check(order[0], self._problem, order):
