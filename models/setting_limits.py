@@ -64,6 +64,8 @@ class SettingLimits:
             return []
         unbroken = list(filter(self.is_obeyed, self._candidates()))
         found, unexplained = self._explaining(unbroken, self._failed, 1)
+        # A constant can always be found that shuts out a kernel which never ran.
+        unexplained = unexplained[self._ran[self._data.kernel_index[unexplained]]]
         if len(unexplained) >= _LEAST_FAILURES:
             rate = (len(self._failed) + 1) / (len(self._failed) + 1 + len(self._good))
             least = max(_LEAST_FAILURES, np.log(_FAILURE_CHANCE) / np.log(rate))
@@ -74,6 +76,11 @@ class SettingLimits:
         """Say whether every timed row is within a limit."""
         few = self._good[:: len(self._good) // _FIRST_LOOK + 1]
         return bool(self._holds_on(limit, few).all() and self._holds_on(limit, self._good).all())
+
+    def tells_kernels_apart(self, limit: Limit) -> bool:
+        """Say whether a limit rules out some kernel on a problem that another kernel has run."""
+        problems = np.unique(self._data.problem_index[self._good])
+        return not self._holds(limit, problems[:, None], np.unique(self._values(limit))).all()
 
     def rules(self, limits: Sequence[Limit]) -> list[tuple[Rule, ...]]:
         """Return each kernel's rules, from those of the limits that this variant's rows obey."""

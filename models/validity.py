@@ -1,5 +1,6 @@
 """Decides which kernels a model may name, and on which problems."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -56,9 +57,13 @@ def screened_parts(data: Dataset) -> dict[Variant, Dataset]:
     """
     parts = dict(data.by_variant())
     judges = {v: SettingLimits(p, valid_pairs(p.op, p.kernels, p.sizes)) for v, p in parts.items()}
-    limits = list(dict.fromkeys(limit for judge in judges.values() for limit in judge.shown()))
+    found = [(v, x, judge.tells_kernels_apart(x)) for v, judge in judges.items() for x in judge.shown()]
+    code = {variant: _code_names(part) for variant, part in parts.items()} if found else {}
     observed: dict[Variant, list[list[Rule] | None]] = {}
     for variant, judge in judges.items():
+        # Where every kernel failed, the cause may be anything in their code, so other code is not bound.
+        related = {other for other in code if code[other] & code[variant]}
+        limits = list(dict.fromkeys(x for other, x, is_telling in found if is_telling or other in related))
         parts[variant] = _with_rules(parts[variant], judge.rules(limits))
         observed[variant] = _each_kernels_rules(parts[variant], judge.spans(limits))
     shared: dict[str, list[Rule]] = {}
@@ -67,6 +72,11 @@ def screened_parts(data: Dataset) -> dict[Variant, Dataset]:
             if (shown := [rule for rule in rules or () if rule.why == _WHY]) and not has_exact_rules(kernel):
                 shared.setdefault(kernel.name, []).extend(shown)
     return {variant: _screened(part, observed[variant], shared) for variant, part in parts.items()}
+
+
+def _code_names(data: Dataset) -> set[str]:
+    """Return the kernels' names without their settings."""
+    return {re.sub(r"(config_)?\w+=[^,]*,?", "", kernel.name) for kernel in data.kernels}
 
 
 def screened(data: Dataset) -> Dataset:

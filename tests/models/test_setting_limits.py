@@ -153,3 +153,14 @@ def test_a_table_of_gemms_shows_limits_too():
     ]
     (part,) = trusted_parts(Dataset.from_rows(GEMM, DEVICE, rows)).values()
     assert [k.name for k in part.kernels if k.supports(tilepick.Gemm(8, 64, 160))] == ["mine32_a", "mine32_b"]
+
+
+@pytest.mark.parametrize(("names", "is_bound"), [(("same", "same"), True), (("one", "other"), False)])
+def test_a_size_on_which_every_kernel_failed_binds_only_the_same_code(names, is_bound):
+    rows = [
+        row((1, width), replace(kernel, name=f"{name},{kernel.name}"), dtype, works=width != 100)
+        for name, dtype, widths in zip(names, ("fp16", "bf16"), ([100, 1024, 2048], [1024]), strict=True)
+        for width, kernel in itertools.product(widths, KERNELS)
+    ]
+    kernels = trusted_parts(Dataset.from_rows(NORM, DEVICE, rows))["bf16",].kernels
+    assert any(kernel.supports(NORM.make((1, 100), ("bf16",))) for kernel in kernels) != is_bound
