@@ -21,8 +21,11 @@ def squared_distances(rows: Array, columns: Array) -> Array:
 
 def matern(rows: Array, columns: Array) -> Array:
     """Returns the Matérn 3/2 correlations of points whose coordinates are in length scales."""
-    distances = np.sqrt(squared_distances(3**0.5 * rows, 3**0.5 * columns))
-    return (1 + distances) * np.exp(-distances)
+    distances = squared_distances(3**0.5 * rows, 3**0.5 * columns)
+    negated = np.negative(np.sqrt(distances, out=distances), out=distances)
+    correlations = np.exp(negated)
+    correlations *= np.subtract(1, negated, out=negated)
+    return correlations
 
 
 def whitener(covariance: Array) -> Array:

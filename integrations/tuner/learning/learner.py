@@ -4,11 +4,9 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from tilepick.integrations.tuner.learning.history import History, Point, Record
 from tilepick.integrations.tuner.learning.model import Model
-from tilepick.integrations.tuner.learning.nearness import trusted_order
+from tilepick.integrations.tuner.learning.nearness import agreed_favourite
 from tilepick.integrations.tuner.learning.racing import Race, favourites, price_of_timing
 from tilepick.integrations.tuner.learning.settings import Settings
 from tilepick.integrations.tuner.learning.sizes import Sizes
@@ -17,6 +15,8 @@ from tilepick.search import Strategy
 # The model is made afresh when the problems told since have reached this share of those that it began with.
 _RENEWAL = 0.5
 _MOST_RACED = 256
+# What neighbours agree on is raced all the same if the model expects another to be faster by this share.
+_MOST_DISSENT = 0.02
 _PRICE_AMONG_LARGEST = 0.0005
 # Few problems leave the model itself in doubt, so its covariance grows by this share over their number.
 _EARLY_DOUBT = 4.0
@@ -69,9 +69,15 @@ class Learner:
         failed = [name for name in dict.fromkeys(allowed) if measured.get(name) == math.inf]
         if not sizes or not working:
             return Prediction(working + failed, False)
-        if order := trusted_order(self._comparisons, sizes, point, working):
+        agreed = agreed_favourite(self._comparisons, sizes, point, working)
+        if agreed is not None and agreed in measured:
+            order = sorted(working, key=lambda name: (name != agreed, measured.get(name, math.inf)))
             return Prediction(order + failed, True)
-        return Prediction(self._ranked(sizes, point, working) + failed, False)
+        losses = self._losses(sizes, point, working)
+        # The model knows of tiles and waves that end between the neighbours.
+        near = agreed is not None and losses[agreed] <= min(losses.values()) + _MOST_DISSENT
+        order = sorted(working, key=lambda name: (not (near and name == agreed), losses[name]))
+        return Prediction(order + failed, near)
 
     def strategy(self, point: Point, allowed: Sequence[str]) -> Strategy[str, float]:
         """Races the few favourites in a few batches, or everything if nothing is known yet.
@@ -90,7 +96,7 @@ class Learner:
         self._races += 1
         self._offered += len(names)
         if len(names) > _MOST_RACED:
-            names = self._ranked(sizes, point, names)[:_MOST_RACED]
+            names = sorted(names, key=self._losses(sizes, point, names).__getitem__)[:_MOST_RACED]
         mean, covariance = self._current_model(sizes).belief(point, names)
         price = price_of_timing(self._problems, self._timings, self._offered / self._races)
         covariance *= 1 + _EARLY_DOUBT / len(self._comparisons)
@@ -101,9 +107,8 @@ class Learner:
         slowest_us = 2 ** min(octaves + _SLOW_DEVIATIONS * deviation + _SLOW_OCTAVES, 99)
         return favourites(names, mean, covariance, price, slowest_us)
 
-    def _ranked(self, sizes: Sizes, point: Point, names: Sequence[str]) -> list[str]:
-        losses = self._current_model(sizes).losses(point, names)
-        return [names[place] for place in np.argsort(losses, kind="stable").tolist()]
+    def _losses(self, sizes: Sizes, point: Point, names: Sequence[str]) -> dict[str, float]:
+        return dict(zip(names, self._current_model(sizes).losses(point, names).tolist(), strict=True))
 
     def _current_sizes(self, allowed: Sequence[str]) -> Sizes | None:
         """Brings the comparisons and their sizes up to date. Returns None if there are none to learn from."""

@@ -100,7 +100,28 @@ class Model:
         self._weigh()
 
     def losses(self, point: Point, names: Sequence[str]) -> Array:
-        return _USUAL_LOSS + self._weights @ self._covariance(self._known, self._asked(point, names))
+        """Returns the mean that `belief` gives, but quickly, as it sums most terms before it expands them."""
+        known, asked = self._known, self._asked(point, names)
+        kinship, problems = self._problem_factors(known, asked)
+        grid, (of_trend, of_trend_by_each, of_likeness) = self._split_variances()
+        by_any, by_each, by_all, by_same = (grid.T @ problems[..., 0])[:, known.problem] * self._weights
+        weights = kinship[known.problem, 0] * self._weights
+        effects, own_effects = (self.settings.effects[pairs.configuration] for pairs in (known, asked))
+        slopes = (known.excess * _OCCUPANCY_SLOPES**2).T * weights
+        trends = asked.excess * (
+            of_trend * slopes.sum(axis=1) + of_trend_by_each * own_effects @ (slopes @ effects).T
+        )
+        similar = self._similarity(known, asked, np.float32)
+        likely = similar * _likeness(known, asked, np.float32)
+        return (
+            _USUAL_LOSS
+            + by_any.sum()
+            + own_effects @ (by_each @ effects)
+            + by_all.astype(np.float32) @ similar
+            + np.bincount(known.configuration, by_same, len(self.settings.places))[asked.configuration]
+            + trends.sum(axis=1)
+            + of_likeness * (weights.astype(np.float32) @ likely)
+        )
 
     def belief(self, point: Point, names: Sequence[str]) -> tuple[Array, Array]:
         """Returns the mean and the covariance of the losses that timing these configurations would show."""
@@ -162,7 +183,12 @@ class Model:
 
         return likeliest_tiling(self.tiling, self.sizes.basis, evidence)
 
-    def _factors(self, a: _Pairs, b: _Pairs) -> tuple[Array, Array, list[Array], list[Array]]:
+    def _split_variances(self) -> tuple[Array, Array]:
+        grid, rest = np.split(self._variances, [_GRID_VARIANCES.size])
+        return grid.reshape(_GRID_VARIANCES.shape), rest
+
+    def _problem_factors(self, a: _Pairs, b: _Pairs) -> tuple[Array, Array]:
+        """Returns the problems' correlations by their kinds alone, and for each row of the variances."""
         roots = np.sqrt(self.sizes.weights)
 
         def places(pairs: _Pairs, scales: tuple[float, float]) -> Array:
@@ -171,18 +197,27 @@ class Model:
         same = a.kinds[:, None] == b.kinds
         kinship = np.where(same[..., 0], 1, _OTHER_VARIANT) * np.where(same[..., 1], 1, _OTHER_ORIGIN)
         changing = [matern(places(a, scales), places(b, scales)) for scales in (_SLOW, _QUICK)]
-        problems = kinship * np.stack([np.ones(kinship.shape), *changing, same[..., 2]])
-        rows, row_places = np.unique(a.configuration, return_inverse=True)
-        effects, coordinates = self.settings.effects, self.settings.coordinates
-        by_each = (effects[rows] @ effects[b.configuration].T)[row_places]
-        by_all = matern(coordinates[rows], coordinates[b.configuration])[row_places]
-        configurations = [np.ones(1), by_each, by_all, a.configuration[:, None] == b.configuration]
+        return kinship, kinship * np.stack([np.ones(kinship.shape), *changing, same[..., 2]])
+
+    def _pair_factors(self, a: _Pairs, b: _Pairs) -> tuple[list[Array], list[Array]]:
+        """Returns the pairs' correlations for each column of the variances, and the terms of occupancy."""
+        by_each = self.settings.effects[a.configuration] @ self.settings.effects[b.configuration].T
+        by_all = self._similarity(a, b)
         trend = (a.excess * _OCCUPANCY_SLOPES**2) @ b.excess.T
-        likeness = matern(a.occupancy * _OCCUPANCY_SCALES, b.occupancy * _OCCUPANCY_SCALES)
-        return kinship, problems, configurations, [trend, trend * by_each, likeness * by_all]
+        return (
+            [np.ones(1), by_each, by_all, a.configuration[:, None] == b.configuration],
+            [trend, trend * by_each, _likeness(a, b) * by_all],
+        )
+
+    def _similarity(self, a: _Pairs, b: _Pairs, dtype: type = np.float64) -> Array:
+        """Returns the correlations of the pairs' configurations, by all their settings together."""
+        rows, places = np.unique(a.configuration, return_inverse=True)
+        coordinates = self.settings.coordinates.astype(dtype)
+        return matern(coordinates[rows], coordinates[b.configuration])[places]
 
     def _terms(self, pairs: _Pairs) -> Iterator[Array]:
-        kinship, problems, configurations, occupancies = self._factors(pairs, pairs)
+        kinship, problems = self._problem_factors(pairs, pairs)
+        configurations, occupancies = self._pair_factors(pairs, pairs)
         for factor in problems:
             spread = _spread(factor, pairs, pairs)
             yield from (spread * other for other in configurations)
@@ -190,12 +225,18 @@ class Model:
         yield from (spread * term for term in occupancies)
 
     def _covariance(self, a: _Pairs, b: _Pairs) -> Array:
-        kinship, problems, configurations, occupancies = self._factors(a, b)
-        grid, rest = np.split(self._variances, [_GRID_VARIANCES.size])
+        kinship, problems = self._problem_factors(a, b)
+        configurations, occupancies = self._pair_factors(a, b)
+        grid, rest = self._split_variances()
         total = _spread(kinship, a, b) * sum(x * term for x, term in zip(rest, occupancies, strict=True))
-        for variances, factor in zip(grid.reshape(_GRID_VARIANCES.shape).T, configurations, strict=True):
+        for variances, factor in zip(grid.T, configurations, strict=True):
             total += _spread(np.tensordot(variances, problems, 1), a, b) * factor
         return total
+
+
+def _likeness(a: _Pairs, b: _Pairs, dtype: type = np.float64) -> Array:
+    """Returns the correlations of the pairs by how they fill the card."""
+    return matern(*((pairs.occupancy * _OCCUPANCY_SCALES).astype(dtype) for pairs in (a, b)))
 
 
 def _spread(table: Array, a: _Pairs, b: _Pairs) -> Array:

@@ -8,8 +8,9 @@ import numpy as np
 from tilepick.integrations.tuner.learning.history import Point, Record, log_sizes
 from tilepick.integrations.tuner.learning.sizes import Sizes
 
-# A neighbour is one of the few nearest problems, and is within this many octaves over all its sizes.
-_NEIGHBOURS, _FURTHEST = 4, 1.6
+# A neighbour is one of the few nearest problems, and is within this many octaves. Interpolating is safest
+# along one size, so differences in further sizes count several times.
+_NEIGHBOURS, _FURTHEST, _OFF_AXIS = 4, 1.6, 3
 # How many octaves a size may lie below or above its neighbours'. Growing is what spills into another tile.
 _BELOW, _ABOVE = 0.25, 0.1
 # A small problem's time may not follow a size that matters further up. So even in a size that seems
@@ -18,10 +19,10 @@ _ABOVE_IRRELEVANT = 0.6
 _LEAST_EFFICIENCY = 0.97
 
 
-def trusted_order(
+def agreed_favourite(
     records: Sequence[Record], sizes: Sizes, point: Point, allowed: Sequence[str]
-) -> list[str] | None:
-    """Orders the configurations if measured problems surround this one and agree on the first.
+) -> str | None:
+    """Returns the configuration that is about the best on the measured problems around this one, if any is.
 
     `sizes` is that of the records.
     """
@@ -32,8 +33,8 @@ def trusted_order(
     for record in neighbours:
         best = record.best_us
         worst = {name: min(least, best / record.times.get(name, math.inf)) for name, least in worst.items()}
-    order = sorted(worst, key=worst.__getitem__, reverse=True)
-    return order if worst[order[0]] >= _LEAST_EFFICIENCY else None
+    favourite = max(worst, key=worst.__getitem__)
+    return favourite if worst[favourite] >= _LEAST_EFFICIENCY else None
 
 
 def _neighbours(records: Sequence[Record], sizes: Sizes, point: Point) -> list[Record]:
@@ -44,7 +45,8 @@ def _neighbours(records: Sequence[Record], sizes: Sizes, point: Point) -> list[R
     offsets, matters = sizes.logs[own] - log_sizes([point], sizes.names), sizes.weights > 0
     large_enough = (offsets[:, ~matters] >= -_ABOVE_IRRELEVANT).all(axis=1)
     own, offsets = own[large_enough], offsets[large_enough][:, matters]
-    distances = np.maximum(np.abs(offsets) @ sizes.weights[matters], np.abs(offsets).max(axis=1, initial=0))
+    furthest, total = np.abs(offsets).max(axis=1, initial=0), np.abs(offsets) @ sizes.weights[matters]
+    distances = furthest + _OFF_AXIS * (total - furthest).clip(0)
     # Of equally near ones, the newest comes first.
     nearest = np.lexsort((-own, distances))[:_NEIGHBOURS]
     nearest = nearest[distances[nearest] <= _FURTHEST]

@@ -12,6 +12,8 @@ from tilepick.integrations.tuner.learning.history import usable_times
 Race = Generator[Sequence[str], Mapping[str, float], float]
 
 _FIRST_BATCH, _LATER_BATCH, _DRAWS = 4, 3, 400
+# A first batch has at least one configuration in so many, as a model that is sure may still be wrong.
+_SHARE_RACED = 24
 # The variance of how far the leader of a race is from the best, which the race cannot see.
 _LEADER_VARIANCE = 0.05
 # How many results the model's own idea of its error counts for, against the errors that a race shows.
@@ -19,7 +21,7 @@ _CONFIDENCE = 4.0
 # While the leader is far slower than expected, batches of these sizes are spread over the rest.
 _WIDENINGS = (8, 16, 32)
 # The price of a timing, as a share of the kernel's time: at the least, when on budget, and at the most.
-_LEAST_PRICE, _PRICE, _MOST_PRICE = 0.0003, 0.002, 0.02
+_LEAST_PRICE, _PRICE, _MOST_PRICE = 0.0003, 0.002, 0.04
 # After the first problem, the next hundred may cost as much as timing everything this often. Early ones,
 # which teach the most, get more.
 _SEARCHES, _TAPER = 5.2, 0.7
@@ -47,8 +49,9 @@ def favourites(names: Sequence[str], mean: Array, covariance: Array, price: floa
     rng = np.random.default_rng(0)
     errors = np.linalg.cholesky(covariance) @ rng.standard_normal((len(names), _DRAWS))
     times, widenings = np.full(len(names), np.nan), list(_WIDENINGS)
+    least = max(2, min(len(names) // _SHARE_RACED, _FIRST_BATCH))
     draws, by_promise = mean[:, None] + errors, np.argsort(mean, kind="stable")
-    batch = _most_promising(draws - draws.min(axis=0), np.ones(_DRAWS), _FIRST_BATCH, price, least=2)
+    batch = _most_promising(draws - draws.min(axis=0), np.ones(_DRAWS), _FIRST_BATCH, price, least)
     while batch:
         told = usable_times((yield [names[place] for place in batch]))
         times[batch] = [told.get(names[place], math.inf) for place in batch]
@@ -58,8 +61,9 @@ def favourites(names: Sequence[str], mean: Array, covariance: Array, price: floa
         elif leader_us > slowest_us and widenings:
             batch = _spread(untried, widenings.pop(0))
         else:
+            most = max(_LATER_BATCH, (len(names) - len(untried)) // 2)
             draws = _given(times, mean, covariance, errors)[untried]
-            batch = untried[_most_promising(draws, np.zeros(_DRAWS), _LATER_BATCH, price)].tolist()
+            batch = untried[_most_promising(draws, np.zeros(_DRAWS), most, price)].tolist()
     return float(np.nanmin(times))
 
 

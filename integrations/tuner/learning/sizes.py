@@ -40,10 +40,10 @@ class Sizes:
             weights = self.weights.copy()
             weights[group] = 0
             without, noise = self._evidence(weights)
-            if without > evidence + _IRRELEVANT:
+            # A length may be needless beside its strides or a tensor's size, but it is not irrelevant.
+            others = ~np.isin(np.arange(len(shares)), group)
+            if without > evidence + _IRRELEVANT and not _determined(self.logs, others)[group[0]]:
                 self.weights, evidence, self._noise = weights, without, noise
-        # A length may be needless beside its strides, but it is not irrelevant.
-        self.weights = np.where(_determined(self.logs, self.weights > 0), shares, self.weights)
         # The few that the other relevant sizes are products of, preferring short names.
         basis = np.zeros(len(self.names), bool)
         shortest = [min(group, key=lambda place: len(self.names[place])) for group in groups]

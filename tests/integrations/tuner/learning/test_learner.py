@@ -99,7 +99,7 @@ def test_sizes_that_only_grow_are_never_left_to_the_model():
 def test_only_a_problem_among_those_measured_is_near(point, near):
     learner = Learner(SETTINGS)
     for m in 8192, 16384:
-        learner.tell(at(m), {NAMES[7]: m / 100, NAMES[3]: m / 50})
+        learner.tell(at(m), dict.fromkeys(NAMES, m / 50) | {NAMES[7]: m / 100})
     prediction = learner.predict(point, NAMES)
     assert prediction.near is near and sorted(prediction.order) == sorted(NAMES)
     assert not near or prediction.order[0] == NAMES[7]

@@ -1,0 +1,139 @@
+"""Replays the Triton tuner's learner on stored tables, from no data, one new problem after another."""
+
+import math
+import random
+import time
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from statistics import fmean
+from typing import Annotated, Any, NamedTuple
+
+import typer
+
+from benchmarks._options import Seed, StoredDevice, count_of
+from tilepick.datagen.store.load import load_dataset
+from tilepick.errors import InputError
+from tilepick.integrations.tuner.learning import Learner, Point
+from tilepick.search import search
+
+_MEASUREMENTS = Path(__file__).parents[1] / "measurements"
+# Each folder, with the fewest timings of a problem on which every configuration was measured.
+_STORED = {
+    "h100-gemm-triton": 170,
+    "h100-gemm": 100,
+    "h100-op-files/conv2d/first-search": 2,
+    "h100-op-files/rmsnorm/first-search": 2,
+    "h100-gemm-live": 100,
+    "h100-fmha-live": 2,
+    "h100-op-files/depthwise/first-search": 2,
+}
+# Only compiling a configuration reveals these.
+_RESOURCES = {"registers", "spills", "shared_bytes"}
+
+
+class Table(NamedTuple):
+    settings: Mapping[str, Mapping[str, Any]]
+    problems: Sequence[tuple[Point, Mapping[str, float]]]
+    compute_units: int
+
+
+class Served(NamedTuple):
+    """How one problem went."""
+
+    efficiency: float
+    timings: int
+    configurations: int
+    batches: int
+    seconds: float
+
+
+def run(
+    *,
+    data: Annotated[Path | None, typer.Option(help="A data folder. Default: each stored table.")] = None,
+    device: StoredDevice = None,
+    timings: Annotated[int, typer.Option(min=2, help="Skip problems of --data with fewer timings.")] = 2,
+    problems: Annotated[int, count_of("problems in a replay")] = 100,
+    replays: Annotated[int, count_of("replays in random order")] = 5,
+    seed: Seed = 0,
+) -> dict[str, Any]:
+    """A pick is scored on the table's times, and every timing counts, those of the first problem too."""
+    folders = {data: timings} if data else {_MEASUREMENTS / name: least for name, least in _STORED.items()}
+    return {
+        str(data or folder.relative_to(_MEASUREMENTS)): score(
+            read_table(folder, device, least), problems, range(seed, seed + replays)
+        )
+        for folder, least in folders.items()
+    }
+
+
+def read_table(folder: Path, device: str | None, least: int) -> Table:
+    """Reads the variant that has the most problems with at least so many timings."""
+    dataset = load_dataset(folder, device)
+    times: dict[Any, dict[str, float]] = defaultdict(dict)
+    for row in dataset.rows():
+        times[row.problem][row.kernel.name] = row.time_us if row.time_us > 0 else math.inf
+    by_variant = defaultdict(list)
+    for problem, own in times.items():
+        if len(own) >= least and min(own.values()) < math.inf:
+            sizes = dict(zip(problem.size_fields, problem.sizes, strict=True))
+            by_variant[problem.variant].append((Point(" ".join(problem.variant), sizes), own))
+    if not by_variant:
+        raise InputError(f"no problem in {folder} has {least} timings; lower --timings")
+    chosen = max(by_variant.values(), key=len)
+    names = {name for _, own in chosen for name in own}
+    settings = {
+        kernel.name: {trait: value for trait, value in kernel.traits.items() if trait not in _RESOURCES}
+        for kernel in dataset.kernels
+        if kernel.name in names
+    }
+    return Table(settings, chosen, dataset.device.compute_units)
+
+
+def score(table: Table, count: int, seeds: Sequence[int]) -> dict[str, Any]:
+    """Scores random orders, and two in which problems only grow: by their sizes, and by their best time."""
+    drawn = [random.Random(seed).sample(table.problems, min(count, len(table.problems))) for seed in seeds]
+    growing = [
+        sorted(drawn[0], key=lambda problem: math.prod(problem[0].sizes.values())),
+        sorted(drawn[0], key=lambda problem: min(problem[1].values())),
+    ]
+    return {
+        "problems": len(drawn[0]),
+        "configurations": round(fmean(len(times) for _, times in table.problems)),
+        "random": _summary([replay(table._replace(problems=order)) for order in drawn]),
+        "growing": _summary([replay(table._replace(problems=order)) for order in growing]),
+    }
+
+
+def replay(table: Table) -> list[Served]:
+    learner = Learner(table.settings, table.compute_units)
+    return [_serve(learner, point, times) for point, times in table.problems]
+
+
+def _serve(learner: Learner, point: Point, times: Mapping[str, float]) -> Served:
+    batches = []
+
+    def measure(names: list[str]) -> dict[str, float]:
+        batches.append(names)
+        return {name: times[name] for name in names}
+
+    started = time.process_time()
+    order, near = learner.predict(point, list(times))
+    found = {} if near else search(learner.strategy(point, list(times)), measure)
+    learner.tell(point, found)
+    efficiency = min(times.values()) / min(found.values(), default=times[order[0]])
+    seconds = time.process_time() - started
+    return Served(efficiency, len(found), len(times), len(batches), seconds)
+
+
+def _summary(replays: Sequence[Sequence[Served]]) -> dict[str, float]:
+    every = [each for served in replays for each in served]
+    return {
+        "mean": fmean(each.efficiency for each in every),
+        "worst_replay": min(fmean(each.efficiency for each in served) for served in replays),
+        "worst": min(each.efficiency for each in every),
+        "times_fewer": sum(each.configurations for each in every) / sum(each.timings for each in every),
+        "share_untimed": fmean(not each.timings for each in every),
+        "batches": fmean(each.batches for each in every),
+        "cpu_ms_a_problem": 1e3 * fmean(each.seconds for each in every),
+    }
