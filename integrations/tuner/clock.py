@@ -33,10 +33,10 @@ class Clock:
     def do_bench(self, warm_up: Work, restore: Work | None, timed: bool = True) -> DoBench:
         """The quick timer runs `warm_up` once, and `restore` before each sample."""
 
-        def quick(call: Work, quantiles: Any = None, **_: Any) -> Any:
+        def quick(fn: Work, *_: Any, quantiles: Any = None, **__: Any) -> Any:
             self.is_quick = True
             warm_up()
-            clock = self._timer.clock({"": [call]}, restore)
+            clock = self._timer.clock({"": [fn]}, restore)
             times = [x.samples_us[0] for _ in range(_SAMPLES * timed) for x in clock({"": 0.0})]
             # A disturbance only ever adds time.
             ms = min(times, default=math.inf) / 1e3

@@ -8,6 +8,7 @@ lasts only as long as its batch. One that fails in any way costs time and nothin
 import atexit
 import gc
 import hashlib
+import inspect
 import json
 import os
 import select
@@ -43,6 +44,16 @@ class Compilation(NamedTuple):
 
     def refuse(self, complaint: str) -> None:
         _complaints[self.key] = complaint
+
+    def build_launcher(self) -> None:
+        """Up to Triton 3.6, each kernel also needs a C launcher, which can be built before its binary is.
+
+        Triton caches the launcher, and only then finds that it was given no metadata.
+        """
+        from triton.runtime import driver
+
+        with suppress(Exception):
+            driver.active.launcher_cls(inspect.getclosurevars(self.run).nonlocals["src"], None)
 
 
 class _Interception:
@@ -90,8 +101,11 @@ class ForkedCompilers:
         try:
             os.write(feed, b"".join(map(_TASK.pack, range(min(len(compilations), select.PIPE_BUF // 2)))))
             _flush_streams()
+            # A fork drops the other threads' own objects, and freeing a CUDA event there would abort it.
+            everything = gc.get_objects()
             if (leader := os.fork()) == 0:
                 self._work(count, tasks, report, background)
+            del everything
             with suppress(OSError):
                 os.setpgid(leader, leader)
         except OSError:

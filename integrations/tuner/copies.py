@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from tilepick.integrations.tuner.trouble import NeedsTritonError
-from tilepick.kernels.measuring.torch_answer import Tensor, poison
+from tilepick.kernels.measuring.torch_answer import Tensor, bits_of, poison
 
 # Lies before and after each copy, so that a configuration which strays a little harms nothing. It is also the
 # modulus to which a copy keeps its original's alignment.
@@ -61,8 +61,11 @@ class Copies:
         # Each region's memory and its first contents; and the same as typed tensors, in which it is compared.
         self._memories: list[tuple[Tensor, Tensor]] = []
         self._typed: list[tuple[Tensor, Tensor]] = []
+        self.are_read = False  # whether a launch reads any of what it writes
         for region in regions:
-            self._copy(region, poisoned=not any(id(tensor) in read_ids for tensor in region.tensors))
+            is_read = any(id(tensor) in read_ids for tensor in region.tensors)
+            self._copy(region, poisoned=not is_read)
+            self.are_read |= is_read
 
     def of(self, value: Any) -> Any:
         """Returns an argument with its copy in place of each tensor that has one."""
@@ -87,7 +90,7 @@ class Copies:
 
     def changed(self) -> list[Tensor]:
         """Returns the outputs that have been written since they were restored."""
-        return [now for now, first in self._typed if not torch.equal(_bits(now), _bits(first))]
+        return [now for now, first in self._typed if not torch.equal(bits_of(now), bits_of(first))]
 
     def inputs_beside(self, outputs: Sequence[Tensor]) -> list[Tensor]:
         """Returns the arguments that share no memory with some outputs."""
@@ -119,12 +122,12 @@ class Copies:
             if (
                 poisoned
                 and before.is_floating_point()
-                and (_bits(before) != _bits(before).flatten()[0]).any()
+                and (bits_of(before) != bits_of(before).flatten()[0]).any()
             ):
                 with suppress(NotImplementedError):  # packed 4-bit floats have no NaN
                     poison(before)
             is_packed = "float4" in str(now.dtype)
-            self._typed.append((_bits(now), _bits(before)) if is_packed else (now, before))
+            self._typed.append((bits_of(now), bits_of(before)) if is_packed else (now, before))
 
 
 def _regions(tensors: Sequence[Tensor]) -> list[_Region]:
@@ -154,9 +157,3 @@ def _require_room(regions: Sequence[_Region]) -> None:
             cached = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
             if need > cached and need > _SHARE_OF_FREE_MEMORY * (torch.cuda.mem_get_info(device)[0] + cached):
                 raise NeedsTritonError("there is no room for copies of what it writes")
-
-
-def _bits(tensor: Tensor) -> Tensor:
-    """NaN differs from itself, but its bits do not."""
-    real = torch.view_as_real(tensor) if tensor.is_complex() else tensor
-    return real.view({1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}[real.element_size()])

@@ -19,7 +19,8 @@ from tilepick.integrations.tuner.trouble import NeedsTritonError
 _MOST_CANDIDATES = 24
 # What a race is taken to cost before it has run: so many timings, of so many launches each.
 _TIMINGS, _LAUNCHES = 8, 5
-_RETRY_SECONDS = 0.05
+# Even a look that finds no credit takes the host a while, so each waits longer for the next.
+_RETRY_SECONDS, _LONGEST_PAUSE_SECONDS = 0.05, 1.0
 
 _budget = Budget()
 _compilers: ForkedCompilers | None = None
@@ -52,7 +53,9 @@ class Exploration:
 
     def look(self) -> None:
         route, started = self._route, time.monotonic()
-        route.next_look = max(_budget.wait_for(route.race_seconds), started + _RETRY_SECONDS)
+        route.looks += 1
+        pause = min(route.looks * _RETRY_SECONDS, _LONGEST_PAUSE_SECONDS)
+        route.next_look = max(_budget.wait_for(route.race_seconds), started + pause)
         if _is_compiling() or not self._is_affordable():
             return
         how = None

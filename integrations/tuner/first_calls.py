@@ -17,6 +17,7 @@ from tilepick.integrations.tuner.records import BY_MODEL, BY_TRITON, FULL_RACE, 
 from tilepick.integrations.tuner.routes import TunedKernel
 from tilepick.integrations.tuner.tables import add_part, settings_of, stated
 from tilepick.integrations.tuner.trained import trained_prediction
+from tilepick.integrations.tuner.trial import is_capturing
 from tilepick.integrations.tuner.trouble import NeedsTritonError
 from tilepick.search import exhaustive
 
@@ -55,6 +56,12 @@ class FirstCall:
         self._knowledge.refresh()
         if pick := self._without_a_launch():
             return pick
+        if is_capturing() and not self._thorough:
+            # Nothing can be timed now. Triton's `cache_results` would likewise give the key's pick at any
+            # size.
+            for name in self._knowledge.picks_of_key(self._problem):
+                if name in self._allowed:
+                    return KeyPick(name, RECALLED)
         with self._knowledge.journal.turn(wait=True):
             is_news = self._knowledge.refresh()
             return (self._without_a_launch() if is_news else None) or self._tune()

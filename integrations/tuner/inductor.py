@@ -8,6 +8,7 @@ It acts where Dynamo puts the launch into its graph, which is after the author's
 import copy
 import math
 import sys
+from collections.abc import Callable
 from contextvars import ContextVar
 from functools import wraps
 from typing import Any
@@ -19,10 +20,13 @@ _FAVOURITES = 3
 _authors: ContextVar[Any] = ContextVar("tilepick_autotuner", default=None)
 
 
-def narrow_inductors_tuning(is_ours: Any) -> None:
-    """`is_ours(autotuner)` says whether tilepick tunes it outside of torch.compile."""
-    tracer = sys.modules["torch._dynamo.variables.functions"].DynamoTritonHOPifier
-    trace_call, add_to_graph = tracer.call_triton_kernel, tracer.call_HOP
+def narrow_inductors_tuning(tuner_of: Callable[[Any], Any]) -> None:
+    """`tuner_of` gives a kernel's tuner, if tilepick tunes it outside of torch.compile."""
+    try:
+        tracer = sys.modules["torch._dynamo.variables.functions"].DynamoTritonHOPifier
+        trace_call, add_to_graph = tracer.call_triton_kernel, tracer.call_HOP
+    except AttributeError:  # it is private to PyTorch
+        return
 
     @wraps(trace_call)
     def call_triton_kernel(self: Any, variable: Any, *args: Any, **kwargs: Any) -> Any:
@@ -35,8 +39,8 @@ def narrow_inductors_tuning(is_ours: Any) -> None:
     @wraps(add_to_graph)
     def call_hop(self: Any, variable: Any, grids: Any, arguments: Any, *args: Any, **kwargs: Any) -> Any:
         try:
-            if is_ours(authors := _authors.get()) and len(grids) > 1:
-                variable, grids = _narrowed(authors, variable, grids, arguments)
+            if len(grids) > 1 and (tuner := tuner_of(_authors.get())):
+                variable, grids = _narrowed(tuner, variable, grids, arguments)
         except Exception as error:
             warn_once("inductor", f"Inductor tunes every configuration, as tilepick failed: {error!r}")
         return add_to_graph(self, variable, grids, arguments, *args, **kwargs)
@@ -44,14 +48,14 @@ def narrow_inductors_tuning(is_ours: Any) -> None:
     tracer.call_triton_kernel, tracer.call_HOP = call_triton_kernel, call_hop
 
 
-def _narrowed(authors: Any, variable: Any, grids: Any, arguments: Any) -> tuple[Any, Any]:
+def _narrowed(tuner: Any, variable: Any, grids: Any, arguments: Any) -> tuple[Any, Any]:
     from torch._higher_order_ops.triton_kernel_wrap import kernel_side_table
 
     from tilepick.integrations.tuner.identity import name_of
     from tilepick.integrations.tuner.problems import Form
-    from tilepick.integrations.tuner.takeover import tuner_of
 
-    router, tuned = tuner_of(authors).router(), {name for config in authors.configs for name in config.kwargs}
+    authors, router = tuner.autotuner, tuner.router()
+    tuned = {name for config in authors.configs for name in config.kwargs}
     places: dict[str, int] = {}
     for place, config in enumerate(variable.kernel.configs):
         own = copy.copy(config)

@@ -1,6 +1,7 @@
 """Races configurations on one problem, and decides what a difference in their results means."""
 
 from collections.abc import Callable, Sequence
+from statistics import median_low
 from typing import Any
 
 from tilepick.integrations.tuner.comparing import BadReferenceError
@@ -42,7 +43,8 @@ class Picker:
             outputs = [
                 name for name in call.autotuner.arg_names if name in found.stored and name in call.named
             ]
-            self._comparison.ask(reference, call, trial.copy_everything(), outputs)
+            trial.copy_everything()
+            self._comparison.ask(reference, call, trial.copies(), outputs)
 
     def confirm(self, name: str, baseline: str | None = None) -> Record | None:
         """Checks a prediction with no timing. Returns None unless it ran, and nothing gave another result."""
@@ -88,6 +90,9 @@ class Picker:
             if not self._check or {name, baseline} <= set(self._comparison.agreeing):
                 pick = name
                 break
+        if pick == baseline and self._knowledge.witnesses(pick, self._problem, self._order):
+            # In another run, this may be the first size of its key.
+            self._compare_with_witnesses(pick)
         return self._record(FULL_RACE if len(times) == len(trial.configs) else SHORT_RACE, pick, baseline)
 
     def _race(self, strategy: Strategy[str, float]) -> None:
@@ -98,14 +103,16 @@ class Picker:
         self._trial.race(_ROUNDS)
 
     def _compare_with_witnesses(self, name: str, baseline: str | None = None) -> None:
-        if self._check:
-            order = [*self._comparison.agreeing, *filter(None, [baseline]), *self._order]
+        """A witness that turns out not to run is replaced."""
+        trial, comparison, failed = self._trial, self._comparison, None
+        while self._check and failed != (
+            failed := {x for x, result in trial.results.items() if result.status != "ok"}
+        ):
+            order = [x for x in (*comparison.agreeing, baseline, *self._order) if x and x not in failed]
             witnesses = (
-                []
-                if self._comparison.has_reference
-                else self._knowledge.witnesses(name, self._problem, order)
+                [] if comparison.has_reference else self._knowledge.witnesses(name, self._problem, order)
             )
-            self._trial.compare([*filter(None, [baseline]), name, *witnesses])
+            trial.compare([*filter(None, [baseline]), name, *witnesses])
 
     def _is_in_dispute(self) -> bool:
         return bool(self._outvoted or self._comparison.dissenting) and not self._comparison.has_reference
@@ -143,7 +150,7 @@ class Picker:
 
     def _record(self, how: str, pick: str, baseline: str | None = None) -> Record:
         results, comparison = self._trial.results, self._comparison
-        times = {name: round(x.time_us, 6) for name, x in results.items() if x.time_us}
+        times = {name: float(f"{x.time_us:.6g}") for name, x in results.items() if x.time_us}
         return Record(
             self._knowledge.identity,
             self._problem,
@@ -156,5 +163,5 @@ class Picker:
             agreed=comparison.agreeing,
             disagreed=[] if comparison.has_reference else [*comparison.dissenting, *self._outvoted],
             is_blank=comparison.is_blank,
-            seconds_a_timing=round(self._trial.timing_seconds / max(len(times), 1), 6),
+            seconds_a_timing=round(median_low(self._trial.timing_seconds or [0.0]), 6),
         )

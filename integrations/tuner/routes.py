@@ -31,6 +31,7 @@ class Route:
     is_open: bool = False
     launches: int = 0
     next_look: float = 0.0
+    looks: int = 0
     race_seconds: float = 0.0  # an estimate, once a race is known to be needed
 
 

@@ -62,6 +62,7 @@ class Router:
         kept = call.autotuner.cache.get(key)
         ours, pick = self._picks.get(key, (None, None))
         route = open_route or Route(key, problem, kept, kept)
+        route.problem = problem
         if kept is not ours and kept is not None:
             return route  # the library's or the user's own choice, which stands
         if is_frozen():
@@ -120,6 +121,8 @@ class Router:
             pick = FirstCall(self.kernel, call, route.problem, allowed, thorough).pick()
         except NeedsTritonError as error:
             route.reason = str(error)
+            if thorough:
+                call.autotuner.cache.pop(route.key, None)
             self.kernel.usage.note(route.problem, None, time.monotonic() - started, is_extra=False)
             return route
         self.kernel.usage.note(route.problem, pick.how, time.monotonic() - started, is_extra=False)

@@ -49,7 +49,7 @@ class Trial(ExitStack):
         self.call, self.configs, self._report, self._may_compile = call, configs, report, may_compile
         self.results: dict[str, Measurement] = {}  # of those that were timed, or have failed
         self.comparison = Comparison()
-        self.timing_seconds = 0.0
+        self.timing_seconds: list[float] = []
         self._jitted, autotuner = jit_function(call.autotuner), call.autotuner
         self._ready: set[str] = set()
         self._copies: Copies | None = None
@@ -61,9 +61,7 @@ class Trial(ExitStack):
         self._has_hooks = has_own_hooks(autotuner) or any(config.pre_hook for config in configs.values())
         if self._has_hooks or not self._jitted:
             # A hook may write to any argument, and the interpreter has no IR.
-            found = uses(autotuner.base_fn)
-            self._written |= call.named.keys()
-            self._read |= call.named.keys() - (found.stored - found.loaded)
+            self.copy_everything()
 
     def __enter__(self) -> "Trial":
         if is_capturing():
@@ -95,7 +93,7 @@ class Trial(ExitStack):
         for name in self.prepared([name for name in names if name not in self.results]):
             started = time.perf_counter()
             self.results[name] = self._bench(name, compare)
-            self.timing_seconds += time.perf_counter() - started
+            self.timing_seconds.append(time.perf_counter() - started)
         times = self.times
         return {name: times[name] for name in names}
 
@@ -144,6 +142,7 @@ class Trial(ExitStack):
             yield from names
             return
         with closing(ForkedCompilers(dict(sorted(needs.items(), key=self._longest_first)))) as compilers:
+            next(iter(needs.values())).build_launcher()
             yield from (name for name in names if name not in needs)
             while compilers.running:
                 self._report(len(names) - len(compilers.pending), len(names))
@@ -189,7 +188,8 @@ class Trial(ExitStack):
             if len(pointers) != effects.pointers:
                 raise NeedsTritonError("its pointers are not those of its arguments")
             read, written = ({pointers[index] for index in x} for x in (effects.read, effects.written))
-            if written - self._written or (read - self._read) & self._written:
+            is_news = written - self._written or (read - self._read) & self._written
+            if is_news and not self.comparison.has_reference:
                 self._free()
             self._read |= read
             self._written |= written
@@ -210,11 +210,12 @@ class Trial(ExitStack):
                 raise NeedsTritonError("there is no room for copies of what it writes") from None
         return self._copies
 
-    def copy_everything(self) -> Copies:
-        """Is for an author's reference, which may write to any argument and read it too."""
-        self._read = self._written = set(self.call.named)
+    def copy_everything(self) -> None:
+        """With no IR to go by, the kernel's source says which tensors it only writes."""
+        found, names = uses(self.call.autotuner.base_fn), self.call.named.keys()
+        self._written |= names
+        self._read |= names - (found.stored - found.loaded)
         self._free()
-        return self.copies()
 
     def _free(self) -> None:
         self._copies = None
@@ -225,6 +226,8 @@ class Trial(ExitStack):
         copies = self.copies()
         call, failures = self.call.mapped(copies.of), list[str]()
         has_own = has_own_hooks(call.autotuner)
+        # What a kernel leaves in a tensor that it only writes cannot change its time.
+        restore = copies.restore if copies.are_read else None
         compare = compare and name not in self.comparison.verdicts
 
         def bench(do_bench: Callable[..., Any], observe: bool = False) -> Any:
@@ -233,7 +236,8 @@ class Trial(ExitStack):
             if not has_own:
                 # Triton's own hooks keep what they will restore on the autotuner, which threads share.
                 private.pre_hook = partial(call.autotuner.pre_hook, reset_only=True)
-            copies.restore()
+            if observe or restore:
+                copies.restore()
             return private._bench(*call.args, config=self.configs[name], **call.kwargs)
 
         def post_hook(observe: bool, arguments: Any, exception: Exception | None) -> None:
@@ -251,8 +255,6 @@ class Trial(ExitStack):
 
         time_us = math.inf
         with self._blaming(name), nullcontext() if self._jitted else refusing_pointers_from_integers():
-            # What a kernel leaves in a tensor that it only writes cannot change its time.
-            restore = copies.restore if self._read & self._written else None
             if timed or self._clock.is_quick:
                 time_us = microseconds(bench(self._clock.do_bench(launch_once, restore, timed)))
             if compare and not failures and name not in self.comparison.verdicts:

@@ -30,13 +30,21 @@ def poison(tensor: Tensor) -> None:
     tensor.fill_(torch.nan if tensor.is_floating_point() else _INTEGER_POISON)
 
 
+def bits_of(tensor: Tensor) -> Tensor:
+    """NaN differs from itself, but its bits do not."""
+    real = torch.view_as_real(tensor.resolve_conj()) if tensor.is_complex() else tensor
+    return real.detach().view(
+        {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}[real.element_size()]
+    )
+
+
 class Answer:
     """Keeps a copy of some outputs. A typical value is an output's RMS, and integers must be equal."""
 
     def __init__(self, outputs: Sequence[Tensor]) -> None:
         self.shapes = [tuple(output.shape) for output in outputs]
         self._values = [output.detach().clone(memory_format=torch.contiguous_format) for output in outputs]
-        self._typical = [None if _is_exact(values) else _typical(values) for values in self._values]
+        self._typical: dict[int, float | None] = {}
 
     @property
     def has_numbers(self) -> bool:
@@ -49,11 +57,16 @@ class Answer:
         """The largest error of any element. NaN and infinity are right only where the answer has them."""
         if [tuple(output.shape) for output in outputs] != self.shapes:
             return math.inf
-        worst = [
-            _largest_error(result.to(wanted.device), wanted, typical)
-            for output, values, typical in zip(outputs, self._values, self._typical, strict=True)
-            for result, wanted in zip(_chunks(output), _chunks(values), strict=True)
-        ]
+        worst = []
+        for place, (output, values) in enumerate(zip(outputs, self._values, strict=True)):
+            # Most of a kernel's configurations give the very same bits, which is quick to see.
+            is_alike = (output.dtype, output.device) == (values.dtype, values.device)
+            if is_alike and torch.equal(bits_of(output), bits_of(values)):
+                continue
+            if place not in self._typical:
+                self._typical[place] = None if _is_exact(values) else _typical(values)
+            for result, wanted in zip(_chunks(output), _chunks(values), strict=True):
+                worst.append(_largest_error(result.to(wanted.device), wanted, self._typical[place]))
         return max((math.inf if math.isnan(error) else error for error in map(float, worst)), default=0.0)
 
 

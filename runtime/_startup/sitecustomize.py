@@ -19,7 +19,15 @@ def _load(name: str, path: str) -> object:
 
 
 def _take_over() -> None:
+    from importlib.util import find_spec, module_from_spec
+
     try:
+        if not find_spec("tilepick"):
+            # It is installed in another environment, as by pipx, of which nothing else must be seen.
+            spec = PathFinder.find_spec("tilepick", [f"{_HERE}/../.."])
+            assert spec and spec.loader
+            sys.modules["tilepick"] = module_from_spec(spec)
+            spec.loader.exec_module(sys.modules["tilepick"])
         from tilepick.integrations.tuner.takeover import take_over
 
         take_over()
