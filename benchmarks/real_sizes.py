@@ -60,7 +60,9 @@ def run(
         }
         for x in layers
     }
-    gain = geometric_mean(summary[x]["tilepick"]["times_faster"] for x in layers)
+    gain = geometric_mean(
+        _summary(arms["tilepick"][x], arms["triton"][x], best[x])["times_faster"] for x in layers
+    )
     return place().facts() | {"dtype": "bf16", **summary, "times faster than Triton": gain}
 
 

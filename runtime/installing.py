@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from tilepick.errors import InputError
 from tilepick.import_hook import when_imported
@@ -19,7 +20,7 @@ def install(bundle: PathLike | Iterable[PathLike] | None = None, frozen: bool = 
     `bundle` is a file that `tilepick bundle` wrote, or a list of them. With `frozen`, nothing is timed or
     learned. A later call adds its bundles to the earlier ones, and never undoes `frozen`.
     """
-    given = bundle if isinstance(bundle, list | tuple) else [] if bundle is None else [bundle]
+    given: Any = bundle if isinstance(bundle, list | tuple) else [] if bundle is None else [bundle]
     if not all(isinstance(path, str | os.PathLike) for path in given):
         raise InputError(f"bundle must be the path of a file that `tilepick bundle` wrote, not {bundle!r}")
     os.environ.update(variables(given, frozen))

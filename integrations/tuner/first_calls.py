@@ -19,7 +19,7 @@ from tilepick.integrations.tuner.tables import add_part, settings_of, stated
 from tilepick.integrations.tuner.trained import trained_prediction
 from tilepick.integrations.tuner.trial import is_capturing
 from tilepick.integrations.tuner.trouble import NeedsTritonError
-from tilepick.search import exhaustive
+from tilepick.search import Strategy, exhaustive
 
 # How many of a trained model's favourites race, where it does not hold and nothing else is known.
 _FAVOURITES = 8
@@ -105,6 +105,7 @@ class FirstCall:
         order, started = self._prediction.order, time.monotonic()
         with self._kernel.picker(self._call, self._problem, self._allowed, order, self._pruned) as picker:
             record = picker.confirm(order[0]) if self._is_trusted() else None
+            strategy: Strategy[str, float]
             if self._thorough or self._knowledge.is_disputed:
                 strategy = exhaustive(order)
             elif self._how == BY_MODEL and not self._knowledge.has_times:

@@ -104,15 +104,16 @@ class Picker:
 
     def _compare_with_witnesses(self, name: str, baseline: str | None = None) -> None:
         """A witness that turns out not to run is replaced."""
-        trial, comparison, failed = self._trial, self._comparison, None
-        while self._check and failed != (
-            failed := {x for x, result in trial.results.items() if result.status != "ok"}
-        ):
+        trial, comparison = self._trial, self._comparison
+        while self._check:
+            failed = trial.failed
             order = [x for x in (*comparison.agreeing, baseline, *self._order) if x and x not in failed]
             witnesses = (
                 [] if comparison.has_reference else self._knowledge.witnesses(name, self._problem, order)
             )
             trial.compare([*filter(None, [baseline]), name, *witnesses])
+            if trial.failed == failed:
+                break
 
     def _is_in_dispute(self) -> bool:
         return bool(self._outvoted or self._comparison.dissenting) and not self._comparison.has_reference

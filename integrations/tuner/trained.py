@@ -53,8 +53,8 @@ def _models(
     ):
         for path in last_trained(name, local_device()), recording.model(local_device().name):
             # The one trained last may be of another kernel with this name.
-            if path and is_file(path / MANIFEST) and _is_of(model := ModelFolder(path), identity):
-                yield model
+            if path and is_file(path / MANIFEST) and _is_of(found := ModelFolder(path), identity):
+                yield found
 
 
 def _is_of(model: ModelFolder, identity: Identity) -> bool:

@@ -81,6 +81,10 @@ class Trial(ExitStack):
     def times(self) -> dict[str, float]:
         return {name: result.time_us or math.inf for name, result in self.results.items()}
 
+    @property
+    def failed(self) -> set[str]:
+        return {name for name in self.results if self._has_failed(name)}
+
     def fastest_first(self) -> list[str]:
         """Returns those that ran and were not found wrong. A tie goes to the earlier, as in Triton."""
         times = self.times

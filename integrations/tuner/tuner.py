@@ -8,13 +8,15 @@ from tilepick.integrations.tuner.calls import KernelCall
 from tilepick.integrations.tuner.comparing import BadReferenceError
 from tilepick.integrations.tuner.compiling import complaint_about
 from tilepick.integrations.tuner.problems import Form
-from tilepick.integrations.tuner.routing import Route, Router, is_beyond_reach
+from tilepick.integrations.tuner.routes import Route
+from tilepick.integrations.tuner.routing import Router, is_beyond_reach
 from tilepick.integrations.tuner.trouble import warn_once
 
 # Routes are cheap to make again, so a table that has grown this large is emptied.
 _MOST_ROUTES = 1 << 14
 
-Args, Kwargs = tuple[Any, ...], dict[str, Any]
+Args = tuple[Any, ...]
+Kwargs = dict[str, Any]
 
 
 class Tuner:

@@ -143,9 +143,14 @@ class Trial:
             count = min(count, 1 + _MOST_COPIED_BYTES // max(inputs.size, 1))
         slots = [inputs.copy() if index and not warm else inputs.arguments for index in range(count)]
         tensors = [tensors_in(slot) for slot in slots]
+
+        def restore() -> None:
+            for slot in tensors:
+                inputs.restore(slot)
+
         clock = timer.clock(
             {name: [partial(launch, *slot) for slot in slots] for name, launch in passed.items()},
-            restore=lambda: [inputs.restore(slot) for slot in tensors],
+            restore,
             warm_ups=max(timing.warmup, 1) * warm,
         )
 
