@@ -161,7 +161,7 @@ def _lower(table: Table, name: str) -> pd.Series:
 _SIGNS = {
     "dtype": DTYPE,
     "layout": Signs(
-        names=r"layouts|(?:gemm|matrix|data)_layout|trans|transposes?",
+        names=r"layouts|(?:gemm|matrix|data)_layout|trans|transposes?|t[ab]|op_?[ab]",
         words=rf"[rc]{{3}}|^[nt]{{2}}$|^{_MAJOR}$",
         unrelated=r"raster|swizzle|smem|shared|schedul|mode",
         combine=_layouts,

@@ -51,7 +51,7 @@ def _unpadded(cells: list[str], delimiter: str | None) -> list[str]:
 def setting_values(table: Table, name: str) -> pd.Series:
     """Read a setting's column. It reaches a launch, so 1,024 must pass for neither 1024 nor text."""
     cells = table.frame[name].dropna().drop_duplicates().astype(str)
-    mark = "[.,]" if table.delimiter == ";" else ","
+    mark = "[., ]" if table.delimiter == ";" else "[, ]"
     if cells.str.fullmatch(rf"\d+(?:{mark}\d{{3}})?").all():
         for line in cells.index[cells.str.fullmatch(rf"[1-9]\d{{0,2}}{mark}0\d\d")]:
             said = f"{table.header(name)} is {cells[line]!r}"

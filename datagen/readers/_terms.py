@@ -36,7 +36,8 @@ class Terms:
 
 
 DTYPE = Signs(
-    names=r"\w*(?:dtype|data_?type)|dtype_\w+|(?:\w+_)?prec(?:ision)?|(?:in|input|elem|element)_type",
+    names=r"\w*(?:dtype|data_?type)|dtype_\w+|(?:\w+_)?prec(?:ision)?|(?:in|input|elem|element)_type"
+    r"|bits|itemsize|bytes_per_elem\w*|elem\w*_(?:bytes|size)",
     words=r"(?:mx|nv)?(?:fp|bf|tf|bfloat|float|u?int)(?:4|6|8|16|32|64)|f(?:8|16|32|64)|e[2-5]m[1-3]\w*"
     r"|w\d+a\d+|a\d+w\d+|^half$",
     unrelated=r"acc|comp|scale|bias|aux|index|math|softmax|lse",

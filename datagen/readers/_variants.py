@@ -18,6 +18,7 @@ from tilepick.ops.op import Op
 
 # These hold no statement about the problem, whatever words are in them.
 _RECORDS = ("original", "traits", "reason", "toolchain", "driver", "source", "run")
+_SET, _UNSET = ("true", "yes", "1", "1.0"), ("false", "no", "0", "0.0")
 
 
 def take_stated(table: Table, op: Op, fields: Collection[str], chosen: Collection[str]) -> None:
@@ -45,8 +46,12 @@ def refuse_contrary(table: Table, op: Op, defaults: Mapping[str, str]) -> None:
         for name in _candidates(table, op, signs):
             if name in table.declared:
                 continue
-            for line, cell in table.frame[name][gaps].dropna().drop_duplicates().astype(str).items():
-                said = [cell] if re.fullmatch(signs.names, name) else _mentions(signs, cell)
+            cells = table.frame[name][gaps].dropna().drop_duplicates().astype(str)
+            is_flag = cells.str.lower().isin((*_SET, *_UNSET)).all()
+            for line, cell in cells.items():
+                # A flag that is set, such as `use_fp8`, says it in its name.
+                text = name if is_flag and cell.lower() in _SET else cell
+                said = [cell] if re.fullmatch(signs.names, name) else _mentions(signs, text)
                 if said and defaults[field] not in {_canonical(op, field, word) for word in said}:
                     raise table.error(
                         line,

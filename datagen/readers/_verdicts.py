@@ -55,6 +55,7 @@ _ERROR_SIZE = re.compile(
 )
 _SIMILARITY = re.compile(r"(?:^|_)(?:cos|cosine|cossim|similarity|accuracy|match\w*|pcc|correct\w*)(?:_|$)")
 
+_TOLERANCES = ("tol", "tolerance", "threshold")
 _TRUTHS = dict.fromkeys(("true", "t", "yes", "y", "1"), True)
 _TRUTHS |= dict.fromkeys(("false", "f", "no", "n", "0"), False)
 _SILENT = re.compile(
@@ -72,13 +73,14 @@ _FAILURE_WORDS = {
     "build_failed": r"(?:build|compil\w*) ?(?:fail|error)|failed to (?:build|compile)",
     "unsupported": r"(?:un|not )supported|invalid|skip|\boom\b|out ?of ?(?:memory|resources)|not run",
     "crashed": r"crash|segfault|segmentation|illegal|abort|killed",
-    _FAILED: r"fail|error|exception|\bbad\b|not (?:ok|valid|pass)|[\u2717\u2718\u274c]",
+    _FAILED: r"fail|error|exception|\bbad\b|\bnok\b|not (?:ok|valid|pass)|[\u2717\u2718\u274c]",
 }
 # These words make a verdict of a column, whatever it is called.
 _ALARMS = (
     r"fail(?:s|ed|ure)?|mismatch(?:es|ed)?|incorrect|wrong|crash(?:ed)?|timeout|timed out|oom|error|invalid"
-    r"|unsupported"
+    r"|unsupported|bad|nok"
 )
+_PASSES = ("ok", "pass", "passed", "correct", "good", "success")
 _NAMES_AND_RECORDS = ("kernel", "original", "traits", "suspect", "toolchain", "driver", "source", "run")
 
 
@@ -195,19 +197,27 @@ class Verdicts:
 
     def _judge_error(self, name: str, errors: pd.Series, words: pd.Series) -> None:
         """Judge an error whose tolerance only the user knows."""
-        self._limit(name, errors if self._max_error is not None else errors.where(np.isinf(errors)))
-        if self._max_error is None:
-            rivals = errors.groupby(self._problems)
-            usual = rivals.transform("min").where(rivals.transform("count") > 1, errors.median())
-            self._outliers[name] = (errors > MAX_ERROR) & (errors > _OUTLIER * usual)
         # NaN is the error of a result that holds one, and also of one that was not checked.
-        self._doubts[name] = (words == "nan") & errors.notna().any()
+        is_nan = (words == "nan").reindex(errors.index, fill_value=False) & errors.notna().any()
+        if self._max_error is not None:
+            self._limit(name, errors.mask(is_nan, np.inf))
+            return
+        self._limit(name, errors.where(np.isinf(errors)))
+        rivals = errors.groupby(self._problems)
+        usual = rivals.transform("min").where(rivals.transform("count") > 1, errors.median())
+        # A relative error has a known scale, and so has one beside its tolerance.
+        limit = MAX_ERROR if re.search("rel|norm", name) else np.fmax(MAX_ERROR, _OUTLIER * usual)
+        stated = (self._numbers(other) for other in _TOLERANCES if other in self._table.frame)
+        self._outliers[name] = is_nan | (errors > next((x for x in stated if x is not None), limit))
 
     def _read_unnamed(self, name: str, words: pd.Series) -> bool:
         """Read a column that only its words show to be a verdict, as `failed` does under `atol`."""
         distinct = words.drop_duplicates()
         alarms = distinct[distinct.str.contains(rf"\b(?:{_ALARMS})\b")]
         if not (alarms := [word for word in alarms if not _SILENT.fullmatch(word)]):
+            # Where some rows say that they passed, any other word may say that a row did not.
+            if distinct.isin(_PASSES).any():
+                self._doubts[name] = words.map({word: _meaning(word) != _OK for word in distinct})
             return False
         others = [word for word in distinct if word not in alarms]
         are_clear = all(re.fullmatch(_ALARMS, word) for word in alarms) and all(

@@ -36,7 +36,7 @@ class AiterTable:
         table.frame = table.frame.assign(original=original_rows(table, op))
         _name_kernels(table)
         asked = variant[0]
-        _fill_dtypes(table, asked, is_default=asked == op.default_variant[0])
+        _fill_dtypes(table, asked, is_default="dtype" not in choices.chosen)
         # aiter multiplies x @ w.T. Its `bias` is part of the key by which a row is written back.
         fill_gaps(table, "epilogue", pd.Series("none", table.frame.index))
         chosen = frozenset(op.problem.variant_fields)
@@ -83,6 +83,8 @@ def _name_kernels(table: Table) -> None:
     number = "solidx" if "solidx" in table.frame else "kernel_id"
     frame = table.frame.reindex(columns=["kernel", "libtype"]).astype(object)
     frame["libtype"] = _text(frame["libtype"].dropna()).map(str.lower).astype(object)
+    if "libtype" in table.frame:
+        table.frame = table.frame.assign(libtype=frame["libtype"])
     ids = trait_values(table, number) if number in table.frame else frame["kernel"].where(frame.index < 0)
     numbered = frame["libtype"].fillna("kernel") + "_" + _text(ids.dropna())
     names = frame["kernel"].mask(

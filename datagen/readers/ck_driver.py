@@ -4,7 +4,7 @@ from pathlib import Path
 
 from tilepick.datagen.readers import Choices, Reader, Results
 from tilepick.datagen.readers._ck import as_warm, name_split_k
-from tilepick.datagen.readers._columns import numbers
+from tilepick.datagen.readers._settings import as_written
 from tilepick.datagen.readers._tables import names_columns, read_table
 from tilepick.datagen.readers.plain import table_results
 from tilepick.ops.op import Op
@@ -27,7 +27,7 @@ class CkDriverCsv:
         name_split_k(table)
         if "non_zero" in table.frame:
             # Without --verify, this is the driver's only check: the inputs never multiply to all zeros.
-            blank = numbers(table, "non_zero") == 0
+            blank = as_written(table, "non_zero") == 0
             table.frame = table.frame.assign(
                 status=blank.map({True: "wrong", False: None}),
                 reason=blank.map({True: "its output is all zero"}),

@@ -10,6 +10,7 @@ import pandas as pd
 
 from tilepick.datagen.readers import Choices, Reader, Results
 from tilepick.datagen.readers._ck import as_warm
+from tilepick.datagen.readers._delimited import plain_text
 from tilepick.datagen.readers._tables import Table
 from tilepick.datagen.readers._text import read_head, read_text
 from tilepick.datagen.readers.plain import table_results
@@ -66,7 +67,13 @@ def _rows(results: Any) -> Iterator[tuple[Any, ...]]:
     for entry in results:
         for run in entry["benchmarks"]:
             name = run.get("kernel_name") or entry["kernel_config"]["name"]
-            values = [name, run["m"], run["n"], run["k"], run.get("batch", 1)]
+            values = [
+                plain_text(name) if isinstance(name, str) else name,
+                run["m"],
+                run["n"],
+                run["k"],
+                run.get("batch", 1),
+            ]
             values += [run.get("avg_time_ms"), run.get("tflops")]
             if any(isinstance(value, bool | list | dict) for value in values):
                 raise TypeError(f"a size or time of {str(name)[:200]} is not a number")

@@ -9,7 +9,7 @@ from tilepick.datagen.readers import Choices, Reader, Results
 from tilepick.datagen.readers._columns import numbers
 from tilepick.datagen.readers._headers import spelling
 from tilepick.datagen.readers._settings import as_written, with_settings
-from tilepick.datagen.readers._tables import Table, names_columns, read_table
+from tilepick.datagen.readers._tables import Table, has_header, names_columns, read_table
 from tilepick.datagen.readers.plain import table_results
 from tilepick.dtypes import DTYPE_SPELLINGS
 from tilepick.errors import InputError
@@ -21,7 +21,9 @@ from tilepick.ops.problem import Variant
 _DISPOSITIONS = {"passed": "ok", "not_verified": "ok", "not_run": "ok", "incorrect": "wrong"}
 _DISPOSITIONS |= {"failed": "crashed", "not_supported": "unsupported", "invalid_problem": "unsupported"}
 # Its rates count the epilogue's operations too, so only the time is used.
-_OF_THE_RUN = r"^(?:problem|bytes|flops|flops_byte|gb_s|gflops|runtime_\d+|disposition|provider)$"
+_NOT_TRAITS = (
+    r"^(?:problem|bytes|flops|flops_byte|gb_s|gflops|runtime_\d+|disposition|provider|min_cc|max_cc)$"
+)
 _DTYPES = DTYPE_SPELLINGS | {"fe4m3": "fp8", "fe5m2": "bf8", "fe2m1": "fp4", "s8": "int8"}
 _ORDERS = {"row": "r", "column": "c"}
 _TRAITS = {"cta_m": "tile_m", "cta_n": "tile_n", "cta_k": "tile_k", "stages": "num_stages"}
@@ -51,8 +53,9 @@ class CutlassProfilerCsv:
         try:
             table = read_table(path, op, ["B"])
         except InputError as error:
-            hint = "" if op.is_declared else "; an operation other than GEMM needs --op NAME and --sizes"
-            raise InputError(f"{error}{hint}") from None
+            if op.is_declared or has_header(path, op):
+                raise
+            raise InputError(f"{error}; an operation other than GEMM needs --op NAME and --sizes") from None
         for header in ("Operation", "Disposition", "Runtime"):
             table.find(header)
         _restate_outcomes(table)
@@ -63,7 +66,7 @@ class CutlassProfilerCsv:
             _restate_gemm(table)
         # The name is the kernel's already.
         config = [header for header in choices.config if spelling(header) != "operation"]
-        table.used.update(table.frame.filter(regex=_OF_THE_RUN).columns, ["operation"])
+        table.used.update(table.frame.filter(regex=_NOT_TRAITS).columns, ["operation"])
         table.frame = table.frame.drop(columns="gflops", errors="ignore")
         return table_results(table, op, variant, replace(choices, config=config))
 

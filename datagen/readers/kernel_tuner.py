@@ -37,8 +37,7 @@ class KernelTunerCache:
     op_name: str | None = None
 
     def recognises(self, path: Path) -> bool:
-        head = read_head(path)
-        return head.lstrip().startswith("{") and bool(_SIGNATURE.search(head))
+        return bool(_SIGNATURE.search(read_head(path)))
 
     def read(self, path: Path, op: Op, variant: Variant, choices: Choices) -> Results:
         if not op.is_declared:

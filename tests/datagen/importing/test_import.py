@@ -273,7 +273,10 @@ def test_settings_may_stand_in_for_a_name(imported):
     assert imported(table, "kernel", "--config", "BM,warps")[1] == [["bm=64,warps=4"], ["bm=64,warps=8"]]
 
 
-@pytest.mark.parametrize("rows", [',us,block\n8,8,8,1,512\n8,8,8,2,"1,024"', ";us;block\n8;8;8;1;1.024"])
+@pytest.mark.parametrize(
+    "rows",
+    [',us,block\n8,8,8,1,512\n8,8,8,2,"1,024"', ";us;block\n8;8;8;1;1.024", ",us,block\n8,8,8,1,2 048"],
+)
 def test_a_setting_that_may_have_a_thousands_mark_is_refused(command, rows):
     table = rows[0].join("mnk") + rows
     assert "could be thousands or a fraction" in refusal(*command(table, "--config", "block"))

@@ -34,6 +34,7 @@ def table(column, first, second):
         ("status", "done", "Timed out", "timeout"),
         ("status", "OK.", "compile error", "build_failed"),
         ("vs_torch", "ok", "MISMATCH", "wrong"),
+        ("state", "GOOD", "BAD", "wrong"),
         ("max_abs_err", "0.01", "inf", "wrong"),
     ],
 )
@@ -54,6 +55,8 @@ def test_a_verdict_is_understood(imported, column, good, bad, status):
         ("notes", "fine", "wrong in the last row"),
         ("max_abs_diff", "0.001", "37.5"),
         ("rel_err", "0.001", "nan"),
+        ("rel_err", "0.04", "0.3"),
+        ("qa", "OK", "redo"),
         ("cos_sim", "0.9999", "0.31"),
     ],
 )
@@ -81,8 +84,13 @@ def test_other_columns_fail_no_row(imported, column, first, second):
     assert imported(table(column, first, second), "status")[1] == [["ok"], ["ok"]]
 
 
-def test_the_user_may_say_how_large_an_error_is_right(imported):
-    assert imported(table("max_err", 0.2, 37), "status", "--max-error", "0.5")[1] == [["ok"], ["wrong"]]
+@pytest.mark.parametrize("large", [37, "nan"])
+def test_the_user_may_say_how_large_an_error_is_right(imported, large):
+    assert imported(table("max_err", 0.2, large), "status", "--max-error", "0.5")[1] == [["ok"], ["wrong"]]
+
+
+def test_an_error_over_the_tables_own_tolerance_stops_the_import(command):
+    assert "line 3: max_err" in refusal(*command(table("max_err,tol", "0.0001,0.001", "0.002,0.001")))
 
 
 def test_ignoring_a_status_keeps_its_failures(imported):
