@@ -18,6 +18,7 @@ from benchmarks._pytorch import place
 from tilepick.errors import DeviceError, TilepickError
 
 FLA_LAYERS = ("gated_delta_rule", "gla", "kda")
+TYPICAL_SIZE = [4, 4096]
 TILEPICK = [sys.executable, "-c", "import sys; from tilepick.pipelines.cli import main; sys.exit(main())"]
 Folder = Annotated[Path | None, typer.Option(help="Keep the caches, the bundles and the raw results here.")]
 
@@ -67,6 +68,23 @@ def results_of(runs: Sequence[Run], folder: Path, name: str, **orders: Any) -> d
         found[layer] = json.loads(printed.splitlines()[-1])
         kept.write_text(json.dumps(found))
     return {run.layer: found[run.layer] for run in runs}
+
+
+def efficiency(ours: Mapping[str, Any], exhaustive: Mapping[str, Any]) -> dict[str, float]:
+    """Scores a run's picks on another run's times of every configuration, noise and all."""
+    pairs = [
+        (min(times.values()), times[ours["kernels"][name]["pick"]])
+        for name, kernel in exhaustive["kernels"].items()
+        if (times := kernel["timings_us"])
+    ]
+    shares = [best / picked for best, picked in pairs]
+    whole = sum(best for best, _ in pairs) / sum(picked for _, picked in pairs)
+    return {
+        "kernels": len(pairs),
+        "of their sum": whole,
+        "mean": sum(shares) / len(shares),
+        "worst": min(shares),
+    }
 
 
 def tilepick(home: Path, *arguments: str) -> Any:

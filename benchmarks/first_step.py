@@ -1,16 +1,23 @@
 """How long the first step of flash-linear-attention's layers takes from empty caches, under each tuner."""
 
 import os
-from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from statistics import geometric_mean
 from typing import Annotated, Any
 
 import typer
 
-from benchmarks._library_runs import FLA_LAYERS, Folder, Run, results_of, tilepick, working_in
+from benchmarks._library_runs import (
+    FLA_LAYERS,
+    TYPICAL_SIZE,
+    Folder,
+    Run,
+    efficiency,
+    results_of,
+    tilepick,
+    working_in,
+)
 from benchmarks._pytorch import place
-
-_SIZE = [4, 4096]
 
 
 def run(
@@ -34,39 +41,29 @@ def run(
                     shared,
                 )
 
-            return results_of([one(x) for x in layers], root, f"first-step-{name}", first=_SIZE)
+            return results_of([one(x) for x in layers], root, f"first-step-{name}", first=TYPICAL_SIZE)
 
         arms = {"tilepick": arm("tilepick", [], shared=False)}
         for name in layers:
             tilepick(root / "tilepick" / name / "home", "bundle", "--out", str(root / f"{name}.bundle"))
-        arms["second run"] = arm("second", [], cache="tilepick")
-        arms["with a bundle"] = arm("bundle", ["--bundle", "{}"])
-        # The same binaries as with the bundle, and nothing else.
-        arms["floor"] = arm("floor", ["--frozen", "--bundle", "{}"])
-        if triton:
-            arms["triton"] = arm("triton", None)
-            arms["triton, second run"] = arm("triton-second", None, cache="triton")
+
+        def tritons() -> dict[str, Any]:
+            return {
+                "triton": arm("triton", None),
+                "triton, second run": arm("triton-second", None, cache="triton"),
+            }
+
+        with ThreadPoolExecutor() as threads:
+            slowest = threads.submit(tritons if triton else dict)
+            arms["second run"] = arm("second", [], cache="tilepick")
+            arms["with a bundle"] = arm("bundle", ["--bundle", "{}"])
+            # It compiles one configuration a kernel, and does nothing else.
+            arms["floor"] = arm("floor", ["--frozen", "--bundle", "{}"])
+            arms |= slowest.result()
     seconds = {name: {x: results[x]["first_step_s"] for x in layers} for name, results in arms.items()}
     summary: dict[str, Any] = {"cores": len(os.sched_getaffinity(0)), "first_step_s": seconds}
     if triton:
         sooner = {x: seconds["triton"][x] / seconds["tilepick"][x] for x in layers}
         summary["times_sooner"] = sooner | {"geometric mean": geometric_mean(sooner.values())}
-        summary["efficiency"] = {x: _efficiency(arms["tilepick"][x], arms["triton"][x]) for x in layers}
+        summary["efficiency"] = {x: efficiency(arms["tilepick"][x], arms["triton"][x]) for x in layers}
     return place().facts() | {"dtype": "bf16"} | summary
-
-
-def _efficiency(ours: Mapping[str, Any], tritons: Mapping[str, Any]) -> dict[str, float]:
-    """Scores our picks on Triton's own times of every configuration, by which its picks are the best."""
-    pairs = [
-        (min(times.values()), times[ours["kernels"][name]["pick"]])
-        for name, kernel in tritons["kernels"].items()
-        if (times := kernel["timings_us"])
-    ]
-    shares = [best / picked for best, picked in pairs]
-    whole = sum(best for best, _ in pairs) / sum(picked for _, picked in pairs)
-    return {
-        "kernels": len(pairs),
-        "of their sum": whole,
-        "mean": sum(shares) / len(shares),
-        "worst": min(shares),
-    }

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from benchmarks._library_runs import FLA_LAYERS, Folder, Run, results_of, tilepick, working_in
+from benchmarks._library_runs import FLA_LAYERS, TYPICAL_SIZE, Folder, Run, results_of, tilepick, working_in
 from benchmarks._options import count_of
 from benchmarks._pytorch import place
 
@@ -43,7 +43,7 @@ def run(
         arms["triton"] = arm("triton", None, shared=True, variables={"TRITON_CACHE_AUTOTUNING": "1"})
         cached = arm("cached", None, sizes=[], shared=True, variables={"TRITON_CACHE_AUTOTUNING": "1"})
         if fla := [x for x in layers if x in FLA_LAYERS]:
-            tuned = arm("typical", [], fla, sizes=[], orders={"first": _SIZES[-2]})
+            tuned = arm("typical", [], fla, sizes=[], orders={"first": TYPICAL_SIZE})
             runs = [Run(x, root / "binaries", variables=_fla_cache(root / "fla" / x, tuned[x])) for x in fla]
             arms["FLA's cache"] = results_of(
                 runs, root, "real-sizes-fla", first=_FIRST, sizes=_SIZES, steps=steps
