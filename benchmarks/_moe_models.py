@@ -1,6 +1,7 @@
 """What the fused MoE suites share: the models, their results in --data, and what is searched exhaustively."""
 
 import json
+import os
 import random
 from collections import Counter
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from tilepick.errors import unknown
 from tilepick.home import write_atomically
 from tilepick.integrations.moe.engines import TOKEN_COUNTS, Engine, find_engine
 from tilepick.integrations.moe.proposals import misfit, suits_rows
+from tilepick.integrations.moe.server import Checkpoint
 from tilepick.integrations.moe.tuning import layer_problems
 from tilepick.kernel import Kernel
 
@@ -45,6 +47,11 @@ class Model:
     @property
     def layer(self) -> ExpertLayer:
         return LAYERS[self.name]
+
+    @property
+    def checkpoint(self) -> Checkpoint:
+        """The layer is timed whichever kernel a server would run, so it needs no config.json."""
+        return Checkpoint(Path(os.devnull), {}, 1, self.layer, fuse_shared=False)
 
     def random(self) -> random.Random:
         return random.Random(f"{self.name} {self.seed}")

@@ -1,4 +1,4 @@
-"""Fills Triton's cache with what launches on an NVIDIA GPU would compile. It takes over its process."""
+"""Fills Triton's cache with what launches on a GPU would compile. It takes over its process."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -53,7 +53,8 @@ def compile_launches(engine: str, arch: str, sizes: Sequence[Fields], config: Co
 
 @cache
 def only_compile_for(arch: str) -> None:
-    target, run = GPUTarget("cuda", int(arch.removeprefix("sm_")), 32), triton.JITFunction.run
+    is_amd, run = arch.startswith("gfx"), triton.JITFunction.run
+    target = GPUTarget("hip", arch, 64) if is_amd else GPUTarget("cuda", int(arch.removeprefix("sm_")), 32)
     driver = SimpleNamespace(
         get_current_device=lambda: 0, get_current_stream=lambda _: 0, get_current_target=lambda: target
     )

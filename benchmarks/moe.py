@@ -47,14 +47,14 @@ def _tuned(model: Model, budget: float, jobs: int, start_seconds: float) -> dict
     if data and data.exists():
         raise InputError(f"a search would learn from {data}, and seem faster than it is; give another --data")
     started = time.monotonic() - start_seconds
-    tuning = Tuning(model.engine, model.layer, jobs, data=data, seed=model.seed)
+    tuning = Tuning(model.engine, model.checkpoint, jobs, data=data, seed=model.seed)
 
     def report(text: str) -> None:
         print(f"{model.name}, {time.monotonic() - started:.0f} s: {text}", file=sys.stderr)
 
     with _cold_compiler(), tuning.open(report) as search:
         start_up = time.monotonic() - started
-        entries = search.run(tuning.problems, started + budget)
+        entries = search.run(tuning.problems(search), started + budget)
         result = {
             "card": search.runner.device.card,
             "toolchain": search.runner.toolchain,
@@ -68,7 +68,7 @@ def _tuned(model: Model, budget: float, jobs: int, start_seconds: float) -> dict
         }
         chosen = {"entries": {str(entry.tokens): asdict(entry) for entry in entries}}
         model.save("search", result | chosen)
-        result |= _speed_ups(search, tuning.problems, entries)
+        result |= _speed_ups(search, tuning.problems(search), entries)
         model.save("search", result | chosen)
     return result
 

@@ -54,7 +54,7 @@ def run(
     if not (models := [each for each in chosen_models(engine, model, data, seed) if each.saved("search")]):
         raise InputError(f"{data} has no search to judge; run the `moe` suite with the same --data first")
     results = {}
-    with Tuning(models[0].engine, models[0].layer, jobs).open_runner() as runner:
+    with Tuning(models[0].engine, models[0].checkpoint, jobs).open_runner() as runner:
         for done, each in enumerate(models):
             share = (deadline - time.monotonic()) / (len(models) - done)
             try:

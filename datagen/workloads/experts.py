@@ -26,12 +26,16 @@ class ExpertLayer(NamedTuple):
         return self._replace(experts=self.experts + self.shared, top_k=self.top_k + self.shared, shared=0)
 
 
-def read_expert_layer(path: Path, tp: int, dtype: str | None = None) -> ExpertLayer:
-    """Read a model's expert layer from its config or its folder. The dtype defaults to the checkpoint's."""
+def read_config(path: Path, tp: int) -> Config:
+    """Read a model's config.json, or that of a folder."""
     path = path / "config.json" if path.is_dir() else path
     if not recognises(path):
         raise InputError(f"{path} is not a model's config.json; give that file, or its folder")
-    config = with_defaults(load_config(path, tp, []))
+    return with_defaults(load_config(path, tp, []))
+
+
+def expert_layer(config: Config, dtype: str | None = None) -> ExpertLayer:
+    """Return one rank's routed experts. The dtype defaults to the checkpoint's."""
     if not (experts := config.experts()):
         raise config.error("it states no routed experts; give the config.json of a mixture of experts")
     if (top_k := config.size("num_experts_per_tok")) > experts:

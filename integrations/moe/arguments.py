@@ -15,24 +15,29 @@ from tilepick.integrations.moe.engines import TOKEN_COUNTS, Engine
 
 if TYPE_CHECKING:
     from tilepick.datagen.workloads.experts import ExpertLayer
+    from tilepick.integrations.moe.files import TunedFile
+    from tilepick.integrations.moe.server import Checkpoint, Server
 
 
-def read_layer(
-    config: Path, tp: int, dtype: str | None, fuse_shared: bool, say: Callable[[str], None]
-) -> ExpertLayer:
-    from tilepick.datagen.workloads.experts import read_expert_layer
+def read_checkpoint(config: Path, tp: int, dtype: str | None, fuse_shared: bool | None) -> Checkpoint:
+    from tilepick.datagen.workloads.experts import expert_layer, read_config
+    from tilepick.integrations.moe.server import Checkpoint
 
     if dtype is not None and DTYPE_SPELLINGS.get(dtype.lower()) not in DTYPES:
         raise unknown("dtype", dtype, DTYPES)
-    layer = read_expert_layer(config, tp, dtype and DTYPE_SPELLINGS[dtype.lower()])
-    if fuse_shared:
-        if not layer.shared:
-            raise InputError(f"{config} has no shared expert to fuse; leave out --fuse-shared")
-        return layer.with_shared_fused()
-    if layer.shared:
-        fused = layer.with_shared_fused().experts
-        say(f"note: if the engine's log asks for E={fused}, as SGLang's often does, add --fuse-shared")
-    return layer
+    read = read_config(config, tp)
+    layer = expert_layer(read, dtype and DTYPE_SPELLINGS[dtype.lower()])
+    if fuse_shared and not layer.shared:
+        raise InputError(f"{config} has no shared expert to fuse; leave out --fuse-shared")
+    return Checkpoint(read.path, read.values, tp, layer, fuse_shared)
+
+
+def shared_experts_note(engine: Engine, layer: ExpertLayer) -> str:
+    fused = layer.with_shared_fused().experts
+    return (
+        f"warning: could not ask {engine.title} if it fuses the shared experts; "
+        f"if its log asks for E={fused}, add --fuse-shared"
+    )
 
 
 def token_counts(text: str | None) -> list[int]:
@@ -49,8 +54,8 @@ def check_folder(out: Path) -> None:
     out.mkdir(parents=True, exist_ok=True)
 
 
-def say_how_to_use(engine: Engine, file: Path, out: Path, say: Callable[[str], None]) -> None:
-    say(f"wrote {file}")
-    say(f"to use it: export {engine.variable}={shlex.quote(str(out.resolve()))}")
-    if engine.name == "sglang":
-        say("that hides all of SGLang's own files, so set it only for this model")
+def say_how_to_use(file: TunedFile, server: Server, say: Callable[[str], None]) -> None:
+    engine = file.engine
+    flag = "" if server.reads_file else f", and serve with {engine.triton_flag}"
+    say(f"wrote {file.path}")
+    say(f"to use it: export {engine.variable}={shlex.quote(str(file.out.resolve()))}{flag}")

@@ -18,6 +18,7 @@ from tilepick.ops.problem import Problem
 
 _MOST_ACCUMULATORS = 128  # a thread. With more, registers spill, and compiling takes many times as long.
 _NOISE = 0.02
+_WITH_KPACK = ("gfx90a", "gfx942")
 
 
 def rows_per_expert(p: Any) -> float:
@@ -25,13 +26,19 @@ def rows_per_expert(p: Any) -> float:
 
 
 def misfit(op: Op, device: Device, problem: Problem, kernel: Kernel) -> str | None:
-    """Names what the device has too little of for the kernel's tile, if anything."""
+    """Names what keeps the device from running the kernel well, if anything."""
     m, n, k, _, warps, stages = (int(kernel.traits[setting]) for setting in SPACE)
     # Triton keeps a buffer for each stage with WGMMA, which needs 64 rows, and one fewer without.
     buffers = stages if m >= 64 and device.arch.startswith("sm_9") else stages - 1
     if device.vendor != "cpu" and buffers * (m + n) * k * op.item_bytes(problem) > device.shared_bytes:
         return "shared_memory"
-    return "registers" if m * n > _MOST_ACCUMULATORS * 32 * warps else None
+    if int(kernel.traits.get("matrix_instr_nonkdim", 0)) > min(m, n):
+        return "matrix_instruction"
+    # Triton takes any kpack for 1 from gfx950 on.
+    if kernel.traits.get("kpack", 1) != 1 and device.arch not in _WITH_KPACK:
+        return "kpack"
+    lanes = device.warp_size if device.vendor == "amd" else 32
+    return "registers" if m * n > _MOST_ACCUMULATORS * lanes * warps else None
 
 
 def suits_rows(problem: Problem, kernel: Kernel) -> bool:
@@ -49,7 +56,7 @@ class Proposals:
         self._model = Surrogate(op, device, pool, threads=1)
         self._plausible: dict[Problem, list[int]] = {}
         # For each setting, its rank among the values in the pool.
-        values = np.array([[kernel.traits[setting] for setting in SPACE] for kernel in pool])
+        values = np.array([[kernel.traits[setting] for setting in op.declaration.config] for kernel in pool])
         self._ranks = np.stack([np.unique(column, return_inverse=True)[1] for column in values.T], axis=1)
 
     def learn(self, rows: Sequence[Row]) -> None:

@@ -11,10 +11,12 @@ from tilepick.datagen.store.folder import Writer
 from tilepick.datagen.store.journal import Journal
 from tilepick.datagen.store.load import stored_timings
 from tilepick.datagen.workloads.experts import ExpertLayer
-from tilepick.integrations.moe.baselines import ask_baselines
+from tilepick.integrations.moe.baselines import Baselines, ask_baselines
 from tilepick.integrations.moe.declaration import LAYER
-from tilepick.integrations.moe.engines import TOKEN_COUNTS, Engine
+from tilepick.integrations.moe.engines import TOKEN_COUNTS, Config, Engine
+from tilepick.integrations.moe.files import TunedFile
 from tilepick.integrations.moe.search import Entry, LayerSearch
+from tilepick.integrations.moe.server import Checkpoint
 from tilepick.kernels.op_files.torch_runner import TorchRunner
 from tilepick.kernels.runner import Timing
 from tilepick.kernels.workers.local import open_supervised
@@ -28,25 +30,25 @@ BUDGET_SECONDS = 170
 @dataclass(frozen=True)
 class Tuning:
     engine: Engine
-    layer: ExpertLayer
+    model: Checkpoint
     jobs: int
     tokens: Sequence[int] = TOKEN_COUNTS  # those to measure
     data: Path | None = None
     backend: str | None = None
     seed: int = 0
 
-    @property
-    def problems(self) -> list[Problem]:
-        return layer_problems(self.engine.op(), self.layer, self.tokens)
+    def problems(self, search: LayerSearch) -> list[Problem]:
+        return layer_problems(self.engine.op(), search.baselines.layer, self.tokens)
 
     @contextmanager
     def open(self, report: Callable[[str], None] = lambda text: None) -> Iterator[LayerSearch]:
         op = self.engine.op()
-        in_file = layer_problems(op, self.layer, [*TOKEN_COUNTS, *self.tokens])
         with ExitStack() as stack:
             # Every process has to import the engine, so they all do it at once.
             threads = stack.enter_context(ThreadPoolExecutor())
-            asked = threads.submit(ask_baselines, self.engine, in_file)
+            asked = threads.submit(
+                ask_baselines, self.engine, self.model, sorted({*TOKEN_COUNTS, *self.tokens})
+            )
             runner = stack.enter_context(self.open_runner())
             search = LayerSearch(runner, asked.result(), self.seed, report=report)
             if self.data:
@@ -58,7 +60,8 @@ class Tuning:
     @contextmanager
     def open_runner(self) -> Iterator[TorchRunner]:
         """Opens a runner with the engine imported in its worker and in its compilers."""
-        op, first = self.engine.op(), self.problems[0]
+        op = self.engine.op()
+        first = layer_problems(op, self.model.layer, self.tokens)[0]
         with ThreadPoolExecutor() as threads, closing(open_supervised(op, self.backend, Limits())) as runner:
             compilers = threads.submit(runner.build, runner.pool(first.variant)[: self.jobs], self.jobs)
             # The search says what does not fit.
@@ -67,12 +70,14 @@ class Tuning:
             compilers.result()
             yield cast(TorchRunner, runner)
 
-    def write(self, search: LayerSearch, entries: Sequence[Entry], out: Path) -> Path:
-        """Writes the engine's file."""
-        # A usual count that was not measured keeps what it runs today, or it would get its neighbour's.
+    def file(self, search: LayerSearch, out: Path) -> TunedFile:
         own = search.baselines
-        configs = (own.tuned or own.default) | {entry.tokens: entry.config for entry in entries}
-        return self.engine.write(out, own.file_name, search.runner.toolchain, configs)
+        return TunedFile(self.engine, own.layer, out, own.file_name, search.runner.toolchain)
+
+
+def file_entries(own: Baselines, entries: Sequence[Entry]) -> dict[int, Config]:
+    """Add to the entries what each other usual count runs today, or it would get its neighbour's."""
+    return (own.tuned or own.default) | {entry.tokens: entry.config for entry in entries}
 
 
 def layer_problems(op: Op, layer: ExpertLayer, tokens: Sequence[int]) -> list[Problem]:

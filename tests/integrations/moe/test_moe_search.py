@@ -2,6 +2,7 @@
 
 import json
 import math
+from dataclasses import replace
 from statistics import fmean
 
 import pytest
@@ -10,14 +11,19 @@ from benchmarks import moe, moe_exhaustive
 from support import cli
 from support.moe import DEFAULT, DOUBLES, MadeUp, made_up_us, write_config
 from tilepick.datagen.workloads.experts import ExpertLayer
+from tilepick.devices.presets import PRESETS
 from tilepick.errors import DeviceError, InputError
-from tilepick.integrations.moe import baselines, tuning
+from tilepick.integrations.export import engine_files
+from tilepick.integrations.moe import tuning
 from tilepick.integrations.moe.baselines import Baselines
+from tilepick.integrations.moe.declaration import settings_of
 from tilepick.integrations.moe.engines import ENGINES, TOKEN_COUNTS
+from tilepick.integrations.moe.proposals import misfit
 from tilepick.integrations.moe.search import LayerSearch
+from tilepick.integrations.moe.server import Server
 
 LAYER = ExpertLayer(128, 8, 2048, 384, 2, "bf16")
-BASELINES = Baselines("file.json", dict.fromkeys(TOKEN_COUNTS, DEFAULT), {}, [])
+BASELINES = Baselines(LAYER, "file.json", dict.fromkeys(TOKEN_COUNTS, DEFAULT), {}, [], Server("triton"))
 
 
 @pytest.fixture(autouse=True)
@@ -28,7 +34,11 @@ def engines(monkeypatch):
 @pytest.fixture
 def made_up_gpu(monkeypatch):
     monkeypatch.setattr(tuning, "open_supervised", lambda op, *_: MadeUp(op))
-    monkeypatch.setattr(tuning, "ask_baselines", lambda *_: BASELINES)
+
+    def ask(engine, model, tokens):
+        return replace(BASELINES, layer=model.layer, file_name=engine.file_name(model.layer, "made up"))
+
+    monkeypatch.setattr(tuning, "ask_baselines", ask)
 
 
 def searched(times, tokens):
@@ -90,7 +100,7 @@ def test_a_model_of_several_layers_writes_the_file_of_another(made_up_gpu, monke
     assert cli.run("train", "--data", data, "--out", model, "--no-score").code == 0
     config = write_config(tmp_path, num_experts=96, moe_intermediate_size=1536)
     export = "export", "--model", model, "--shapes", config, "--tp", 2, "--out", out
-    monkeypatch.setattr(baselines, "ask_defaults", lambda *_: BASELINES.default)
+    monkeypatch.setattr(engine_files, "ask_defaults", lambda *_: BASELINES.default)
     outcome = cli.run(*export, "--format", "sglang")
     assert "0 entries were measured" in outcome.err and "are predicted, and have not been run" in outcome.err
     file = out / "configs/triton_3_6_0/E=96,N=768,device_name=NVIDIA_H100_80GB_HBM3.json"
@@ -103,7 +113,31 @@ def test_a_model_of_several_layers_writes_the_file_of_another(made_up_gpu, monke
     )
 
     # An engine whose default is as good keeps it.
-    monkeypatch.setattr(baselines, "ask_defaults", lambda *_: {int(n): c for n, c in entries.items()})
+    monkeypatch.setattr(engine_files, "ask_defaults", lambda *_: {int(n): c for n, c in entries.items()})
     assert "18 are SGLang's default" in cli.run(*export, "--format", "sglang").err
+    assert "serve with --moe-runner-backend triton" in outcome.err
+
+    # A prediction never supersedes entries that were measured for the layer.
+    (theirs := tmp_path / "theirs" / file.relative_to(out)).parent.mkdir(parents=True)
+    theirs.write_text(json.dumps({"1": DEFAULT}))
+    monkeypatch.setenv("SGLANG_MOE_CONFIG_DIR", str(tmp_path / "theirs"))
+    assert "18 are from the file that SGLang has" in cli.run(*export, "--format", "sglang").err
+    assert list(json.loads(file.read_text()).values()) == [DEFAULT] * 18
     assert "is a model of sglang_moe" in cli.refusal(*export, "--format", "vllm")
     assert "no fp8 kernels" in cli.refusal(*export, "--format", "sglang", "--dtype", "fp8")
+
+
+@pytest.mark.parametrize(("card", "kpack"), [("mi300x", 2), ("mi355x", 1)])
+def test_on_rocm_its_own_settings_are_searched(card, kpack):
+    def times(p, config):
+        gains = config["waves_per_eu"] == 2, config["kpack"] == 2, config["num_warps"] == 2
+        return 100 * 0.8 ** sum(gains)
+
+    engine = replace(ENGINES["vllm"], on_rocm=True)
+    runner = MadeUp(op := engine.op(), times)
+    runner.device, (problem,) = PRESETS[card], tuning.layer_problems(op, LAYER, [64])
+    own = replace(BASELINES, default={64: settings_of(engine, DEFAULT | {"num_stages": 2})})
+    search = LayerSearch(runner, own)
+    (entry,) = search.run([problem], math.inf)
+    assert [entry.config[name] for name in ("waves_per_eu", "kpack", "num_warps")] == [2, kpack, 2]
+    assert not any(misfit(op, runner.device, problem, kernel) for kernel in search.kernels.values())

@@ -13,7 +13,7 @@ def multiply(
     rows, experts = torch.arange(experts.numel()) // top_k, experts.flatten().long()
     a, b = a.float(), b.float()
     if block_shape:
-        k, n = (torch.arange(b.shape[axis]) // 128 for axis in (2, 1))
+        n, k = (torch.arange(size) // block for size, block in zip(b.shape[1:], block_shape, strict=True))
         a, b = a * a_scale[:, k], b * b_scale[:, n][:, :, k]
     elif b_scale is not None:
         a, b = a * a_scale, b * b_scale[:, None, None]

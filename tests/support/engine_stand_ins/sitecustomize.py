@@ -24,6 +24,15 @@ REAL = {
     "sglang.kernels.ops.moe.fused_moe_triton_kernels",
     "sglang.kernels.ops.quantization.fp8_utils",
 }
+# These choose a server's kernel. Only the tests of that choice wait for them to be imported.
+if os.environ.get("ENGINE_ORACLES"):
+    EXPERTS = (
+        "triton_moe flashinfer_cutedsl_sm90_moe flashinfer_cutlass_moe trtllm_fp8_moe lora_experts_mixin"
+    )
+    REAL |= {f"{VLLM}.experts.{name}" for name in EXPERTS.split()}
+    REAL |= {f"{VLLM}.{name}" for name in ("activation", "config", "modular_kernel")}
+    REAL |= {f"{VLLM}.oracle.{name}" for name in ("base", "fp8", "unquantized")}
+    REAL |= {f"vllm.model_executor.layers.quantization.{name}" for name in ("fp8", "utils.quant_utils")}
 
 
 class Finder:

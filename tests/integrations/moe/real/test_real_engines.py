@@ -8,10 +8,12 @@ from pathlib import Path
 
 import pytest
 
-from support import cli
+from support import cli, moe_oracles
 from support.moe import DEFAULT, STAND_INS, write_config
 from tilepick.datagen.workloads.experts import ExpertLayer
+from tilepick.errors import InputError
 from tilepick.integrations.moe.engines import ENGINES
+from tilepick.integrations.moe.files import TunedFile
 
 pytestmark = [
     pytest.mark.skipif(not os.environ.get("ENGINES"), reason="no engines; run `make check-engines`"),
@@ -66,15 +68,69 @@ def test_the_kernel_agrees_with_the_reference_unless_a_step_spans_two_scales(eng
     assert verdicts["fp8_block"] == ["ok", "ok", "ok" if engine == "vllm" else "wrong"]
 
 
+def test_scales_are_refined_as_the_engine_refines_them(engine):
+    for whole, tp in (1536, 4), (1536, 8), (1536, 16), (1536, 32), (1280, 8), (2048, 8), (768, 2):
+        theirs = moe_oracles.refined_blocks(engine, 4096, whole // tp, tp)
+        if theirs or whole // tp % 128 == 0:
+            assert ENGINES[engine].scale_blocks(4096, whole // tp) == (theirs or ([128, 128], [128, 128]))
+        else:
+            with pytest.raises(InputError, match="smaller --tp"):
+                ENGINES[engine].scale_blocks(4096, whole // tp)
+
+
+def test_the_kernel_agrees_with_the_reference_on_refined_scales(engine):
+    verdicts = output("-m", "support.moe_launches", "finer", engine, "fp8_block", TRITON_INTERPRET="1")
+    assert verdicts == {"fp8_block": ["ok", "ok"]}
+
+
+@pytest.mark.gpu
+def test_the_kernel_agrees_with_the_reference_on_an_nvidia_card(engine):
+    verdicts = output("-m", "support.moe_launches", "gpu", engine, "bf16", "fp8_block")
+    assert verdicts == {"bf16": ["ok"], "fp8_block": ["ok"] * 3}
+
+
+@pytest.mark.parametrize("arch", ["gfx942", "gfx950"])
+def test_every_value_of_the_rocm_space_compiles(engine, arch):
+    built = output("-m", "support.moe_launches", "rocm", engine, "bf16", "fp8", "fp8_block", ENGINE_ARCH=arch)
+    assert built == {"bf16": 4, "fp8": 4, "fp8_block": 2}
+
+
+def test_weights_that_are_padded_for_rocm_agree_with_the_reference(engine):
+    dtype = "fp16" if engine == "vllm" else "fp8"
+    variables = {"ENGINE_ARCH": "gfx950", "TRITON_INTERPRET": "1"}
+    assert output("-m", "support.moe_launches", "finer", engine, dtype, **variables) == {dtype: ["ok", "ok"]}
+
+
+def test_the_kernel_that_a_server_runs_on_hopper(engine):
+    if engine != "vllm":
+        pytest.skip("resolving SGLang's options takes the whole engine")
+    expected = {
+        ("bf16", 768, None): "flashinfer_cutedsl",
+        ("fp8", 768, "static"): "flashinfer_cutlass",
+        ("fp8", 768, "dynamic"): "triton",
+        ("fp8_block", 768, "dynamic"): "triton",
+        ("fp8_block", 192, "dynamic"): "triton",
+    }
+    assert output("-m", "support.moe_oracles", json.dumps([*expected]), ENGINE_ORACLES="1") == [
+        *expected.values()
+    ]
+
+
 @pytest.mark.parametrize(
-    ("dtype", "spelt"),
-    [("bf16", (None, None)), ("fp8", ("fp8_w8a8", None)), ("fp8_block", ("fp8_w8a8", [128, 128]))],
+    ("dtype", "width"), [("bf16", 7168), ("fp8", 7168), ("fp8_block", 7168), ("fp8_block", 192)]
 )
-def test_the_lookup_returns_an_exported_file(engine, tmp_path, dtype, spelt):
+def test_the_lookup_returns_an_exported_file(engine, tmp_path, dtype, width):
     entries = {1: DEFAULT | {"num_stages": 7}, 4096: DEFAULT | {"num_stages": 9}}
-    name = ENGINES[engine].file_name(ExpertLayer(8, 2, 128, 7168, 2, dtype), "NVIDIA H100 80GB HBM3")
-    ENGINES[engine].write(tmp_path, name, "triton 3.6.0", entries)
-    assert looked_up(engine, tmp_path, 8, 7168, *spelt) == list(entries.values())
+    layer = ExpertLayer(8, 2, 128, width, 2, dtype)
+    name = ENGINES[engine].file_name(layer, "NVIDIA H100 80GB HBM3")
+    TunedFile(ENGINES[engine], layer, tmp_path, name, "triton 3.6.0").write(entries)
+    block = (
+        (moe_oracles.refined_blocks(engine, 128, width, 8) or [[128, 128]])[0]
+        if dtype == "fp8_block"
+        else None
+    )
+    spelt = None if dtype == "bf16" else "fp8_w8a8"
+    assert looked_up(engine, tmp_path, 8, width, spelt, block) == list(entries.values())
 
 
 def test_the_lookup_returns_what_the_command_writes(engine, tmp_path):
@@ -98,3 +154,8 @@ def test_the_lookup_returns_what_the_command_writes(engine, tmp_path):
     written["4096"]["num_stages"] = 9
     file.write_text(json.dumps(written))
     assert looked_up(engine, tmp_path, 128, 192, None, None) == [entry["config"], written["4096"]]
+    if engine == "sglang":
+        # The folder hides none of the files that it ships for other layers.
+        assert looked_up(engine, tmp_path, 128, 768, None, None) == output(
+            "-c", LOOK_UP, json.dumps([engine, 128, 768, None, None])
+        )

@@ -17,13 +17,13 @@ def get_default_config(*_):
 
 
 def get_config_file_name(experts, width, dtype, block):
-    return f"E={experts},N={width},{dtype}.json"
+    return f"E={experts},N={width},{dtype}{block[0] if block else ''}.json"
 
 
 def get_moe_configs(experts, width, dtype, block_n, block_k, down_moe):
     folder = os.environ.get("VLLM_TUNED_CONFIG_FOLDER")
     return (
-        load(Path(folder, get_config_file_name(experts, width, dtype, None)))
+        load(Path(folder, get_config_file_name(experts, width, dtype, block_n and [block_n])))
         if folder and not down_moe
         else None
     )

@@ -1,0 +1,1 @@
+VLLM_ROCM_MOE_PADDING = True

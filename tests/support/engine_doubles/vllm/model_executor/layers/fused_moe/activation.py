@@ -1,0 +1,3 @@
+from types import SimpleNamespace
+
+MoEActivation = SimpleNamespace(from_str=str)

@@ -1,0 +1,5 @@
+from types import SimpleNamespace
+
+
+def select_unquantized_moe_backend(config):
+    return SimpleNamespace(name="FLASHINFER_CUTEDSL"), None
