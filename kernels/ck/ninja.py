@@ -8,7 +8,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from tilepick.errors import DeviceError, InputError
@@ -66,9 +66,23 @@ def _locked(folder: Path) -> Iterator[int]:
             raise InputError(f"another run is building in {folder}; wait, or pass --skip-build") from None
         except OSError:
             pass  # Some network file systems cannot lock a folder, which is no reason not to build.
+        if running := _ninjas_in(folder):
+            raise InputError(
+                f"ninja is running in {folder}, as process {running[0]}; wait, or pass --skip-build"
+            )
         yield descriptor
     finally:
         os.close(descriptor)
+
+
+def _ninjas_in(folder: Path) -> list[str]:
+    """Find the ninjas that were started by hand, and so hold no lock. Each works from its build folder."""
+    found = []
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            if (process / "comm").read_bytes() == b"ninja\n" and (process / "cwd").samefile(folder):
+                found.append(process.name)
+    return found
 
 
 class _Ninja:

@@ -4,6 +4,7 @@ import fcntl
 import json
 import os
 import shutil
+import subprocess
 import time
 from pathlib import Path
 
@@ -197,6 +198,10 @@ def test_faults_of_the_host_are_errors_and_store_nothing(tmp_path):
     fcntl.flock(lock, fcntl.LOCK_EX)
     assert "another run is building" in refusal(*arguments(tmp_path))
     os.close(lock)
+    with subprocess.Popen(
+        [shutil.copy(shutil.which("cat"), tmp_path / "ninja")], cwd=build, stdin=subprocess.PIPE
+    ) as by_hand:
+        assert f"as process {by_hand.pid}" in refusal(*arguments(tmp_path))
     (build / "build.ninja").write_text("nonsense\n")
     assert "run ninja there" in refusal(*arguments(tmp_path))
     assert not list(tmp_path.glob("data/*"))
