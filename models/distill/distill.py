@@ -85,6 +85,8 @@ def _example_count(data: Dataset, parts: Mapping[Variant, Dataset], kernels: int
     wanted = max(problems * min(3 * problems, 50), min(len(data) // 4, _MOST_EXAMPLES // 6))
     least = max(300, 4000 // len(parts)) if data.op.is_declared else 300
     enough = max(least, round(min(_MOST_EXAMPLES, wanted) * min(1, max(kernels, 12) / 48)))
+    # Where an absent kernel counts as a loss, even a few kernels part along many sharp edges.
+    enough = max(enough, min(wanted, _MOST_EXAMPLES // 3)) if data.is_shortlisted.any() else enough
     # What the tree loses to the ranker halves with four times the examples, so large tables get more.
     rows = min(len(data), len(data.problems) * _MOST_ROWS_A_PROBLEM)
     return max(extra_effort(parts.values()) * enough, rows * len(data.problems) / _LARGE_TABLE)
