@@ -81,9 +81,9 @@ class TunedFile:
         return not self.path.is_symlink()
 
     def _is_copy(self, path: Path) -> bool:
-        own = self.engine.is_installed and self.engine.name == "sglang" and self.engine.own_folder()
         place = path.relative_to(self.out)
-        originals = filter(None, (self._hidden.get(place), own and own / place))
+        originals = [self._hidden[place]] if place in self._hidden else []
+        originals += [self.engine.own_folder() / place] if self.engine.is_installed else []
         return any(
             file.is_file() and not file.samefile(path) and file.read_bytes() == path.read_bytes()
             for file in originals

@@ -30,8 +30,7 @@ def pytorchs_runtime() -> Path | None:
 def open_bindings() -> Any:
     """Return hip-python's `hip` on the runtime that is loaded already, or else PyTorch's, or else ROCm's."""
     try:
-        from hip import hip
-
+        hip = import_module("hip").hip
         paths = import_module("rocm.bindings.util.paths")
     except ImportError:
         raise DeviceError("hip-python 10 is missing; run `pip install 'hip-python>=10,<11'`") from None
