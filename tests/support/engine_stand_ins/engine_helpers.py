@@ -36,7 +36,7 @@ def align(chosen, experts, block, sorted_rows, block_experts, padded_count, *_, 
 
 
 def quantise(values, scale, **_):
-    return (values / scale.to(values.device)).to(FP8), scale
+    return (values / scale[0]).to(FP8), scale
 
 
 def quantise_blocks(values, block, **_):
