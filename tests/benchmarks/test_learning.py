@@ -9,7 +9,7 @@ RMSNORM = Path(__file__).parents[2] / "measurements/h100-op-files/rmsnorm/first-
 
 
 def test_the_learner_meets_its_marks_on_a_stored_table():
-    (result,) = learning.run(data=RMSNORM, replays=1).values()
+    (result,) = learning.run(data=RMSNORM, replays=3).values()
     assert (result["problems"], result["configurations"]) == (40, 104)
     assert result["random"]["mean"] > 0.985 and result["random"]["times_fewer"] > 6
     assert result["growing"]["mean"] > 0.97 and result["growing"]["worst"] > 0.7

@@ -97,7 +97,9 @@ class Learner:
         self._offered += len(names)
         if len(names) > _MOST_RACED:
             names = sorted(names, key=self._losses(sizes, point, names).__getitem__)[:_MOST_RACED]
-        mean, covariance = self._current_model(sizes).belief(point, names)
+        model = self._current_model(sizes)
+        shapes = model.settings.shapes[[model.settings.places[name] for name in names]]
+        mean, covariance = model.belief(point, names)
         price = price_of_timing(self._problems, self._timings, self._offered / self._races)
         covariance *= 1 + _EARLY_DOUBT / len(self._comparisons)
         if sizes.is_among_largest(point):
@@ -105,7 +107,7 @@ class Learner:
             price = min(price, _PRICE_AMONG_LARGEST)
         octaves, deviation = sizes.expected_time(point)
         slowest_us = 2 ** min(octaves + _SLOW_DEVIATIONS * deviation + _SLOW_OCTAVES, 99)
-        return favourites(names, mean, covariance, price, slowest_us)
+        return favourites(names, shapes, mean, covariance, price, slowest_us)
 
     def _losses(self, sizes: Sizes, point: Point, names: Sequence[str]) -> dict[str, float]:
         return dict(zip(names, self._current_model(sizes).losses(point, names).tolist(), strict=True))

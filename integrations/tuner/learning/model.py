@@ -29,6 +29,7 @@ from tilepick.integrations.tuner.learning.tiling import (
 _FIRST_TIMINGS, _MOST_TIMINGS, _CALIBRATION_TIMINGS, _PROBLEM_TIMINGS = 1200, 1600, 400, 200
 _LEAST_FOR_TILING = 100
 _USUAL_LOSS = 0.3
+_PRIOR_PROBLEMS = 3
 # One over the length scales of an octave of a size and of its alignment, for slow and for quick changes.
 _SLOW, _QUICK = (0.15, 0.1), (0.33, 0.37)
 # For each number that `occupancy` gives: one over its length scale, and the deviation of its slope.
@@ -74,14 +75,14 @@ class Model:
         self.first_serial = self.serial = records[-1].serial
         self.first_records = len(records)
         self.tiling = named_tiling(settings, sizes.names)
-        self._variances = np.concatenate([_GRID_VARIANCES.ravel(), _OCCUPANCY_VARIANCES])
         few = _thinned(records, settings, _CALIBRATION_TIMINGS)
         if sum(len(record.times) for record in few) >= _LEAST_FOR_TILING:
             self.tiling = self._likeliest_tiling(self._measured(few))
         sample = self._measured(few)
-        self._variances = likeliest_variances(
-            list(self._terms(sample)), self._variances, sample.loss - _USUAL_LOSS
-        )
+        priors = np.concatenate([_GRID_VARIANCES.ravel(), _OCCUPANCY_VARIANCES])
+        variances = likeliest_variances(list(self._terms(sample)), priors, sample.loss - _USUAL_LOSS)
+        # Few problems cannot show that what is true of them is true of all.
+        self._variances = np.maximum(variances, priors * _PRIOR_PROBLEMS / (_PRIOR_PROBLEMS + len(records)))
         self._known = self._measured(_thinned(records, settings, _FIRST_TIMINGS))
         self._whitening = whitener(self._covariance(self._known, self._known))
         self._weigh()

@@ -12,8 +12,8 @@ from tilepick.integrations.tuner.learning.history import usable_times
 Race = Generator[Sequence[str], Mapping[str, float], float]
 
 _FIRST_BATCH, _LATER_BATCH, _DRAWS = 4, 3, 400
-# A first batch has at least one configuration in so many, as a model that is sure may still be wrong.
-_SHARE_RACED = 24
+# A model that is sure may still be wrong, and timing one tile in several ways would never show it.
+_LEAST_SHAPES = 3
 # The variance of how far the leader of a race is from the best, which the race cannot see.
 _LEADER_VARIANCE = 0.05
 # How many results the model's own idea of its error counts for, against the errors that a race shows.
@@ -39,19 +39,25 @@ def price_of_timing(problems: int, timings: int, configurations: float) -> float
     return min(max(_PRICE * math.exp(excess), _LEAST_PRICE), _MOST_PRICE)
 
 
-def favourites(names: Sequence[str], mean: Array, covariance: Array, price: float, slowest_us: float) -> Race:
+def favourites(
+    names: Sequence[str], shapes: Array, mean: Array, covariance: Array, price: float, slowest_us: float
+) -> Race:
     """Races configurations whose losses have this mean and covariance.
 
     It returns the best time once no other is expected to gain `price`. A leader that takes over `slowest_us`
-    widens the race.
+    widens the race. Configurations with the same tiles have the same number in `shapes`.
     """
     covariance = covariance + _LEADER_VARIANCE
     rng = np.random.default_rng(0)
     errors = np.linalg.cholesky(covariance) @ rng.standard_normal((len(names), _DRAWS))
     times, widenings = np.full(len(names), np.nan), list(_WIDENINGS)
-    least = max(2, min(len(names) // _SHARE_RACED, _FIRST_BATCH))
     draws, by_promise = mean[:, None] + errors, np.argsort(mean, kind="stable")
-    batch = _most_promising(draws - draws.min(axis=0), np.ones(_DRAWS), _FIRST_BATCH, price, least)
+    batch = _most_promising(draws - draws.min(axis=0), np.ones(_DRAWS), _FIRST_BATCH, price, least=2)
+    for place in by_promise.tolist():
+        if len(tried := set(shapes[batch])) >= _LEAST_SHAPES:
+            break
+        if shapes[place] not in tried:
+            batch.append(place)
     while batch:
         told = usable_times((yield [names[place] for place in batch]))
         times[batch] = [told.get(names[place], math.inf) for place in batch]

@@ -56,6 +56,11 @@ class Settings:
                 self.warps = logs
         load = sum(self.tiles.values(), zeros) - self.warps
         effects.append(_smooth_levels(load))
+        # Configurations have the same number if they have the same tiles, or with no tiles the same settings.
+        outlines = np.column_stack(
+            [*self.tiles.values(), self.splits] if self.tiles else [zeros, *coordinates]
+        )
+        self.shapes = np.unique(outlines, axis=0, return_inverse=True)[1].ravel()
         # For a distance in all the settings together.
         self.coordinates = np.column_stack([*coordinates, _LOAD_SCALE * load])
         # The product of two rows is the mean likeness of their settings, taken one at a time.

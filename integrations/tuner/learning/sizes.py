@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tilepick.integrations.tuner.learning.gaussian import Array, log_evidence, matern
+from tilepick.integrations.tuner.learning.gaussian import Array, log_evidence, matern, squared_distances
 from tilepick.integrations.tuner.learning.history import Point, Record, kind_numbers, log_sizes, size_names
 
 _NEWEST = 64
@@ -14,6 +14,8 @@ _SLOPE, _BEND_OCTAVES, _NOISES = 0.6, 4.0, (0.05, 0.25)
 _KIND_VARIANCE, _LEVEL_VARIANCE = 2.0, 25.0
 # A size is irrelevant once the times are likelier without it by this much, in nats.
 _IRRELEVANT = 2.0
+# Problems within so many octaves of each other should have times within this ratio.
+_SAME_PLACE, _SAME_TIME = 0.1, 1.25
 _AMONG_LARGEST = 0.5  # octaves
 # Triton compiles a kernel afresh for an integer that divides by this.
 _ALIGNMENT = 16
@@ -42,7 +44,9 @@ class Sizes:
             without, noise = self._evidence(weights)
             # A length may be needless beside its strides or a tensor's size, but it is not irrelevant.
             others = ~np.isin(np.arange(len(shares)), group)
-            if without > evidence + _IRRELEVANT and not _determined(self.logs, others)[group[0]]:
+            if without < evidence + _IRRELEVANT or _determined(self.logs, others)[group[0]]:
+                continue
+            if not self._confuses_problems(weights):
                 self.weights, evidence, self._noise = weights, without, noise
         # The few that the other relevant sizes are products of, preferring short names.
         basis = np.zeros(len(self.names), bool)
@@ -72,6 +76,16 @@ class Sizes:
         size, largest = log_sizes([point], self.names)[0] @ self.weights, (self.logs @ self.weights).max()
         excess = max(size - largest, self.expected_time(point)[0] - self._level - self._times.max())
         return excess > -_AMONG_LARGEST
+
+    def _confuses_problems(self, weights: Array) -> bool:
+        """Whether two problems would look the same, though some configuration's time on them differs."""
+        places, kinds = self.logs[-_NEWEST:] * np.sqrt(weights), kind_numbers(self._records)
+        alike = (squared_distances(places, places) < _SAME_PLACE**2) & (kinds[:, None] == kinds)
+        for first, second in np.argwhere(np.triu(alike, 1)).tolist():
+            a, b = self._records[first].times, self._records[second].times
+            if any(max(a[x], b[x]) > _SAME_TIME * min(a[x], b[x]) for x in a.keys() & b.keys()):
+                return True
+        return False
 
     def _evidence(self, weights: Array) -> tuple[float, float]:
         covariance = self._covariance(self._records, self.logs[-_NEWEST:], weights)

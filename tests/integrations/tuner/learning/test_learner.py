@@ -112,6 +112,18 @@ def test_a_problem_between_two_that_disagree_is_not_near():
     assert not learner.predict(at(12288), NAMES).near
 
 
+def test_a_size_that_moves_the_winner_and_not_the_best_time_is_followed():
+    settings = {f"{x}/{w}": {"BLOCK": x, "num_warps": w} for x in (64, 128, 256, 512, 1024) for w in (2, 8)}
+    for widths in (256, 4096, 1024, 512), (200, 300, 500, 1000, 2000, 4000):
+        learner = Learner(settings)
+        for width in widths:
+            times = {
+                name: 10 + 10 * abs(math.log2(4 * each["BLOCK"] / width)) + 3 * (each["num_warps"] == 2)
+                for name, each in settings.items()
+            }
+            assert serve(learner, Point("", {"width": width}), times)[0] == 1
+
+
 def test_a_lone_timing_proves_nothing():
     learner = taught(64)
     learner.tell(at(4096), {NAMES[0]: 50.0})
