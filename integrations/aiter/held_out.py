@@ -7,7 +7,7 @@ from typing import NamedTuple
 from tilepick.integrations.aiter.candidates import layers_in
 from tilepick.integrations.aiter.learner import Learner
 from tilepick.integrations.aiter.table import Row, Table
-from tilepick.integrations.aiter.wins import Win, kernel_of, without_splits
+from tilepick.integrations.aiter.wins import Win, kernel_of, thinned, without_splits
 from tilepick.kernel import Kernel
 
 _FOLDS = 5
@@ -42,9 +42,9 @@ def folds_of(wins: Sequence[Win]) -> list[set[Layer]]:
 
 
 def outcomes_of(table: Table, wins: Sequence[Win], fold: set[Layer]) -> list[Outcome]:
-    """Learn without a fold's layers, and pick for them."""
+    """Learn without a fold's layers, and pick for them at each half-octave of M."""
     seen = [win for win in wins if win.key.line.layer not in fold]
-    unseen = [win for win in wins if win.key.line.layer in fold]
+    unseen = thinned((win for win in wins if win.key.line.layer in fold), rungs_an_octave=2)
     learner, keys = Learner(table, seen), [win.key for win in unseen]
     picks, nearest = learner.picks(keys), learner.nearest(keys)
 

@@ -24,13 +24,14 @@ from tilepick.ops.gemm import OP
 from tilepick.ops.problem import Variant
 
 _KEYS_AT_ONCE = 500
+_RUNGS_AN_OCTAVE = 6
 _SEED = 0
 
 
 def lessons_in(table: Table) -> list[Win]:
     """Return the wins that are learned from: those of known architectures, with M thinned."""
     known = {card for card in {key.line.card for key in table.rows} if device_of(card)}
-    return thinned(win for win in wins_in(table) if win.key.line.card in known)
+    return thinned((win for win in wins_in(table) if win.key.line.card in known), _RUNGS_AN_OCTAVE)
 
 
 class Learner:

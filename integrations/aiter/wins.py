@@ -39,11 +39,11 @@ def _has_failed(row: Row) -> bool:
     return is_wrong or time < 0 or time == math.inf or row.get("kernelId") == "-1"
 
 
-def thinned(wins: Iterable[Win]) -> list[Win]:
-    """Keep the M nearest each half-octave, as some lines have thousands of large M that one kernel wins."""
+def thinned(wins: Iterable[Win], rungs_an_octave: int) -> list[Win]:
+    """Keep the M nearest each rung, as some lines have thousands of large M that one kernel wins."""
     nearest: dict[tuple[Line, int], tuple[float, Win]] = {}
     for win in wins:
-        place = 2 * math.log2(win.key.m)
+        place = rungs_an_octave * math.log2(win.key.m)
         rung, offset = (win.key.line, round(place)), abs(place - round(place))
         if rung not in nearest or offset < nearest[rung][0]:
             nearest[rung] = offset, win

@@ -25,6 +25,7 @@ _LOSERS_A_PROBLEM = 12
 # This share of the problems comes a second time, as a gap in its line.
 _AS_GAPS = 0.2
 _USUAL_TILES = ((16, 64), (32, 64), (64, 64), (64, 128), (128, 128), (256, 256))
+_TILING = ("libtype", "tile_m", "tile_n", "tile_k")
 _LEAST_STEPS, _STEPS_A_PROBLEM, _MOST_STEPS = 100, 1.0, 3000
 
 
@@ -44,7 +45,29 @@ class Setting(NamedTuple):
         # A kernel often takes over where the blocks of a rival with smaller tiles start another round.
         rounds = [cdiv(m, tile_m) * cdiv(n, tile_n) / units for tile_m, tile_n in _USUAL_TILES]
         further = [np.full(len(m), units), *rounds, n & -n, k & -k]
-        return np.column_stack([features, *further]).astype(np.float32)
+        by_kernel = self._votes_of_kin(sizes)
+        tiles = [tuple(map(kernel.traits.get, _TILING)) for kernel in self.kernels]
+        tilings = np.array(list(map(tiles.index, tiles)))
+        by_tiling = by_kernel @ (tilings[:, None] == tilings)
+        return np.column_stack([features, *further, by_kernel[asked], by_tiling[asked]]).astype(np.float32)
+
+    def _votes_of_kin(self, sizes: Array) -> Array:
+        """Return the votes of other layers that have this one's N or K, as problems × kernels.
+
+        Those tend to be of the same model, and so were tuned together, with the same kernels and options.
+        """
+        measured, columns = np.array(self.neighbours.sizes), self.neighbours.columns_of(self.kernels)
+        votes = np.zeros((len(sizes), len(self.kernels) + 1), np.float32)
+        for layer in np.unique(sizes[:, 1:3], axis=0):
+            own = np.flatnonzero((sizes[:, 1:3] == layer).all(axis=1))
+            kin = np.isin(measured[:, 1:3], layer).any(axis=1) & (measured[:, 1:3] != layer).any(axis=1)
+            m, n, k = np.log2(sizes[own, None, :3] / measured[kin, :3]).transpose(2, 0, 1)
+            # Problems with as many outputs fill the card alike.
+            weights = 1 / (2 * (m + n) ** 2 + 0.3 * m**2 + 0.1 * k**2 + 0.3) ** 2
+            np.add.at(
+                votes, (own[:, None], columns[kin]), weights / (weights.sum(axis=1, keepdims=True) + 0.3)
+            )
+        return votes[:, :-1]
 
 
 @dataclass(frozen=True)
