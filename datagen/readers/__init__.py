@@ -10,6 +10,7 @@ import pandas as pd
 
 from tilepick.datagen.readers._headers import column_name as column_name
 from tilepick.datagen.readers._roles import is_of_one_run as is_of_one_run
+from tilepick.datagen.readers._roles import key_columns as key_columns
 from tilepick.datagen.readers._tables import Table
 from tilepick.datagen.readers._text import read_lines as read_lines
 from tilepick.errors import InputError

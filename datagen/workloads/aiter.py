@@ -28,7 +28,7 @@ from tilepick.ops.problem import Sizes
 
 _ARGUMENT = re.compile(r"\b(dtype|otype|bias|scaleAB|bpreshuffle|q_dtype_w)[=:]\W{0,2}([\w.]*\w)")
 _BEFORE_RECORD = re.compile(f"(?={_aiter.MARK.pattern})")
-_TABLE = re.compile(r"\bin (\S+\.csv)")
+_TABLE = re.compile(r"\bin\s+(\S+\.csv)")
 # Older versions say this in place of the a4w4 table's path.
 _OF_A4W4 = "CKGEMM or asmGEMM"
 # Engines choose between a GEMM and its preshuffled form by their own settings, so a model gets both.

@@ -6,11 +6,10 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cache
-from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
-from tilepick.datagen.readers import read_lines
+from tilepick.datagen.readers import column_name, key_columns, read_lines
 from tilepick.devices.capabilities import bare_arch
 from tilepick.devices.description import Device
 from tilepick.errors import InputError
@@ -26,7 +25,6 @@ from tilepick.integrations.aiter.padding import (
 # Cells are kept as text, so that they are written back as they were read.
 Row = dict[str, str]
 
-_KERNEL_COLUMNS = ("libtype", "kernelId", "solidx", "splitK", "us", "kernelName")
 _FLAGS = ("bias", "scaleAB", "bpreshuffle")
 _KNOWN_CONDITIONS = ("dtype", "outdtype", "q_dtype_w", *_FLAGS)
 # What aiter takes a row's architecture to be in a table that has only `cu_num`.
@@ -77,8 +75,10 @@ class Table:
 
     def __init__(self, family: Family | None, columns: Sequence[str], card: Card) -> None:
         self.family, self.columns, self.card = family, list(columns), card
-        before_kernel = set(takewhile(lambda name: name not in _KERNEL_COLUMNS, columns))
-        conditions = (before_kernel | set(_KNOWN_CONDITIONS)) - {"gfx", "cu_num", "M", "N", "K"}
+        in_key = key_columns(map(column_name, columns))
+        conditions = {*_KNOWN_CONDITIONS, *(name for name in columns if column_name(name) in in_key)} - {
+            *"MNK"
+        }
         self.conditions = [name for name in columns if name in conditions]
         self.rows: dict[Key, Row] = {}
         self._lines: dict[Line, dict[int, Row]] = defaultdict(dict)
@@ -183,7 +183,9 @@ def read_file(path: Path) -> tuple[list[str], list[Row]]:
     except csv.Error as error:
         raise InputError(f"{path} is not one of aiter's tuned tables ({error})") from None
     if not {"M", "N", "K"} <= set(header) or not {"kernelId", "solidx", "kernelName"} & set(header):
-        raise InputError(f"{path} is not one of aiter's tuned tables: it lacks M, N, K or a kernel's column")
+        raise InputError(
+            f"{path} is not one of aiter's tuned tables, whose first line has M,N,K and a kernel"
+        )
     numbers = [name for name in ("M", "N", "K", "cu_num") if name in header]
     for number, row in enumerate(rows, 1):
         if None in row:
