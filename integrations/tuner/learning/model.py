@@ -213,7 +213,7 @@ class Model:
     def _similarity(self, a: _Pairs, b: _Pairs, dtype: type = np.float64) -> Array:
         """Returns the correlations of the pairs' configurations, by all their settings together."""
         rows, places = np.unique(a.configuration, return_inverse=True)
-        coordinates = self.settings.coordinates.astype(dtype)
+        coordinates: Array = self.settings.coordinates.astype(dtype)
         return matern(coordinates[rows], coordinates[b.configuration])[places]
 
     def _terms(self, pairs: _Pairs) -> Iterator[Array]:
