@@ -38,22 +38,37 @@ def write_output(path: Path, text: str, subject: str = "", signature: str | None
     with _locked(path):
         check_output(path, subject, signature)
         if _is_anothers(path, subject) and path.read_bytes() != text.encode():
-            copies = (path.with_name(f"{path.name}.~{number}~") for number in count(1))
-            copy = shutil.copy2(path, next(copy for copy in copies if not copy.exists()))
-            warnings.warn(f"{path} may have been edited; it is kept as {copy}", TilepickWarning, stacklevel=2)
+            _keep_copy(path, "may have been edited")
         _replace(path, text.encode())
-        # Without the record, the next write is only more careful.
-        with suppress(OSError):
-            write_atomically(_record(path), _digest(subject, text.encode()))
+        _remember(path, subject, text.encode())
 
 
 def update_output(path: Path, merged: Callable[[bytes], bytes]) -> None:
     """Updates a file that others write too. `merged` makes its new content from the old, or from nothing.
 
-    Processes take turns, so that each merges with what the last one wrote.
+    Processes take turns, so that each merges with what the last one wrote. Unless tilepick alone has written
+    the file, a copy is kept if any of its lines is dropped or changed.
     """
     with _locked(path):
-        _replace(path, merged(path.read_bytes() if path.is_file() else b""))
+        old, is_anothers = path.read_bytes() if path.is_file() else b"", _is_anothers(path, "")
+        new = merged(old)
+        if is_anothers and (lost := set(old.splitlines()) - {b"", *new.splitlines()}):
+            _keep_copy(path, f"has {len(lost)} lines that are dropped or changed")
+        _replace(path, new)
+        if not is_anothers:
+            _remember(path, "", new)
+
+
+def _keep_copy(path: Path, why: str) -> None:
+    copies = (path.with_name(f"{path.name}.~{number}~") for number in count(1))
+    copy = shutil.copy2(path, next(copy for copy in copies if not copy.exists()))
+    warnings.warn(f"{path} {why}; it is kept as {copy}", TilepickWarning, stacklevel=3)
+
+
+def _remember(path: Path, subject: str, content: bytes) -> None:
+    # Without the record, the next write is only more careful.
+    with suppress(OSError):
+        write_atomically(_record(path), _digest(subject, content))
 
 
 def _is_anothers(path: Path, subject: str) -> bool:

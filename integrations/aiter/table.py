@@ -1,7 +1,6 @@
 """A tuned table as aiter loads it, and the look-ups that its rows serve."""
 
 import csv
-import io
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tilepick.datagen.readers import column_name, key_columns, read_lines
+from tilepick.datagen.spreadsheets import csv_text, unescaped
 from tilepick.devices.capabilities import bare_arch
 from tilepick.devices.description import Device
 from tilepick.errors import InputError
@@ -164,11 +164,7 @@ class Table:
         return min(each[0] for each in reaches), max(each[-1] for each in reaches)
 
     def text(self) -> str:
-        text = io.StringIO()
-        writer = csv.DictWriter(text, self.columns, lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(self.rows.values())
-        return text.getvalue()
+        return csv_text([self.columns, *(map(row.get, self.columns) for row in self.rows.values())])
 
 
 def read_table(family: Family | None, paths: Iterable[Path], card: Card) -> Table:
@@ -195,7 +191,7 @@ def read_file(path: Path) -> tuple[list[str], list[Row]]:
                 raise InputError(
                     f"{path}, row {number}: {name} is {row[name][:40]!r}, not a size; correct it"
                 )
-    return header, rows
+    return header, [{name: unescaped(cell) for name, cell in row.items()} for row in rows]
 
 
 @cache

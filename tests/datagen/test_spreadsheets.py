@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from support import cli
 from tilepick.datagen.spreadsheets import csv_text, unescaped
+from tilepick.integrations.aiter.table import Card, read_table
 
 ACTS = ["=HYPERLINK(1)", "+cmd|' /C calc'!A0", "@SUM(A1)", "-inf", "-1", "'tis"]
 KERNELS = ["=1+1", "plain"]
@@ -52,6 +53,14 @@ def test_an_export_imports_again_with_its_variants_and_kernels(tmp_path, own_hom
     cli.result("import", table, "--data", tmp_path / "again", *declared)
     again = pd.read_parquet(tmp_path / "again")
     assert (set(again["act"]), set(again["kernel"])) == (set(ACTS), {"=1+1"})
+
+
+def test_aiters_table_holds_no_formula_however_often_it_is_written(tmp_path):
+    table = tmp_path / "tuned.csv"
+    table.write_text("cu_num,M,N,K,solidx,us,kernelName\n304,1,64,64,-1,2.5,=HYPERLINK(1)\n")
+    for _ in range(2):
+        table.write_text(read_table(None, [table], Card("gfx942", 304)).text())
+        assert cells(table.read_text())[1][-3:] == ["-1", "2.5", "'=HYPERLINK(1)"]
 
 
 def test_listed_shapes_hold_no_formula(tmp_path):

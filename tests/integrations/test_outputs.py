@@ -58,6 +58,18 @@ def test_updates_at_once_each_keep_the_others(tmp_path):
     assert sorted((tmp_path / "table.csv").read_bytes().splitlines(keepends=True)) == lines
 
 
+def test_an_update_keeps_a_copy_only_if_it_may_drop_anothers_line(tmp_path):
+    own, shared = tmp_path / "own.csv", tmp_path / "shared.csv"
+    for content in (b"first\n", b"second\n"):
+        update_output(own, lambda _, content=content: content)
+    shared.write_bytes(b"pinned\r\n")
+    update_output(shared, lambda _: b"pinned\npredicted\n")
+    assert not list(tmp_path.glob("*~"))
+    with pytest.warns(TilepickWarning, match="dropped or changed"):
+        update_output(shared, lambda _: b"predicted\n")
+    assert [copy.read_bytes() for copy in tmp_path.glob("*~")] == [b"pinned\npredicted\n"]
+
+
 @pytest.fixture(params=["c", "python", "csv", "ck-results", "ck-build-results", "report"])
 def command(request, trained):
     model, data = ("--model", trained.model), ("--data", trained.data)
