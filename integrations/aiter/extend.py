@@ -110,15 +110,14 @@ class Extension:
     def _keep_predictions(
         self, table: Table, measured: Table, earlier: Sequence[Row], written: Written
     ) -> None:
-        known = {_spelling(row) for row in measured.rows.values()}
         dropped = Counter[str]()
         for row in map(table.completed, earlier):
             if (key := table.key_of(row)) in table.rows:
                 continue
             if measured.would_change(key):
                 dropped["hid a measured row"] += 1
-            elif _spelling(row) not in known or _kernel_name(table, row) in self.denied:
-                dropped["named a kernel that is denied, or is no longer in the tables"] += 1
+            elif _kernel_name(table, row) in self.denied:
+                dropped["named a denied kernel"] += 1
             else:
                 _put_prediction(table, key, row)
         written.notes += [f"dropped {count} earlier predictions that {why}" for why, count in dropped.items()]

@@ -97,11 +97,11 @@ def test_the_users_own_table_comes_first_and_teaches_no_kernel(configs, tmp_path
     assert [each["kernelName"] for each in found.values()] == [kernel(48), kernel(128), kernel(128)]
 
 
-def test_predictions_that_hide_measured_rows_or_name_old_kernels_are_dropped(configs, monkeypatch):
-    stale = [row(100, 8192, 2048, tile=16, us=""), row(7, 64, 512, tile=48, us="")]
-    monkeypatch.setenv(VARIABLE, str(write(written(configs), [row(128, 8192, 2048), *stale])))
+def test_a_row_without_a_time_is_dropped_only_if_it_hides_a_measured_one(configs, monkeypatch):
+    timeless = [row(100, 8192, 2048, tile=16, us=""), row(7, 64, 512, tile=48, us="")]
+    monkeypatch.setenv(VARIABLE, str(write(written(configs), [row(128, 8192, 2048), *timeless])))
     said = result(*arguments(configs, [(100, 8192, 2048)]))["a8w8_blockscale"]
-    assert (said["rows_kept"], len(said["notes"]), len(predicted(configs))) == (11, 2, 0)
+    assert (said["rows_kept"], len(said["notes"]), predicted(configs)["M"].tolist()) == (12, 1, [7])
 
 
 @pytest.mark.parametrize(
