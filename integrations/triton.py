@@ -118,7 +118,7 @@ def record_timings(
         earlier = getattr(tuner, "configs_timings", None)
         result = run(*args, **kwargs)
         # The tuner replaces its timings each time that it meets a new key.
-        if (timings := getattr(tuner, "configs_timings", None)) is not earlier and timings:
+        if (timings := getattr(tuner, "configs_timings", None)) is not earlier and _are_measured(timings):
             with suppress(ZeroSizeError):
                 described = _described(problem, dict(zip(tuner.arg_names, args, strict=False)) | kwargs)
                 outcomes = [(kernel_of(config.all_kwargs()), timed(x)) for config, x in timings.items()]
@@ -130,6 +130,13 @@ def record_timings(
 
     tuner.run = recording_run
     return stop
+
+
+def _are_measured(timings: Mapping[Any, Any] | None) -> bool:
+    """Under `tilepick run`, a pick that was not timed has NaN for its time."""
+    import numpy as np
+
+    return bool(timings) and not any(np.isnan(timing).any() for timing in (timings or {}).values())
 
 
 def _autotuner(kernel: Any) -> Any:

@@ -29,9 +29,16 @@ class KernelCall:
         private.nargs = dict(zip(private.arg_names, self.args, strict=False))
         return private
 
-    def allowed(self, by_perf_model: bool = True) -> dict[str, Any]:
-        """Returns, by name, the configurations that the author's pruning leaves."""
+    def allowed(self, by_perf_model: bool = True, as_triton: bool = False) -> dict[str, Any]:
+        """Returns, by name, the configurations that the author's pruning leaves.
+
+        A pruner may edit them in place. So it is given copies, but for the one time that Triton would ask it.
+        """
         private = self.private_autotuner()
+        if private.early_config_prune and not as_triton:
+            private.configs = [copy.copy(config) for config in private.configs]
+            for config in private.configs:
+                config.kwargs = dict(config.kwargs)
         private.perf_model = private.perf_model if by_perf_model else None
         found: dict[str, Any] = {}
         for config in private.prune_configs(self.kwargs):

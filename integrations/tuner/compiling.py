@@ -21,13 +21,19 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
+from triton import knobs
+from triton.compiler.errors import CompileTimeAssertionFailure
+from triton.runtime import driver
+from triton.runtime._async_compile import active_mode
+from triton.runtime.cache import get_cache_manager
+
 from tilepick.errors import last_words
 
 _TASK = struct.Struct("H")
 _LONGEST_COMPLAINT = 200
 # A fork inherits locks that other threads held, and might wait for one for ever.
 _PATIENCE_SECONDS = 180
-_BACKGROUND_NICENESS = 10
+_BACKGROUND_NICENESS, _MOST_COMPILERS = 10, 32
 
 # By Triton's key for a binary, the compiler's complaint. A binary that failed is not compiled again.
 _complaints: dict[str, str] = {}
@@ -50,8 +56,6 @@ class Compilation(NamedTuple):
 
         Triton caches the launcher, and only then finds that it was given no metadata.
         """
-        from triton.runtime import driver
-
         with suppress(Exception):
             driver.active.launcher_cls(inspect.getclosurevars(self.run).nonlocals["src"], None)
 
@@ -70,9 +74,6 @@ class _Interception:
 
 def needed_by(warm_up: Callable[[], Any], name: str) -> Compilation | None:
     """Returns what a warm-up of the kernel called `name` would compile, unless Triton's caches have it."""
-    from triton.runtime._async_compile import active_mode
-    from triton.runtime.cache import get_cache_manager
-
     token = active_mode.set(interception := _Interception())
     try:
         warm_up()
@@ -94,8 +95,9 @@ class ForkedCompilers:
     def __init__(self, compilations: Mapping[str, Compilation], background: bool = False) -> None:
         self._tasks, self.pending = list(compilations.items()), dict(compilations)
         self._owner, self._unread = os.getpid(), b""
-        count = min(len(compilations), max(len(os.sched_getaffinity(0)) // (1 + background), 1))
+        count = min(len(compilations), max(_cores() // (1 + background), 1))
         _reap()
+        target = driver.active.get_current_target()
         tasks, feed = os.pipe()
         self._results, report = os.pipe()
         try:
@@ -104,6 +106,8 @@ class ForkedCompilers:
             # A fork drops the other threads' own objects, and freeing a CUDA event there would abort it.
             everything = gc.get_objects()
             if (leader := os.fork()) == 0:
+                # A kernel may ask for it while it is compiled, and a fork cannot ask the GPU.
+                driver.active.get_current_target = lambda: target
                 self._work(count, tasks, report, background)
             del everything
             with suppress(OSError):
@@ -162,10 +166,10 @@ class ForkedCompilers:
                 try:
                     self._tasks[index][1].run()
                     complaint = None
-                except (OSError, MemoryError):
-                    continue  # no fault of the configuration's
-                except Exception as error:
+                except CompileTimeAssertionFailure as error:
                     complaint = complaint_about(error)
+                except Exception:
+                    continue  # it may be the fork that is at fault
                 _flush_streams()
                 os.write(report, json.dumps([index, complaint]).encode() + b"\n")
             os.close(report)
@@ -175,13 +179,20 @@ class ForkedCompilers:
             os._exit(0)
 
 
+def _cores() -> int:
+    """A container may see many more cores than it is granted, and each compiler takes memory too."""
+    cores = min(len(os.sched_getaffinity(0)), _MOST_COMPILERS)
+    with suppress(OSError, ValueError):
+        quota, period = map(int, Path("/sys/fs/cgroup/cpu.max").read_text().split())
+        cores = min(cores, -(-quota // period))
+    return cores
+
+
 def _detach(kept: tuple[int, ...]) -> None:
     """Lets go of the program's signals, files and sockets.
 
     Nothing is collected, as that may free GPU memory.
     """
-    from triton import knobs
-
     gc.disable()
     os.setpgid(0, 0)
     signal.set_wakeup_fd(-1)

@@ -2,7 +2,7 @@
 
 import copy
 from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
@@ -18,6 +18,11 @@ _MARGIN_BYTES = 4096
 # The first contents, the copy that is written, and the answer that it is compared with.
 _COPIES = 3
 _SHARE_OF_FREE_MEMORY = 0.5
+_MOST_OVERRUN, _MOST_SPARE_BYTES = 64, 64 << 20
+# It is small and has either sign, so that sums and exponentials of it stay finite.
+_NOISE, _MOST_NOISE_BYTES = 2**-4, 256 << 20
+# Allocations lie a multiple of this many elements apart, and a table of them is not long.
+_ALLOCATION_STEP, _LONGEST_TABLE = 8, 1 << 16
 
 
 def operands_in(value: Any) -> Iterator[Any]:
@@ -41,21 +46,44 @@ class _Region:
     end: int
     tensors: list[Tensor] = field(default_factory=list)
 
+    def has_any(self, ids: Collection[int]) -> bool:
+        return any(id(tensor) in ids for tensor in self.tensors)
+
+    def is_small_and_zero(self) -> bool:
+        is_small = self.end - self.start <= _MOST_NOISE_BYTES
+        return is_small and not any(bits_of(tensor).any() for tensor in self.tensors)
+
 
 class Copies:
     """Whole storages are copied, since a kernel is given a pointer and may go beyond the view.
 
-    Tensors that are `written` and not `read` start as NaN, unless the caller filled them with one value. So a
-    configuration that skips some elements cannot pass by finding an earlier call's result there.
+    The copies are also made so that a wrong configuration cannot pass for a right one. A tensor that is only
+    written starts as NaN, unless the caller filled it with one value, so that an earlier call's result hides
+    no skipped element. An input that is all zeros, as in a warm-up, is replaced by noise.
     """
 
-    def __init__(self, arguments: Sequence[Any], written: Collection[Any], read: Collection[Any]) -> None:
-        written_ids, read_ids = ({id(tensor_of(x)) for x in operands} for operands in (written, read))
+    def __init__(
+        self,
+        arguments: Sequence[Any],
+        written: Collection[Any],
+        read: Collection[Any],
+        spared: Collection[Any] = (),
+    ) -> None:
+        """`spared` are copied although the kernel is not known to write them."""
+        written_ids, read_ids, spared_ids = (
+            {id(tensor_of(x)) for x in each} for each in (written, read, spared)
+        )
         tensors = {id(tensor): tensor for tensor in map(tensor_of, operands_in(tuple(arguments)))}
-        if not all(isinstance(tensors[each], torch.Tensor) for each in written_ids):
+        if not all(isinstance(tensors[each], torch.Tensor) for each in written_ids | spared_ids):
             raise NeedsTritonError("it writes memory that is not PyTorch's")
         self.inputs = [tensor for tensor in tensors.values() if isinstance(tensor, torch.Tensor)]
-        regions = [x for x in _regions(self.inputs) if any(id(tensor) in written_ids for tensor in x.tensors)]
+        _refuse_distances(self.inputs)
+        regions = _regions(self.inputs)
+        floats = [x for x in regions if x.has_any(read_ids) and all(t.is_floating_point() for t in x.tensors)]
+        # Zeros that are written too may be an accumulator's, and so stay unless they are the only input.
+        inputs = [x for x in floats if not x.has_any(written_ids)] or floats
+        zeros = {id(region) for region in inputs if region.is_small_and_zero()}
+        regions = [x for x in regions if x.has_any(written_ids | spared_ids) or id(x) in zeros]
         _require_room(regions)
         self._views: dict[int, Tensor] = {}
         # Each region's memory and its first contents; and the same as typed tensors, in which it is compared.
@@ -63,8 +91,8 @@ class Copies:
         self._typed: list[tuple[Tensor, Tensor]] = []
         self.are_read = False  # whether a launch reads any of what it writes
         for region in regions:
-            is_read = any(id(tensor) in read_ids for tensor in region.tensors)
-            self._copy(region, poisoned=not is_read)
+            is_read = region.has_any(read_ids)
+            self._copy(region, _add_noise if id(region) in zeros else None if is_read else _poison_if_used)
             self.are_read |= is_read
 
     def of(self, value: Any) -> Any:
@@ -97,11 +125,12 @@ class Copies:
         spans = {_span(output) for output in outputs}
         return [tensor for tensor in map(self.of, self.inputs) if _span(tensor) not in spans]
 
-    def _copy(self, region: _Region, poisoned: bool) -> None:
+    def _copy(self, region: _Region, prepare: Callable[[Tensor], None] | None) -> None:
         lead, size = _MARGIN_BYTES + region.start % _MARGIN_BYTES, region.end - region.start
         total = (lead + size) // _MARGIN_BYTES * _MARGIN_BYTES + 2 * _MARGIN_BYTES
         first = torch.zeros(total, dtype=torch.uint8, device=region.tensors[0].device)
-        memory = torch.empty_like(first)
+        # A caller may size a workspace for the key's pick, and smaller blocks then write more of it.
+        memory = first.new_empty(total + min(_MOST_OVERRUN * total, _MOST_SPARE_BYTES))[:total]
         for storage in {_span(tensor): tensor.untyped_storage() for tensor in region.tensors}.values():
             place = lead + storage.data_ptr() - region.start
             first[place : place + storage.nbytes()].copy_(first.new_empty(0).set_(storage))
@@ -119,15 +148,30 @@ class Copies:
         else:
             pairs = [(view(memory, tensor), view(first, tensor)) for tensor in filled]
         for now, before in pairs:
-            if (
-                poisoned
-                and before.is_floating_point()
-                and (bits_of(before) != bits_of(before).flatten()[0]).any()
-            ):
-                with suppress(NotImplementedError):  # packed 4-bit floats have no NaN
-                    poison(before)
+            if prepare and before.is_floating_point():
+                with suppress(NotImplementedError):  # packed 4-bit floats have no arithmetic
+                    prepare(before)
             is_packed = "float4" in str(now.dtype)
             self._typed.append((bits_of(now), bits_of(before)) if is_packed else (now, before))
+
+
+def _poison_if_used(tensor: Tensor) -> None:
+    if (bits_of(tensor) != bits_of(tensor).flatten()[0]).any():
+        poison(tensor)
+
+
+def _add_noise(tensor: Tensor) -> None:
+    generator = torch.Generator(tensor.device).manual_seed(tensor.numel())
+    noise = torch.empty(tensor.shape, dtype=torch.float32, device=tensor.device)
+    tensor.copy_(noise.uniform_(-_NOISE, _NOISE, generator=generator))
+
+
+def _refuse_distances(tensors: Sequence[Tensor]) -> None:
+    """A kernel may reach other allocations by their distances from one pointer, which a copy would move."""
+    reach = max((tensor.untyped_storage().nbytes() // tensor.element_size() for tensor in tensors), default=0)
+    for table in (x for x in tensors if x.dtype == torch.int64 and 0 < x.numel() <= _LONGEST_TABLE):
+        if ((table % _ALLOCATION_STEP == 0).all() & ((table < 0) | (table > reach)).any()).item():
+            raise NeedsTritonError("it may make pointers from integers")
 
 
 def _regions(tensors: Sequence[Tensor]) -> list[_Region]:

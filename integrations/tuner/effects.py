@@ -12,11 +12,12 @@ from tilepick.integrations.tuner.trouble import NeedsTritonError
 _VALUE = r"%[\w.$-]+(?:#\d+)?"
 _STATEMENT = re.compile(rf'(?:(%[\w.$-]+)(?::(\d+))?(?:, {_VALUE})* = )?"?([\w.]+)"?(.*)')
 _POINTER_PARAMETER = re.compile(rf"({_VALUE}): !\w+\.(?:ptr|tensordesc)")
+WAITS = "it may wait for another kernel to write"
 _FROM_INTEGERS = "it makes pointers from integers"
 _BEYOND_ITS_ARGUMENTS = {
     r"tt\.int_to_ptr|!tt\.ptr<!tt\.ptr|reinterpret_tensor_desc": _FROM_INTEGERS,
     r"^(?!.*griddepcontrol).*\bpure = false": "it calls code that the IR does not show",
-    r"tt\.atomic_\w+ .*\bsys\b|isVolatile = true": "it may wait for another device",
+    r"tt\.atomic_\w+ .*\bsys\b|isVolatile = true": WAITS,
 }
 _LOADS = {"tt.load", "tt.descriptor_load", "tt.descriptor_gather"}
 _STORES = {"tt.store", "tt.descriptor_store", "tt.descriptor_scatter"}
@@ -44,6 +45,8 @@ def effects_of(ir: str) -> Effects:
     for pattern, reason in _BEYOND_ITS_ARGUMENTS.items():
         if re.search(pattern, ir, re.MULTILINE):
             raise NeedsTritonError(reason)
+    if "scf.while" in ir and "tt.atomic" in ir:
+        raise NeedsTritonError(WAITS)
     # Where blocks branch, a name may be used above its definition. Merging those of one name errs safely.
     flow = _Flow(in_order="cf.br" not in ir and "cf.cond_br" not in ir)
     for line in map(str.strip, ir.splitlines()):

@@ -86,9 +86,10 @@ class Exploration:
             return None
         order, near = self._knowledge.predict(self._problem, candidates)
         near = near and not self._knowledge.is_disputed
-        if near and (order[0] == baseline or not kernel.needs_a_check(order[0], self._problem, order)):
-            self._switch(candidates[order[0]])
-            return None if route.is_open else PREDICTED
+        # Any other prediction is first compared with the key's pick, which Triton would launch.
+        if near and order[0] == baseline:
+            route.is_open = False
+            return PREDICTED
         launch_seconds, timing_seconds = self._knowledge.estimate(self._problem)
         timings = 1 if near else min(len(order), _TIMINGS)
         route.race_seconds = timings * (timing_seconds + _LAUNCHES * launch_seconds)
@@ -104,6 +105,9 @@ class Exploration:
                 record = record or picker.switch(
                     self._knowledge.strategy(self._problem, entrants), entrants, baseline
                 )
+            if record is None:
+                route.race_seconds *= 2
+                return None
             self._knowledge.add(record)
         self._switch(configs[record.pick])
         return record.how
@@ -139,7 +143,7 @@ def _is_compiling() -> bool:
         if not _compilers.running:
             # Left to this process, one that was lost would stall a launch, or crash the program.
             for lost in _compilers.pending.values():
-                lost.refuse("its compiler died")
+                lost.refuse("it did not compile in the background")
     return bool(_compilers and _compilers.running)
 
 

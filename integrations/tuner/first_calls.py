@@ -1,12 +1,9 @@
 """Picks for a key that has no pick yet. This is where Triton would time every configuration."""
 
 import sys
-import time
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
-
-import triton
 
 from tilepick.devices.discovery import local_device
 from tilepick.integrations.tuner.calls import KernelCall
@@ -23,17 +20,13 @@ from tilepick.search import Strategy, exhaustive
 
 # How many of a trained model's favourites race, where it does not hold and nothing else is known.
 _FAVOURITES = 8
+NONE_RAN = "no configuration ran"
 
 
 class KeyPick(NamedTuple):
     name: str
     how: str
     record: Record | None = None
-
-    @property
-    def is_tritons(self) -> bool:
-        """Whether every configuration was timed for it, so that Triton would have picked the same."""
-        return self.record is not None and self.record.how in (FULL_RACE, BY_TRITON)
 
 
 class FirstCall:
@@ -96,13 +89,15 @@ class FirstCall:
     def _still_holds(self, record: Record) -> bool:
         if self._thorough or record.pick not in self._allowed or self._allowed.keys() & record.pruned:
             return False
+        if any(status == "crashed" for status, _ in record.failures.values()):
+            return False  # Triton would have raised, and the cause may have passed
         if record.how == BY_TRITON:
             # Such a kernel may wait for other ranks, which must then all launch it equally often.
             return not _has_other_ranks()
         return not self._knowledge.is_disputed or (record.how == FULL_RACE and record.baseline is None)
 
     def _tune(self) -> KeyPick:
-        order, started = self._prediction.order, time.monotonic()
+        order = self._prediction.order
         with self._kernel.picker(self._call, self._problem, self._allowed, order, self._pruned) as picker:
             record = picker.confirm(order[0]) if self._is_trusted() else None
             strategy: Strategy[str, float]
@@ -114,22 +109,9 @@ class FirstCall:
                 strategy = self._knowledge.strategy(self._problem, self._allowed)
             record = record or picker.first_pick(strategy)
         if record is None:
-            raise NeedsTritonError("no configuration ran")
+            raise NeedsTritonError(NONE_RAN)
         keep(self._kernel, record)
-        if record.times:
-            self._tell_triton(record, time.monotonic() - started)
         return KeyPick(record.pick, record.how, record)
-
-    def _tell_triton(self, record: Record, seconds: float) -> None:
-        """Leaves on the autotuner what its own tuning would have."""
-        autotuner, times = self._call.autotuner, record.times | dict.fromkeys(record.failures, float("inf"))
-        autotuner.bench_time = seconds
-        autotuner.configs_timings = {self._allowed[name]: [us / 1e3] * 3 for name, us in times.items()}
-        if triton.knobs.autotuning.print:
-            print(
-                f"tilepick tuned {record.identity.name} for {record.problem.key} in {seconds:.2f}s, by a "
-                f"{record.how} of {len(times)}; best config selected: {self._allowed[record.pick]};"
-            )
 
 
 def keep(kernel: TunedKernel, record: Record) -> None:

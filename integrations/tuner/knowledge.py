@@ -131,16 +131,15 @@ class Knowledge:
         for record in records:
             self._count += 1
             holds, problem = record.identity.holds_for(self.identity), record.problem
+            refused = [name for name, (status, _) in record.failures.items() if status != "crashed"]
             if record.times:
                 self._meet([*record.times, *record.failures])
-                self._learner.tell(
-                    problem.point, record.times | dict.fromkeys(record.failures, math.inf), not holds
-                )
+                self._learner.tell(problem.point, record.times | dict.fromkeys(refused, math.inf), not holds)
                 self._timed.append(record)
             if holds:
                 self._records[self.bins.of(problem)].append(record)
                 self._prunings.add(frozenset(record.pruned))
-                self._failing[problem.point.variant].update(record.failures)
+                self._failing[problem.point.variant].update(refused)
             self.is_disputed |= bool(record.disagreed)
             self.is_compared |= record.how != BY_TRITON
             if record.agreed and not record.is_blank:

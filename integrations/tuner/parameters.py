@@ -22,6 +22,7 @@ class Uses(NamedTuple):
     bounds: frozenset[str]
     loaded: frozenset[str]
     stored: frozenset[str]
+    waits: bool  # whether it may spin until memory changes
 
 
 def size_parameters(function: FunctionType) -> set[str]:
@@ -41,7 +42,8 @@ def uses(function: FunctionType, callers: tuple[FunctionType, ...] = ()) -> Uses
             pass
         for node in ast.walk(tree):
             flow.note(node)
-    return Uses(*(frozenset(names - {_INDEX}) for names in (flow.bounds, flow.loaded, flow.stored)))
+    bounds, loaded, stored = (frozenset(x - {_INDEX}) for x in (flow.bounds, flow.loaded, flow.stored))
+    return Uses(bounds, loaded, stored, flow.waits)
 
 
 # Each parameter that a value comes from, and whether it got there by adding and subtracting alone.
@@ -53,6 +55,7 @@ class _Flow:
         self._callers, self._scope = (*callers, function), scope_of(function)
         self._origins: dict[str, _Origins] = {name: {(name, True)} for name in _parameters(function)}
         self.bounds, self.loaded, self.stored = set[str](), set[str](), set[str]()
+        self.waits = False
 
     def follow_assignments(self, tree: ast.AST) -> bool:
         """Returns whether any variable gained an origin."""
@@ -72,6 +75,7 @@ class _Flow:
     def note(self, node: ast.AST) -> None:
         if isinstance(node, ast.While):
             self.bounds |= _names(self._of(node.test))
+            self.waits |= bool(re.search("atomic_|volatile", ast.dump(node)))
         elif isinstance(node, ast.Compare):
             self._note_comparison(self._of(node.left), self._of(*node.comparators))
         elif isinstance(node, ast.BinOp) and isinstance(node.op, ast.Mod):
@@ -91,9 +95,9 @@ class _Flow:
         address = _names(self._of(call.func) or self._of(*call.args[:1] or keywords.values()))
         if (callee := function_of(self._named(call.func))) and callee not in self._callers:
             given = dict(zip(_parameters(callee), call.args, strict=False)) | keywords
-            for ours, theirs in zip(
-                (self.bounds, self.loaded, self.stored), uses(callee, self._callers), strict=True
-            ):
+            found = uses(callee, self._callers)
+            self.waits |= found.waits
+            for ours, theirs in zip((self.bounds, self.loaded, self.stored), found[:3], strict=True):
                 ours |= _names(self._of(*(given[each] for each in theirs if each in given)))
         elif name in _LOOPS:
             start, stop = [None, None, *call.args[:2]][-2:]
@@ -103,6 +107,7 @@ class _Flow:
         elif name == "store":
             self.stored |= address
         elif _READS.search(name):
+            self.stored |= address if "atomic" in name else set()
             self.loaded |= everything
         elif isinstance(call.func, ast.Name) and call.func.id in self._origins:
             # A function that was passed in may do anything.

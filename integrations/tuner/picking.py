@@ -50,6 +50,8 @@ class Picker:
         """Checks a prediction with no timing. Returns None unless it ran, and nothing gave another result."""
         self._compare_with_witnesses(name, baseline)
         is_sound = name in self._comparison.agreeing and not self._comparison.dissenting
+        # On a blank result, agreeing with a witness shows nothing.
+        is_sound &= not (self._comparison.is_blank and len(self._comparison.agreeing) > 1)
         return self._record(CHECKED, name, baseline) if is_sound else None
 
     def first_pick(self, strategy: Strategy[str, float]) -> Record | None:
@@ -62,6 +64,8 @@ class Picker:
             raise
         if ranking := trial.fastest_first():
             self._compare_with_witnesses(ranking[0])
+            if self._comparison.is_blank:
+                self._race(exhaustive(self._comparison.agreeing))
         if len(trial.results) < len(everything) and (self._is_in_dispute() or not trial.fastest_first()):
             self._race(exhaustive(everything))
         while self._is_in_dispute() and self._outvote_the_leader():
@@ -75,8 +79,11 @@ class Picker:
             raise BadReferenceError(f"no configuration of {name} matches its reference: {wrong[0].reason}")
         return None
 
-    def switch(self, strategy: Strategy[str, float], entrants: Sequence[str], baseline: str) -> Record:
-        """Picks for other sizes of a key. Only one whose result is the key's pick's can take its place."""
+    def switch(self, strategy: Strategy[str, float], entrants: Sequence[str], baseline: str) -> Record | None:
+        """Picks for other sizes of a key. Only one whose result is the key's pick's can take its place.
+
+        Returns None if the result is blank, so that there is no telling.
+        """
         trial = self._trial
         trial.require_compiled([baseline, *entrants])
         trial.time([baseline], compare=False)
@@ -87,6 +94,8 @@ class Picker:
             if baseline not in trial.fastest_first() or times[name] * _LEAST_GAIN > times[baseline]:
                 break
             self._compare_with_witnesses(name, baseline)
+            if self._check and self._comparison.is_blank:
+                return None
             if not self._check or {name, baseline} <= set(self._comparison.agreeing):
                 pick = name
                 break

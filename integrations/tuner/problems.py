@@ -6,7 +6,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import combinations
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any
 
 from tilepick.integrations.tuner.identity import OPTIONS, Settings, plain
@@ -19,7 +19,7 @@ from tilepick.ops.problem import LARGEST_SIZE
 Misfit = tuple[str, str, str]
 # Triton compiles another binary for an integer that divides by this.
 _SPECIALISED_MULTIPLE = 16
-_ASK_FOR_A_SHAPE = {"shape", "size", "numel", "nelement", "nbytes", "len", "stride"}
+_ASK_FOR_A_SHAPE = {"shape", "size", "numel", "nelement", "nbytes", "len", "stride", "is_contiguous"}
 
 
 @dataclass(frozen=True)
@@ -107,9 +107,7 @@ class Form:
                 counts[f"{name}.numel"] = f"{given}{'' if hasattr(value, 'numel') else '.base'}.numel()"
             elif name in self._keys:
                 continue
-            elif isinstance(value, bool | str) or (
-                name in constants and not isinstance(value, Integral | list)
-            ):
+            elif isinstance(value, bool | str) or (name in constants and not isinstance(value, Real | list)):
                 flags[name] = given
             elif isinstance(value, Integral) and name in sizes:
                 counts[name] = given
@@ -157,6 +155,7 @@ class Form:
                 yield given
             elif hasattr(value, "shape") and used & _ASK_FOR_A_SHAPE:
                 yield f"tuple({given}.shape)"
+                yield from [f"{given}.stride()"] if hasattr(value, "stride") else []
 
 
 def _dtypes(operands: Iterable[Any]) -> Iterator[Any]:
@@ -173,8 +172,9 @@ def _function(items: Sequence[str], scope: Mapping[str, Any]) -> Callable[[Seque
 
 
 def _blocks(settings: Settings) -> Iterator[tuple[str, int]]:
-    """Yields each setting that may be a block's length, and each product of two, as in BLOCK_K × SPLIT_K."""
+    """Yields each setting that may be a block's length, twice that, and each product of two of them."""
     lengths = [(name, x) for name, x in settings.items() if type(x) is int and x > 0 and name not in OPTIONS]
     yield from lengths
+    yield from ((f"2 × {name}", 2 * length) for name, length in lengths)
     for (first, a), (second, b) in combinations(lengths, 2):
         yield f"{first} × {second}", a * b

@@ -4,6 +4,8 @@ The first call of a key gives it a pick, which Triton would keep for good. Calls
 pick until a better one is known to give the same result.
 """
 
+import math
+import re
 import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
@@ -15,7 +17,7 @@ from tilepick.installing import is_frozen
 from tilepick.integrations.tuner.calls import KernelCall
 from tilepick.integrations.tuner.clock import microseconds
 from tilepick.integrations.tuner.exploring import Exploration
-from tilepick.integrations.tuner.first_calls import FirstCall, KeyPick, keep, pruned_early
+from tilepick.integrations.tuner.first_calls import NONE_RAN, FirstCall, KeyPick, keep, pruned_early
 from tilepick.integrations.tuner.identity import name_of
 from tilepick.integrations.tuner.problems import TunedProblem
 from tilepick.integrations.tuner.records import BY_TRITON, FULL_RACE, Record
@@ -25,16 +27,10 @@ from tilepick.integrations.tuner.trained import trained_prediction
 from tilepick.integrations.tuner.trial import has_own_hooks
 from tilepick.integrations.tuner.trouble import NeedsTritonError, warn_once
 
-_COLLECTIVES = {
-    "all_reduce",
-    "all_gather",
-    "all_gather_object",
-    "barrier",
-    "broadcast",
-    "broadcast_object_list",
-}
-# Since this release, Triton neither times a configuration that pruning leaves alone, nor resets tensors for
-# it.
+_COLLECTIVE = re.compile("all_?reduce|all_?gather|all_to_all|reduce_scatter|barrier|broadcast(?!_to)", re.I)
+# A pruner with one of these words may decide by a tensor's contents or address, which no signature holds.
+_READS_MEMORY = {"item", "tolist", "cpu", "numpy", "data_ptr"}
+# Since this release, Triton resets no tensors when pruning leaves one configuration.
 _SPARES_A_LONE_SURVIVOR = tuple(map(int, triton.__version__.split(".")[:2])) >= (3, 9)
 
 Key = tuple[Any, ...]
@@ -43,9 +39,9 @@ Key = tuple[Any, ...]
 def is_beyond_reach(autotuner: Any) -> bool:
     """Returns whether it tunes another autotuner, or has all ranks time each configuration together."""
     is_nested = any(hasattr(layer, "prune_configs") for layer in layers(autotuner.fn))
-    return is_nested or bool(
-        _COLLECTIVES & words(autotuner._do_bench, autotuner.pre_hook, autotuner.post_hook)
-    )
+    hooks = [autotuner.pre_hook, autotuner.post_hook, *(config.pre_hook for config in autotuner.configs)]
+    timers = [autotuner._do_bench, vars(autotuner).get("do_bench"), type(autotuner)._bench]
+    return is_nested or any(map(_COLLECTIVE.match, words(*hooks, *timers, autotuner.early_config_prune)))
 
 
 class Router:
@@ -57,6 +53,7 @@ class Router:
         # By Triton's key: what we put in its cache, with how that was picked. None asks for a full race.
         self._picks: dict[Key, tuple[Any, KeyPick | None]] = {}
         self._was_disputed = False
+        self._pruner_reads_memory = bool(words(autotuner.early_config_prune) & _READS_MEMORY)
 
     def route(self, call: KernelCall, key: Key, problem: TunedProblem, open_route: Route | None) -> Route:
         kept = call.autotuner.cache.get(key)
@@ -68,7 +65,7 @@ class Router:
         if is_frozen():
             route.is_open = False
             return open_route or self._frozen(call, route)
-        if kept is None or pick is None or (self.knowledge.is_disputed and not pick.is_tritons):
+        if kept is None or pick is None:
             route = self._first_call(
                 call, Route(key, problem, kept), thorough=kept is not None and pick is None
             )
@@ -116,17 +113,20 @@ class Router:
         self.kernel.usage.note(route.problem, BY_TRITON, seconds, is_extra=False, left_to_triton=route.reason)
 
     def _first_call(self, call: KernelCall, route: Route, thorough: bool) -> Route:
-        allowed, started = call.allowed(), time.monotonic()
+        allowed, started = call.allowed(as_triton=route.kept is None), time.monotonic()
         try:
             pick = FirstCall(self.kernel, call, route.problem, allowed, thorough).pick()
         except NeedsTritonError as error:
             route.reason = str(error)
-            if thorough:
+            if thorough and route.reason != NONE_RAN:
                 call.autotuner.cache.pop(route.key, None)
             self.kernel.usage.note(route.problem, None, time.monotonic() - started, is_extra=False)
             return route
         self.kernel.usage.note(route.problem, pick.how, time.monotonic() - started, is_extra=False)
+        call.autotuner.bench_time = time.monotonic() - started
         self._give(call, route, allowed, allowed[pick.name], pick)
+        if triton.knobs.autotuning.print:
+            print(f"tilepick: {self.kernel.identity.name} with key {route.key}, {pick.how}: {route.config}")
         return route
 
     def _give(
@@ -135,8 +135,15 @@ class Router:
         route.resets = route.kept is None and not (len(allowed) == 1 and _SPARES_A_LONE_SURVIVOR)
         self._picks[route.key] = config, pick
         route.kept = route.config = call.autotuner.cache[route.key] = config
+        # Programs read these, as Triton leaves them even when its disk cache spares it the timing.
+        record = pick and pick.record
+        times = record.times | dict.fromkeys(record.failures, math.inf) if record else {}
+        timings = {allowed[name]: [us / 1e3] * 3 for name, us in times.items() if name in allowed}
+        call.autotuner.configs_timings = {config: [math.nan] * 3} | timings
 
     def _other_sizes(self, call: KernelCall, route: Route, pick: KeyPick) -> Route:
+        if self._pruner_reads_memory and not self.kernel.reference:
+            return route
         # An author's hook may reach beyond the arguments, so it runs only when Triton would run it.
         route.is_open = pick.how != BY_TRITON and not has_own_hooks(call.autotuner)
         route.launches = 1
@@ -174,13 +181,14 @@ class Router:
             order = trained.order
         known = [record.pick for record in knowledge.recall(problem)]
         if knowledge.is_disputed:
-            known += knowledge.picks_of_key(problem)
+            # Callers count on one layout for a whole key.
+            known = knowledge.picks_of_key(problem) or known
         elif knowledge.has_times and not known:
             known = [next((x for x in order if not knowledge.witnesses(x, problem, order)), order[0])]
         return [name for name in dict.fromkeys([*known, *order]) if name in allowed]
 
     def _frozen(self, call: KernelCall, route: Route) -> Route:
-        allowed = call.allowed()
+        allowed = call.allowed(as_triton=route.kept is None)
         order = self._untimed_order(route.problem, allowed)
         if self.kernel.reference:
             order = [next((x for x in order if self._is_right(call, route.problem, x, allowed[x])), order[0])]

@@ -8,13 +8,16 @@ from collections.abc import Iterator
 from contextlib import suppress
 from enum import Enum
 from functools import lru_cache, partial
-from types import CodeType, FunctionType, ModuleType
+from itertools import islice
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from tilepick.syntax import module_tree
 
 # Their versions are part of the compiler's, or change no kernel.
 _LIBRARIES = {"triton", "torch", "numpy", *sys.stdlib_module_names}
+_METHODS = MethodType, staticmethod, classmethod
+_MOST_ITEMS = 1000
 _parsed_file = lru_cache(maxsize=4)(module_tree)
 
 
@@ -36,7 +39,9 @@ def function_of(thing: Any) -> FunctionType | None:
             return None
         own = getattr(thing, "__dict__", {})
         inner = thing.func if isinstance(thing, partial) else own.get("fn") or own.get("__wrapped__")
-        thing = inner or (thing.__func__ if inspect.ismethod(thing) else vars(type(thing)).get("__call__"))
+        thing = inner or (
+            thing.__func__ if isinstance(thing, _METHODS) else vars(type(thing)).get("__call__")
+        )
     return None
 
 
@@ -96,13 +101,25 @@ def _referred_to(function: FunctionType) -> list[Any]:
     codes, scope = list(_codes(function.__code__)), scope_of(function)
     names = sorted({*function.__code__.co_freevars, *(name for code in codes for name in code.co_names)})
     values = [scope[name] for name in names if name in scope]
-    modules: list[ModuleType] = []
+    opened: set[int] = set()
     for value in values:  # it grows, as `package.module.helper` is followed
-        is_own = isinstance(value, ModuleType) and value.__name__.partition(".")[0] not in _LIBRARIES
-        if is_own and value not in modules:
-            modules.append(value)
-            values += [vars(value)[name] for name in names if name in vars(value)]
+        if id(value) not in opened:
+            opened.add(id(value))
+            values += _members(value, names)
     return [*values, *(function.__defaults__ or ()), *(function.__kwdefaults__ or {}).values()]
+
+
+def _members(value: Any, names: list[str]) -> list[Any]:
+    """Of a table only the functions count, and of an object only its class: the rest may change at run time."""
+    if type(value) in (dict, list, tuple):
+        items = value.values() if isinstance(value, dict) else value
+        return [item for item in islice(items, _MOST_ITEMS) if isinstance(item, FunctionType)]
+    owner = value if isinstance(value, ModuleType | type) else type(value)
+    home = owner.__name__ if isinstance(owner, ModuleType) else str(owner.__module__)
+    if home.partition(".")[0] in _LIBRARIES:
+        return []
+    members = [inspect.getattr_static(owner, name, None) for name in names]
+    return [member for member in members if member is not None]
 
 
 def _codes(code: CodeType) -> Iterator[CodeType]:

@@ -9,13 +9,14 @@ from functools import partial
 from typing import Any
 
 import torch
+from triton.errors import TritonError
 
 from tilepick.integrations.tuner.calls import KernelCall
 from tilepick.integrations.tuner.clock import Clock, microseconds
 from tilepick.integrations.tuner.comparing import Comparison
 from tilepick.integrations.tuner.compiling import Compilation, ForkedCompilers, complaint_about
 from tilepick.integrations.tuner.copies import Copies, operands_in
-from tilepick.integrations.tuner.effects import effects_of, refusing_pointers_from_integers
+from tilepick.integrations.tuner.effects import WAITS, effects_of, refusing_pointers_from_integers
 from tilepick.integrations.tuner.identity import jit_function
 from tilepick.integrations.tuner.parameters import uses
 from tilepick.integrations.tuner.trouble import NeedsTritonError
@@ -53,6 +54,7 @@ class Trial(ExitStack):
         self._jitted, autotuner = jit_function(call.autotuner), call.autotuner
         self._ready: set[str] = set()
         self._copies: Copies | None = None
+        self._copies_all = False
         # By the name of a parameter.
         self._read, self._written = (
             set(autotuner.restore_value),
@@ -66,6 +68,8 @@ class Trial(ExitStack):
     def __enter__(self) -> "Trial":
         if is_capturing():
             raise NeedsTritonError("a graph is being captured")
+        if not self._jitted and uses(self.call.autotuner.base_fn).waits:
+            raise NeedsTritonError(WAITS)
         # The program's modes, such as selective checkpointing's, must not see the tuner's own operators.
         for context in (torch.no_grad, torch._C.DisableTorchFunction, torch._C._DisableTorchDispatch):
             self.enter_context(context())
@@ -192,7 +196,9 @@ class Trial(ExitStack):
             if len(pointers) != effects.pointers:
                 raise NeedsTritonError("its pointers are not those of its arguments")
             read, written = ({pointers[index] for index in x} for x in (effects.read, effects.written))
-            is_news = written - self._written or (read - self._read) & self._written
+            is_news = (read - self._read) & self._written or (
+                not self._copies_all and written - self._written
+            )
             if is_news and not self.comparison.has_reference:
                 self._free()
             self._read |= read
@@ -205,20 +211,20 @@ class Trial(ExitStack):
     def copies(self) -> Copies:
         if self._copies is None:
             named = self.call.named
-            written, read = (
-                [x for n in names for x in operands_in(named.get(n))] for names in (self._written, self._read)
-            )
+            roles = (self._written, self._read, named if self._copies_all else ())
+            operands = ([x for name in names for x in operands_in(named.get(name))] for names in roles)
             try:
-                self._copies = Copies(list(named.values()), written, read)
+                self._copies = Copies(list(named.values()), *operands)
             except torch.OutOfMemoryError:
                 raise NeedsTritonError("there is no room for copies of what it writes") from None
         return self._copies
 
     def copy_everything(self) -> None:
-        """With no IR to go by, the kernel's source says which tensors it only writes."""
-        found, names = uses(self.call.autotuner.base_fn), self.call.named.keys()
-        self._written |= names
-        self._read |= names - (found.stored - found.loaded)
+        """With no IR to go by, the kernel's source says which tensors it writes."""
+        found = uses(self.call.autotuner.base_fn)
+        self._written |= found.stored
+        self._read |= self.call.named.keys() - (found.stored - found.loaded)
+        self._copies_all = True
         self._free()
 
     def _free(self) -> None:
@@ -285,10 +291,12 @@ class Trial(ExitStack):
             raise
         except torch.OutOfMemoryError:
             raise NeedsTritonError("there is no room for copies of what it writes") from None
-        except Exception as error:
+        except (TritonError, RuntimeError, AssertionError, ValueError, ArithmeticError) as error:
             if self._jitted and torch.cuda.is_available():
                 torch.cuda.current_stream().synchronize()  # raises if the device is broken
-            self.results[name] = Measurement(name, "crashed", complaint_about(error))
+            self.results[name] = Measurement(
+                name, "unsupported" if isinstance(error, TritonError) else "crashed", complaint_about(error)
+            )
 
 
 def is_capturing() -> bool:

@@ -30,26 +30,30 @@ class Tuner:
         self._has_given_up = is_beyond_reach(autotuner)
 
     def run(self, args: Args, kwargs: Kwargs) -> Any:
-        autotuner, values = self.autotuner, (*args, *kwargs.values())
-        if len(autotuner.configs) < 2 or self._has_given_up:
+        autotuner, route = self.autotuner, None
+        if self._has_given_up:
             return self._triton_run(autotuner, args, kwargs)
-        try:
-            form, routes = self._forms[(*kwargs, *map(type, values))]
-            route = routes[form.signature(values)]
-        except Exception:
-            route = None
-        if route is None or autotuner.cache.get(route.key) is not route.kept:
-            return self._run_slowly(KernelCall(autotuner, args, kwargs), None)
-        if route.is_open:
-            route.launches += 1
-            if monotonic() >= route.next_look:
-                return self._run_slowly(KernelCall(autotuner, args, kwargs), route)
-        config = autotuner.best_config = route.config
+        if len(autotuner.configs) > 1:
+            values = (*args, *kwargs.values())
+            try:
+                form, routes = self._forms[(*kwargs, *map(type, values))]
+                route = routes[form.signature(values)]
+            except Exception:
+                route = None
+            if route is None or autotuner.cache.get(route.key) is not route.kept:
+                return self._run_slowly(KernelCall(autotuner, args, kwargs), None)
+            if route.is_open:
+                route.launches += 1
+                if monotonic() >= route.next_look:
+                    return self._run_slowly(KernelCall(autotuner, args, kwargs), route)
+        config = autotuner.best_config = route.config if route else autotuner.configs[0]
         if config.pre_hook is not None:
             config.pre_hook(dict(zip(autotuner.arg_names, args, strict=False)) | kwargs | config.all_kwargs())
         try:
             return autotuner.fn.run(*args, **kwargs, **config.all_kwargs())
         except Exception as error:
+            if route is None:
+                raise
             return self._recover(KernelCall(autotuner, args, kwargs), route, error)
 
     def router(self) -> Router:
@@ -63,7 +67,7 @@ class Tuner:
             return self._triton_run(self.autotuner, call.args, call.kwargs)
         try:
             route = self._route(call, route)
-        except BadReferenceError:
+        except (BadReferenceError, TimeoutError):  # the second is what a program's alarm raises
             raise
         except Exception as error:
             return self._give_up(call, complaint_about(error))
