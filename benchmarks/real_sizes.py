@@ -20,7 +20,7 @@ _SIZES = [[1, 512], [1, 2048], [1, 4096], [4, 2048], [4, 4096], [4, 8192]]
 def run(
     *,
     layer: Annotated[list[str] | None, typer.Option(help="Only this layer. May be repeated.")] = None,
-    steps: Annotated[int, count_of("steps to run, each of a size drawn at random")] = 1500,
+    steps: Annotated[int, count_of("steps to run, each of a size drawn at random")] = 1000,
     folder: Folder = None,
 ) -> dict[str, Any]:
     """Every binary is compiled first, so no tuner's time is the compiler's.
@@ -36,7 +36,7 @@ def run(
             runs = [Run(x, root / "binaries", root / name / x, options, **rest) for x in only]
             return results_of(runs, root, f"real-sizes-{name}", first=_FIRST, sizes=sizes, steps=steps)
 
-        arm("compiling", [], sizes=[])
+        arm("compiling", [], sizes=[], shared=True)
         best = arm("best", [], orders={"best": True})
         arms = {"tilepick": arm("tilepick", [])}
         statuses = {x: tilepick(root / "tilepick" / x, "status")["kernels"] for x in layers}

@@ -110,7 +110,7 @@ def _referred_to(function: FunctionType) -> list[Any]:
 
 
 def _members(value: Any, names: list[str]) -> list[Any]:
-    """Of a table only the functions count, and of an object only its class: the rest may change at run time."""
+    """Of a table only the functions count, and of an object its class: the rest may change as it runs."""
     if type(value) in (dict, list, tuple):
         items = value.values() if isinstance(value, dict) else value
         return [item for item in islice(items, _MOST_ITEMS) if isinstance(item, FunctionType)]

@@ -89,9 +89,9 @@ def test_one_skipped_element_is_a_disagreement():
 def test_a_ragged_size_gets_tritons_pick_whatever_came_before(widths, warm_up):
     """Large blocks win where they divide the width. Elsewhere the one that is right wins."""
     tuner = with_clock(whole_blocks, lambda block, warps, width: 1 / block if width % block == 0 else 1)
-    if warm_up is not None:
-        tuner[(1,)](torch.zeros(1, 1152), torch.zeros(1, 1152), 1, 1152)
     with disputed():
+        if warm_up is not None:
+            tuner[(1,)](torch.zeros(1, 1152), torch.zeros(1, 1152), 1, 1152)
         assert all(launch(tuner, 1, width) for width in widths)
     assert launch(tuner, 1, 1216) and tuner.best_config.kwargs == {"BLOCK": 64}
 
