@@ -91,7 +91,7 @@ class Unsuited:
     is_supported_config = always((False, "it is a stand-in"))
 
 
-def no_server():
+def no_server(**_):
     raise ValueError("config namespace 'exec' not published")
 
 
@@ -133,6 +133,7 @@ STAND_INS = {
         "get_device_name": always(CARD),
     },
     "sglang.srt.environ": {"envs": Unset()},
+    "sglang.srt.server_args": {"ServerArgs": no_server},
     "sglang.srt.runtime_context": {"get_exec": no_server},
     "sglang.srt.batch_invariant_ops": {"is_batch_invariant_mode_enabled": always(False)},
     "sglang.srt.layers.moe.utils": {"get_moe_padding_size": always(128 if ON_ROCM else 0)},
