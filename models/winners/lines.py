@@ -7,12 +7,10 @@ from tilepick.ops.op import Op
 
 
 def running_size(op: Op, sizes: Array) -> int:
-    """Return the column that varies along a line: of the sizes outside the op's group, that with the most
-    values.
-    """
+    """Return the column that varies along a line: of those outside the op's group, that with fewest lines."""
     names = op.problem.size_fields
     free = [column for column, name in enumerate(names) if name not in op.group_fields] or range(len(names))
-    return max(free, key=lambda column: len(np.unique(sizes[:, column])))
+    return min(free, key=lambda column: len(set(line_keys(sizes, column))))
 
 
 def line_keys(sizes: Array, running: int) -> list[tuple[int, ...]]:

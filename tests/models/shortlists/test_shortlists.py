@@ -10,6 +10,8 @@ from tilepick.datagen.store.load import load_dataset
 from tilepick.models import load_ranker
 from tilepick.models.distill.recombined import RecombiningSampler
 from tilepick.models.scoring.scores import outcomes, score
+from tilepick.models.winners.lines import running_size
+from tilepick.ops.op import Op
 from tilepick.selection.select import select_for
 
 DECLARED = "--op", "conv", "--sizes", "c,h,oh,f", "--config", "solver", "--device", "mi300x"
@@ -82,3 +84,8 @@ def test_made_up_problems_keep_related_sizes_together(data):
     measured = set(map(tuple, dataset.sizes.tolist()))
     new = np.array([row for row in sizes.tolist() if tuple(row) not in measured])
     assert len(new) > 800 and np.isin(new[:, 1] - new[:, 2], [0, 2, 4]).mean() > 0.7
+
+
+def test_lines_run_along_the_size_that_the_table_repeats_a_layer_at():
+    layers = [(batch, 8 * layer, 300 - layer) for layer in range(1, 40) for batch in (16, 32, 64)]
+    assert running_size(Op("conv", ["n", "c", "h"]), np.array(layers)) == 0
