@@ -15,6 +15,7 @@ from tilepick.models.distill.split_formulas import formulas, gates
 from tilepick.models.distill.student import Examples, Student, efficiency_of, overall_weights, regret
 from tilepick.models.distill.synthetic import ProblemSampler
 from tilepick.models.predictor import Predictor
+from tilepick.models.shortlists.fit import has_many_shortlists
 from tilepick.models.training.fit import extra_effort
 from tilepick.models.training.subset import greedy_subset
 from tilepick.models.validity import formula_table, valid_pairs
@@ -45,6 +46,7 @@ _FORMULAS = 56
 # Disputed problems are chosen from this many times as many, this share of them from across the range.
 _OFFERED, _DISPUTED_ACROSS = 6, 0.7
 _MEASURED_RANKING = 5
+_SHORTLISTED_PAIRS = 2_000_000
 
 
 def distil(
@@ -57,7 +59,7 @@ def distil(
 ) -> dict[str, Any]:
     """Return the content of one variant's selector file."""
     data = parts[variant]
-    kind = RecombiningSampler if data.op.is_declared and data.is_shortlisted.any() else ProblemSampler
+    kind = RecombiningSampler if data.op.is_declared and has_many_shortlists(data) else ProblemSampler
     sampler = kind(data, np.vstack([part.sizes for part in parts.values()]), np.random.default_rng(seed))
     order, count = _best_first(predictor, data, sampler)
     kernels = [data.kernels[index] for index in order]
@@ -85,8 +87,9 @@ def _example_count(data: Dataset, parts: Mapping[Variant, Dataset], kernels: int
     wanted = max(problems * min(3 * problems, 50), min(len(data) // 4, _MOST_EXAMPLES // 6))
     least = max(300, 4000 // len(parts)) if data.op.is_declared else 300
     enough = max(least, round(min(_MOST_EXAMPLES, wanted) * min(1, max(kernels, 12) / 48)))
-    # Where an absent kernel counts as a loss, even a few kernels part along many sharp edges.
-    enough = max(enough, min(wanted, _MOST_EXAMPLES // 3)) if data.is_shortlisted.any() else enough
+    if has_many_shortlists(data):
+        # Even a few kernels part along many sharp edges, and the teacher must score every one of them.
+        return max(least, min(wanted, _MOST_EXAMPLES // 3, _SHORTLISTED_PAIRS // kernels))
     # What the tree loses to the ranker halves with four times the examples, so large tables get more.
     rows = min(len(data), len(data.problems) * _MOST_ROWS_A_PROBLEM)
     return max(extra_effort(parts.values()) * enough, rows * len(data.problems) / _LARGE_TABLE)

@@ -10,7 +10,7 @@ def running_size(op: Op, sizes: Array) -> int:
     """Return the column that varies along a line: of those outside the op's group, that with fewest lines."""
     names = op.problem.size_fields
     free = [column for column, name in enumerate(names) if name not in op.group_fields] or range(len(names))
-    return min(free, key=lambda column: len(set(line_keys(sizes, column))))
+    return min(free, key=lambda x: (len(set(line_keys(sizes, x))), -len(np.unique(sizes[:, x]))))
 
 
 def line_keys(sizes: Array, running: int) -> list[tuple[int, ...]]:
