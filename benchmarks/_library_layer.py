@@ -135,7 +135,8 @@ def main(
         if sizes:
             fcntl.flock(turn, fcntl.LOCK_UN)
             fcntl.flock(turn, fcntl.LOCK_EX)
-            result["steps_s"] = _seconds(random.Random(0).choices(steppers[1:], k=steps))
+            if steps:
+                result["steps_s"] = _seconds(random.Random(0).choices(steppers[1:], k=steps))
             result["kernel_us"] = _frozen(lambda: [_kernel_us(step) for step in steppers[1:]])
         return result
 

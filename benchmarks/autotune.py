@@ -17,7 +17,7 @@ _QUEUED, _PASSES = 64, 128
 
 
 def run() -> dict[str, Any]:
-    """An RMSNorm is keyed on its width. Every call after the first counts, with whatever it learns."""
+    """An RMSNorm is keyed on its width. The calls are timed while tilepick learns, and then again."""
     where = place()
     if not where.on_gpu:
         raise DeviceError("this suite launches a Triton kernel; run it on a machine with a GPU")
@@ -50,7 +50,8 @@ def _compare(where: Place, lengths: list[int]) -> dict[str, Any]:
         launch()
         return launch
 
-    return _host_times({"tilepick": launcher(autotune), "triton": launcher(triton.autotune)}, where)
+    launches = {"tilepick": launcher(autotune), "triton": launcher(triton.autotune)}
+    return {name: _host_times(launches, where) for name in ("at first", "afterwards")}
 
 
 def _host_times(launches: Mapping[str, Callable[[], Any]], where: Place) -> dict[str, Any]:

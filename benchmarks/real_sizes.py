@@ -20,7 +20,7 @@ _SIZES = [[1, 512], [1, 2048], [1, 4096], [4, 2048], [4, 4096], [4, 8192]]
 def run(
     *,
     layer: Annotated[list[str] | None, typer.Option(help="Only this layer. May be repeated.")] = None,
-    steps: Annotated[int, count_of("steps to run, each of a size drawn at random")] = 1000,
+    steps: Annotated[int, count_of("steps to run, each of a size drawn at random")] = 6000,
     folder: Folder = None,
 ) -> dict[str, Any]:
     """Every binary is compiled first, so no tuner's time is the compiler's.
@@ -41,13 +41,11 @@ def run(
         arms = {"tilepick": arm("tilepick", [])}
         statuses = {x: tilepick(root / "tilepick" / x, "status")["kernels"] for x in layers}
         arms["triton"] = arm("triton", None, shared=True, variables={"TRITON_CACHE_AUTOTUNING": "1"})
-        cached = arm("cached", None, sizes=[], shared=True, variables={"TRITON_CACHE_AUTOTUNING": "1"})
+        cached = arm("cached", None, sizes=[], variables={"TRITON_CACHE_AUTOTUNING": "1"})
         if fla := [x for x in layers if x in FLA_LAYERS]:
             tuned = arm("typical", [], fla, sizes=[], orders={"first": TYPICAL_SIZE})
             runs = [Run(x, root / "binaries", variables=_fla_cache(root / "fla" / x, tuned[x])) for x in fla]
-            arms["FLA's cache"] = results_of(
-                runs, root, "real-sizes-fla", first=_FIRST, sizes=_SIZES, steps=steps
-            )
+            arms["FLA's cache"] = results_of(runs, root, "real-sizes-fla", first=_FIRST, sizes=_SIZES)
     summary = {
         x: {
             name: _summary(results[x], arms["triton"][x], best[x])
@@ -55,6 +53,7 @@ def run(
             if x in results
         }
         | {
+            "tilepick's first step, s": arms["tilepick"][x]["first_step_s"],
             "triton's first step with cache_results, s": cached[x]["first_step_s"],
             "tilepick's extra tuning, s": sum(kernel["extra_seconds"] for kernel in statuses[x]),
         }
@@ -70,8 +69,7 @@ def _summary(own: Mapping[str, Any], tritons: Mapping[str, Any], best: Mapping[s
     faster = [theirs / ours for ours, theirs in zip(own["kernel_us"], tritons["kernel_us"], strict=True)]
     over = [ours / least for ours, least in zip(own["kernel_us"], best["kernel_us"], strict=True)]
     return {
-        "first_step_s": own["first_step_s"],
-        "steps_s": own["steps_s"],
+        **({"steps_s": own["steps_s"]} if "steps_s" in own else {}),
         "times_faster": geometric_mean(faster),
         "times_faster_at_worst": min(faster),
         "over_the_best": geometric_mean(over),

@@ -7,8 +7,10 @@ from contextlib import contextmanager
 SHARE = 0.05
 # A run starts with the first, and never saves up more than the second.
 _FIRST_SECONDS, _MOST_SECONDS = 0.5, 4.0
-# Work that is asked for no more must not stand in the way of other work for long.
-_FADING, _FAIR = 0.97, 0.3
+# A short race may be paid for afterwards, so that light work cannot keep taking the credit before heavy work.
+_LOAN_SECONDS = 0.1
+# Work gives way to work that is this much heavier, unless that has not asked for a while or credit is ample.
+_HEAVIER, _FORGOTTEN_SECONDS, _AMPLE_SECONDS = 3.0, 3.0, 1.0
 
 
 class Budget:
@@ -17,17 +19,26 @@ class Budget:
     def __init__(self) -> None:
         # When the credit was, or will be, zero.
         self.empty_at = time.monotonic() - _FIRST_SECONDS / SHARE
-        self._heaviest = 0.0
+        self._waiting: dict[int, tuple[float, float]] = {}  # each one's time on the GPU, and when it asked
 
     def wait_for(self, seconds: float) -> float:
         """Returns the time at which there will be credit for so many seconds."""
-        return self.empty_at + min(seconds, _MOST_SECONDS) / SHARE
+        return self.empty_at + min(max(seconds - _LOAN_SECONDS, 0), _MOST_SECONDS) / SHARE
 
-    def favours(self, gpu_seconds: float) -> bool:
-        """Returns whether work that has taken so long on the GPU is among the heaviest that waits."""
-        self._heaviest = max(self._heaviest * _FADING, gpu_seconds)
-        # While there is credit to spare, nothing has to give way.
-        return gpu_seconds >= _FAIR * self._heaviest or time.monotonic() >= self.wait_for(_FIRST_SECONDS / 2)
+    def allows(self, asker: int, seconds: float, gpu_seconds: float) -> bool:
+        """Returns whether work that has taken `gpu_seconds` so far may now spend `seconds`.
+
+        If not, it waits.
+        """
+        now = time.monotonic()
+        waiting = {
+            x: asked for x, asked in self._waiting.copy().items() if asked[1] > now - _FORGOTTEN_SECONDS
+        }
+        waiting.pop(asker, None)
+        is_outweighed = any(heavy > _HEAVIER * gpu_seconds for heavy, _ in waiting.values())
+        is_allowed = now >= self.wait_for(max(seconds, _AMPLE_SECONDS * is_outweighed))
+        self._waiting = waiting if is_allowed else waiting | {asker: (gpu_seconds, now)}
+        return is_allowed
 
     @contextmanager
     def spending(self) -> Iterator[None]:

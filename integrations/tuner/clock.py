@@ -36,8 +36,9 @@ class Clock:
         def quick(fn: Work, *_: Any, quantiles: Any = None, **__: Any) -> Any:
             self.is_quick = True
             warm_up()
-            clock = self._timer.clock({"": [fn]}, restore)
-            times = [x.samples_us[0] for _ in range(_SAMPLES * timed) for x in clock({"": 0.0})]
+            samples = dict.fromkeys(map(str, range(_SAMPLES * timed)), 0.0)
+            clock = self._timer.clock(dict.fromkeys(samples, (fn,)), restore)
+            times = [sample.samples_us[0] for sample in clock(samples)]
             # A disturbance only ever adds time.
             ms = min(times, default=math.inf) / 1e3
             return [ms] * len(quantiles) if quantiles else ms

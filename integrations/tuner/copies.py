@@ -51,7 +51,9 @@ class _Region:
 
     def is_small_and_zero(self) -> bool:
         is_small = self.end - self.start <= _MOST_NOISE_BYTES
-        return is_small and not any(bits_of(tensor).any() for tensor in self.tensors)
+        # One element nearly always settles it.
+        firsts = (bits_of(tensor)[(0,) * tensor.dim()].item() for tensor in self.tensors if tensor.numel())
+        return is_small and not any(firsts) and not any(bits_of(tensor).any() for tensor in self.tensors)
 
 
 class Copies:

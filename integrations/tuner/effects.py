@@ -39,7 +39,7 @@ class Effects(NamedTuple):
     written: frozenset[int]
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=512)
 def effects_of(ir: str) -> Effects:
     """Any use of a pointer that is not known to be harmless counts as both a read and a write."""
     for pattern, reason in _BEYOND_ITS_ARGUMENTS.items():

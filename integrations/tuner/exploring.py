@@ -18,7 +18,7 @@ from tilepick.integrations.tuner.trouble import NeedsTritonError
 
 _MOST_CANDIDATES = 24
 # What a race is taken to cost before it has run: so many timings, of so many launches each.
-_TIMINGS, _LAUNCHES = 8, 5
+_TIMINGS, _LAUNCHES = 8, 3
 # Even a look that finds no credit takes the host a while, so each waits longer for the next.
 _RETRY_SECONDS, _LONGEST_PAUSE_SECONDS = 0.05, 1.0
 
@@ -53,10 +53,12 @@ class Exploration:
 
     def look(self) -> None:
         route, started = self._route, time.monotonic()
+        if not route.looks:
+            route.launch_seconds = self._knowledge.estimate(self._problem)[0]
         route.looks += 1
         pause = min(route.looks * _RETRY_SECONDS, _LONGEST_PAUSE_SECONDS)
-        route.next_look = max(_budget.wait_for(route.race_seconds), started + pause)
-        if _is_compiling() or not self._is_affordable():
+        route.next_look = started + pause
+        if is_capturing() or _is_compiling() or not self._is_affordable():
             return
         how = None
         with _budget.spending():
@@ -71,11 +73,7 @@ class Exploration:
 
     def _is_affordable(self) -> bool:
         route = self._route
-        if time.monotonic() < _budget.wait_for(route.race_seconds):
-            return False
-        return not route.race_seconds or _budget.favours(
-            route.launches * self._knowledge.estimate(self._problem)[0]
-        )
+        return _budget.allows(id(route), route.race_seconds, route.launches * route.launch_seconds)
 
     def _decide(self) -> str | None:
         """Returns how the pick was made, if it was."""
@@ -90,10 +88,12 @@ class Exploration:
         if near and order[0] == baseline:
             route.is_open = False
             return PREDICTED
-        launch_seconds, timing_seconds = self._knowledge.estimate(self._problem)
+        route.launch_seconds, timing_seconds = self._knowledge.estimate(self._problem)
         timings = 1 if near else min(len(order), _TIMINGS)
-        route.race_seconds = timings * (timing_seconds + _LAUNCHES * launch_seconds)
-        if is_capturing() or not self._is_affordable():
+        route.race_seconds = max(
+            route.race_seconds, timings * (timing_seconds + _LAUNCHES * route.launch_seconds)
+        )
+        if not self._is_affordable():
             return None
         configs = {**candidates, baseline: route.kept}
         with self._knowledge.journal.turn(wait=False) as is_our_turn:

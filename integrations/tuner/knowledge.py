@@ -18,6 +18,9 @@ from tilepick.integrations.tuner.trouble import warn_once
 from tilepick.locks import ForkSafeLock
 from tilepick.search import Strategy
 
+# A small problem's time is mostly latency, so time grows more slowly than size, as this power of it.
+_GROWTH = 0.75
+
 _lock = ForkSafeLock()
 
 
@@ -125,7 +128,9 @@ class Knowledge:
         record = min(self._timed[-64:], key=lambda x: abs(math.log(_extent(x.problem) / size)), default=None)
         if record is None:
             return 1e-5, 1e-2
-        return min(record.times.values()) * size / _extent(record.problem) / 1e6, record.seconds_a_timing
+        return min(record.times.values()) * (
+            size / _extent(record.problem)
+        ) ** _GROWTH / 1e6, record.seconds_a_timing
 
     def _learn(self, records: Iterable[Record]) -> None:
         for record in records:

@@ -15,7 +15,8 @@ from tilepick.search import Strategy, exhaustive, search
 
 # Each round times once more every configuration within that ratio of the leader.
 _ROUNDS = (2.0, 1.3, 1.15, 1.1, 1.05, 1.05, 1.03)
-_SPARING_ROUNDS = (1.15, 1.07, 1.04)
+# Where Triton would time nothing, only a few close rivals are timed again, and only once.
+_RIVALS, _SPARING_ROUNDS = 3, (1.04,)
 # A smaller gain is taken for noise, and is not worth another order of summing.
 _LEAST_GAIN = 1.015
 # A clear majority, among configurations that differ in compiler options alone.
@@ -88,7 +89,9 @@ class Picker:
         trial.require_compiled([baseline, *entrants])
         trial.time([baseline], compare=False)
         search(strategy, lambda names: trial.time(names, compare=False))
-        trial.race(_SPARING_ROUNDS, baselines=[baseline])
+        times = trial.times
+        gaining = [name for name in trial.fastest_first() if times[name] * _LEAST_GAIN <= times[baseline]]
+        trial.race([*gaining[:_RIVALS], baseline], _SPARING_ROUNDS)
         times, pick = trial.times, baseline
         for name in trial.fastest_first():
             if baseline not in trial.fastest_first() or times[name] * _LEAST_GAIN > times[baseline]:
@@ -109,7 +112,7 @@ class Picker:
         if self._check:
             # A configuration that writes one more tensor voids the comparisons before it.
             self._trial.compare(self._trial.fastest_first())
-        self._trial.race(_ROUNDS)
+        self._trial.race(self._trial.fastest_first(), _ROUNDS)
 
     def _compare_with_witnesses(self, name: str, baseline: str | None = None) -> None:
         """A witness that turns out not to run is replaced."""

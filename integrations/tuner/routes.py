@@ -32,6 +32,7 @@ class Route:
     launches: int = 0
     next_look: float = 0.0
     looks: int = 0
+    launch_seconds: float = 0.0  # an estimate
     race_seconds: float = 0.0  # an estimate, once a race is known to be needed
 
 

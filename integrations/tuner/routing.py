@@ -18,9 +18,9 @@ from tilepick.integrations.tuner.calls import KernelCall
 from tilepick.integrations.tuner.clock import microseconds
 from tilepick.integrations.tuner.exploring import Exploration
 from tilepick.integrations.tuner.first_calls import NONE_RAN, FirstCall, KeyPick, keep, pruned_early
-from tilepick.integrations.tuner.identity import name_of
+from tilepick.integrations.tuner.identity import jit_function, name_of
 from tilepick.integrations.tuner.problems import TunedProblem
-from tilepick.integrations.tuner.records import BY_TRITON, FULL_RACE, Record
+from tilepick.integrations.tuner.records import BY_TRITON, FULL_RACE, SHORT_RACE, Record
 from tilepick.integrations.tuner.routes import Route, TunedKernel
 from tilepick.integrations.tuner.source import layers, words
 from tilepick.integrations.tuner.trained import trained_prediction
@@ -125,9 +125,23 @@ class Router:
         self.kernel.usage.note(route.problem, pick.how, time.monotonic() - started, is_extra=False)
         call.autotuner.bench_time = time.monotonic() - started
         self._give(call, route, allowed, allowed[pick.name], pick)
+        self._announce(call, route, pick)
+        return route
+
+    def _announce(self, call: KernelCall, route: Route, pick: KeyPick) -> None:
+        """Tells whoever has asked Triton to be told of its tuning."""
+        if listener := getattr(triton.knobs.autotuning, "listener", None):
+            timed, autotuner = pick.how in (FULL_RACE, SHORT_RACE), call.autotuner
+            listener(
+                fn=jit_function(autotuner),
+                key=route.key,
+                best_config=route.config,
+                configs_timings=autotuner.configs_timings,
+                duration=autotuner.bench_time if timed else None,
+                cache_hit=not timed,
+            )
         if triton.knobs.autotuning.print:
             print(f"tilepick: {self.kernel.identity.name} with key {route.key}, {pick.how}: {route.config}")
-        return route
 
     def _give(
         self, call: KernelCall, route: Route, allowed: Mapping[str, Any], config: Any, pick: KeyPick | None

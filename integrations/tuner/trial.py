@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from functools import partial
@@ -105,11 +105,12 @@ class Trial(ExitStack):
         times = self.times
         return {name: times[name] for name in names}
 
-    def race(self, rounds: Sequence[float], baselines: Collection[str] = ()) -> None:
+    def race(self, names: Sequence[str], rounds: Sequence[float]) -> None:
         """Times the contenders again, if that is cheap. An author's own clock is read once, as by Triton."""
-        if self._clock.is_quick and len(self.fastest_first()) > 1:
-            entrants = [self.results[name] for name in self.fastest_first()]
-            results = race(entrants, lambda names: map(self._bench, names), rounds, baselines=baselines)
+        if self._clock.is_quick and len(names) > 1:
+            results = race(
+                [self.results[name] for name in names], lambda field: map(self._bench, field), rounds
+            )
             self.results |= {result.kernel: result for result in results}
 
     def compare(self, names: Sequence[str]) -> None:

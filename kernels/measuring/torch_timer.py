@@ -17,8 +17,8 @@ Work = Callable[[], Any]
 # Reading this much lasts long enough for the host to queue a graph's replay behind it.
 _LEAST_FLUSH_BYTES = 192 << 20
 _SPACER_ELEMENTS = 1024
-# Some 300 µs, which is several times what the host takes to launch a Triton kernel.
-_LEAD_CYCLES = 600_000
+# Some 150 µs, which is several times what the host takes to launch a Triton kernel.
+_LEAD_CYCLES = 300_000
 
 
 class TorchTimer:

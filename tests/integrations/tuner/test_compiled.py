@@ -65,6 +65,11 @@ def from_a_table(table, out, n):
     tl.store(tl.load(table).to(tl.pointer_type(tl.float32)), 1.0)
 
 
+def spinning(flag, n):
+    while tl.atomic_add(flag, 0) == 0:
+        pass
+
+
 def scale(x, out, n, BLOCK: tl.constexpr):
     tl.static_assert(BLOCK < 1024)
     at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
@@ -85,6 +90,8 @@ def test_the_ir_says_what_is_read_and_what_is_written(driver):
     assert effects(described, descriptor, descriptor, 5) == (2, {0}, {1})
     with pytest.raises(NeedsTritonError, match="pointers from integers"):
         effects(from_a_table, index, x, 5)
+    with pytest.raises(NeedsTritonError, match="may wait"):
+        effects(spinning, index, 5)
 
 
 def scaling(blocks=(64, 128, 1024), **options):

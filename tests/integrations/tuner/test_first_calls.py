@@ -67,6 +67,7 @@ def test_a_second_run_times_nothing_that_the_first_did():
     assert first.fn.benchmarks < 10 * len(PROBLEMS)
     assert [real_launch(second, *problem) for problem in PROBLEMS] == picks
     assert (second.fn.benchmarks, len(second.fn.launches)) == (0, len(PROBLEMS))
+    assert second.best_config in second.configs_timings
 
 
 def test_one_size_does_not_serve_a_far_one():

@@ -107,8 +107,12 @@ def test_spending_is_earned_back_at_the_stated_share_and_the_heaviest_go_first(m
     with credit.spending():
         now[0] += 1.5
     assert credit.wait_for(0) == pytest.approx(1 / budget.SHARE)
-    assert credit.favours(10.0) and not credit.favours(0.1)
-    assert any(credit.favours(0.1) for _ in range(200))
+    now[0] = credit.wait_for(0) - 1
+    assert not credit.allows(1, 0.05, gpu_seconds=10)
+    now[0] += 1
+    assert not credit.allows(2, 0.05, gpu_seconds=0.1)
+    assert credit.allows(1, 0.05, gpu_seconds=10) and credit.allows(2, 0.05, gpu_seconds=0.1)
+    assert not credit.allows(3, 2.0, gpu_seconds=10)
 
 
 def test_an_authors_own_hook_runs_only_when_triton_would_run_it(no_budget_limit):

@@ -12,6 +12,7 @@ from tilepick.integrations.triton import autotune
 torch = pytest.importorskip("torch")
 from support.autotuned import Jitted, configs, double, launch, one_block, real_launch, tuned  # noqa: E402
 from tilepick.integrations.tuner.copies import Copies  # noqa: E402
+from tilepick.integrations.tuner.trouble import NeedsTritonError  # noqa: E402
 
 
 def disputed():
@@ -141,3 +142,44 @@ def test_a_reference_that_fails_is_named():
         launch(tuned(double, reference=lambda x: 1 / 0), 2, 64)
     with pytest.raises(InputError, match="reference must be a function"):
         tuned(reference=3)
+
+
+def test_zeros_in_a_warm_up_let_no_wrong_configuration_in(no_budget_limit):
+    tuner = with_clock(
+        whole_blocks, lambda block, warps, width: block if width == 1024 else 1 / block, key=[]
+    )
+    assert real_launch(tuner, 1, 1024)[0] == 64
+    with disputed():
+        tuner[(1,)](torch.zeros(1, 2112), torch.zeros(1, 2112), 1, 2112)
+    assert launch(tuner, 1, 2112)
+
+
+def test_a_pruner_that_edits_in_place_leaves_the_keys_pick_alone(no_budget_limit):
+    def shrinking(found, args, width, **_):
+        for config in found:
+            config.kwargs["BLOCK"] = min(config.kwargs["BLOCK"], width)
+        return found
+
+    tuner = tuned(one_block, configs([1024]), key=[], prune_configs_by={"early_config_prune": shrinking})
+    assert all(launch(tuner, 2, width) for width in (1024, 64, 1024))
+
+
+def test_a_table_of_distances_to_other_tensors_is_left_to_triton():
+    out = torch.zeros(64)
+    with pytest.raises(NeedsTritonError):
+        Copies([out, torch.tensor([0, -4096, 1 << 20])], written=[out], read=[])
+    assert Copies(
+        [out, torch.tensor([0, 8, 64]), torch.tensor([-100, 50257])], written=[out], read=[]
+    ).outputs
+
+
+def test_a_callers_own_error_does_not_reset_an_accumulator_again():
+    assert launch(tuned(reset_to_zero=["out"]), 2, 64)
+    tuner, x, out = tuned(reset_to_zero=["out"]), torch.ones(2, 64), torch.zeros(2, 64)
+    tuner[(2,)](x, out, 2, 64, ACCUMULATE=True)
+    tuner.fn.refuses = lambda block: ValueError("a bad grid")
+    with pytest.raises(ValueError, match="a bad grid"):
+        tuner[(2,)](x, out, 2, 64, ACCUMULATE=True)
+    tuner.fn.refuses = lambda block: None
+    tuner[(2,)](x, out, 2, 64, ACCUMULATE=True)
+    assert (out == 4).all()
