@@ -118,7 +118,8 @@ def record_timings(
         earlier = getattr(tuner, "configs_timings", None)
         result = run(*args, **kwargs)
         # The tuner replaces its timings each time that it meets a new key.
-        if (timings := getattr(tuner, "configs_timings", None)) is not earlier and _are_measured(timings):
+        timings = getattr(tuner, "configs_timings", None)
+        if timings and timings is not earlier and _are_measured(timings):
             with suppress(ZeroSizeError):
                 described = _described(problem, dict(zip(tuner.arg_names, args, strict=False)) | kwargs)
                 outcomes = [(kernel_of(config.all_kwargs()), timed(x)) for config, x in timings.items()]
@@ -132,11 +133,11 @@ def record_timings(
     return stop
 
 
-def _are_measured(timings: Mapping[Any, Any] | None) -> bool:
+def _are_measured(timings: Mapping[Any, Any]) -> bool:
     """Under `tilepick run`, a pick that was not timed has NaN for its time."""
     import numpy as np
 
-    return bool(timings) and not any(np.isnan(timing).any() for timing in (timings or {}).values())
+    return not any(np.isnan(timing).any() for timing in timings.values())
 
 
 def _autotuner(kernel: Any) -> Any:

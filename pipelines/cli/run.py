@@ -89,7 +89,7 @@ def _print(kernels: list["KernelStatus"]) -> None:
     for kernel in kernels:
         if kernel.disagreements:
             first = kernel.disagreements[0]
-            told = f"results differ on {len(kernel.disagreements)} problems; on the first, "
+            told = f"results differ on {len(kernel.disagreements)} of its problems; on the first, "
             told += f"{len(first['others'])} disagree with the pick, such as {first['others'][0]}"
             print(printable(f"{kernel.kernel}: {told}"))
         if kernel.left_to_triton:
