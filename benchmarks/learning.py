@@ -1,21 +1,24 @@
-"""Replays the Triton tuner's learner on stored tables, from no data, one new problem after another."""
+"""Replays the Triton tuner on stored tables, from no data, one new problem after another."""
 
 import math
+import os
 import random
+import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import Annotated, Any, NamedTuple
+from unittest.mock import patch
 
 import typer
 
 from benchmarks._options import Seed, StoredDevice, count_of
 from tilepick.datagen.store.load import load_dataset
 from tilepick.errors import InputError
-from tilepick.integrations.tuner.learning import Learner, Point
-from tilepick.search import search
+from tilepick.installing import BUNDLE_VARIABLE, FROZEN_VARIABLE
+from tilepick.integrations.tuner.learning import Point
 
 _MEASUREMENTS = Path(__file__).parents[1] / "measurements"
 # Each folder, with the fewest timings of a problem on which every configuration was measured.
@@ -42,9 +45,9 @@ class Served(NamedTuple):
     """How one problem went."""
 
     efficiency: float
-    timings: int
+    timings: int  # with the failures
+    failures: int
     configurations: int
-    batches: int
     seconds: float
 
 
@@ -57,7 +60,10 @@ def run(
     replays: Annotated[int, count_of("replays in random order")] = 5,
     seed: Seed = 0,
 ) -> dict[str, Any]:
-    """A pick is scored on the table's times, and every timing counts, those of the first problem too."""
+    """Every configuration is offered on every problem, and fails where the table has no time for it.
+
+    A pick is scored on the table's times. Every timing and failure counts, those of the first problem too.
+    """
     folders = {data: timings} if data else {_MEASUREMENTS / name: least for name, least in _STORED.items()}
     return {
         str(data or folder.relative_to(_MEASUREMENTS)): score(
@@ -99,31 +105,30 @@ def score(table: Table, count: int, seeds: Sequence[int]) -> dict[str, Any]:
     ]
     return {
         "problems": len(drawn[0]),
-        "configurations": round(fmean(len(times) for _, times in table.problems)),
+        "configurations": len(table.settings),
+        "that_run": round(fmean(sum(us < math.inf for us in own.values()) for _, own in table.problems)),
         "random": _summary([replay(table._replace(problems=order)) for order in drawn]),
         "growing": _summary([replay(table._replace(problems=order)) for order in growing]),
     }
 
 
 def replay(table: Table) -> list[Served]:
-    learner = Learner(table.settings, table.compute_units)
-    return [_serve(learner, point, times) for point, times in table.problems]
+    """Calls a new kernel on each problem in turn, with nothing on disk from any earlier one."""
+    from benchmarks._table_kernel import TableKernel
 
-
-def _serve(learner: Learner, point: Point, times: Mapping[str, float]) -> Served:
-    batches = []
-
-    def measure(names: list[str]) -> dict[str, float]:
-        batches.append(names)
-        return {name: times[name] for name in names}
-
-    started = time.process_time()
-    order, near = learner.predict(point, list(times))
-    found = {} if near else search(learner.strategy(point, list(times)), measure)
-    learner.tell(point, found)
-    efficiency = min(times.values()) / min(found.values(), default=times[order[0]])
-    seconds = time.process_time() - started
-    return Served(efficiency, len(found), len(times), len(batches), seconds)
+    with (
+        tempfile.TemporaryDirectory() as home,
+        patch.dict(os.environ, {"TILEPICK_HOME": home, BUNDLE_VARIABLE: "", FROZEN_VARIABLE: ""}),
+        patch("tilepick.integrations.tuner.knowledge.compute_units", lambda: table.compute_units),
+    ):
+        kernel, served = TableKernel(table.settings, list(table.problems[0][0].sizes)), []
+        for point, times in table.problems:
+            started = time.process_time()
+            efficiency = min(times.values()) / kernel.call(point.sizes, times)
+            failures = sum(times.get(name, math.inf) == math.inf for name in kernel.tried)
+            seconds = time.process_time() - started
+            served.append(Served(efficiency, len(kernel.tried), failures, len(table.settings), seconds))
+    return served
 
 
 def _summary(replays: Sequence[Sequence[Served]]) -> dict[str, float]:
@@ -134,6 +139,6 @@ def _summary(replays: Sequence[Sequence[Served]]) -> dict[str, float]:
         "worst": min(each.efficiency for each in every),
         "times_fewer": sum(each.configurations for each in every) / sum(each.timings for each in every),
         "share_untimed": fmean(not each.timings for each in every),
-        "batches": fmean(each.batches for each in every),
+        "failures_a_problem": fmean(each.failures for each in every),
         "cpu_ms_a_problem": 1e3 * fmean(each.seconds for each in every),
     }

@@ -2,12 +2,20 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
+from tilepick.integrations.tuner.learning.failures import chances_of_running
 from tilepick.integrations.tuner.learning.history import History, Point, Record
 from tilepick.integrations.tuner.learning.model import Model
 from tilepick.integrations.tuner.learning.nearness import agreed_favourite
-from tilepick.integrations.tuner.learning.racing import Race, favourites, price_of_timing
+from tilepick.integrations.tuner.learning.racing import (
+    Race,
+    cost_of,
+    expected_losses,
+    favourites,
+    price_of_timing,
+)
 from tilepick.integrations.tuner.learning.settings import Settings
 from tilepick.integrations.tuner.learning.sizes import Sizes
 from tilepick.search import Strategy
@@ -41,7 +49,7 @@ class Learner:
         self._comparisons: list[Record] = []
         self._sizes: Sizes | None = None
         self._model: Model | None = None
-        self._problems = self._timings = 0  # those measured here, after the first
+        self._problems, self._timings = 0, 0.0  # those measured here, after the first
         self._races = self._offered = 0
 
     def add(self, name: str, settings: Mapping[str, Any]) -> None:
@@ -58,7 +66,7 @@ class Learner:
             return
         if self._history.serial and not foreign:
             self._problems += 1
-            self._timings += len(times)
+            self._timings += cost_of(times)
         self._history.add(point, times, foreign)
         self._sizes = None
 
@@ -107,10 +115,14 @@ class Learner:
             price = min(price, _PRICE_AMONG_LARGEST)
         octaves, deviation = sizes.expected_time(point)
         slowest_us = 2 ** min(octaves + _SLOW_DEVIATIONS * deviation + _SLOW_OCTAVES, 99)
-        return favourites(names, shapes, mean, covariance, price, slowest_us)
+        chances_given = partial(chances_of_running, self._comparisons, model.settings, point, names)
+        return favourites(names, shapes, mean, covariance, chances_given, price, slowest_us)
 
     def _losses(self, sizes: Sizes, point: Point, names: Sequence[str]) -> dict[str, float]:
-        return dict(zip(names, self._current_model(sizes).losses(point, names).tolist(), strict=True))
+        model = self._current_model(sizes)
+        chances = chances_of_running(self._comparisons, model.settings, point, names, {})
+        losses = expected_losses(model.losses(point, names), chances)
+        return dict(zip(names, losses.tolist(), strict=True))
 
     def _current_sizes(self, allowed: Sequence[str]) -> Sizes | None:
         """Brings the comparisons and their sizes up to date. Returns None if there are none to learn from."""

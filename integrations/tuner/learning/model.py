@@ -65,7 +65,7 @@ class _Pairs(NamedTuple):
 
 
 class Model:
-    """Predicts losses, which are 0 for a problem's fastest configuration and 1 for one that cannot run.
+    """Predicts losses, which are 0 for a problem's fastest configuration, of those that can run it.
 
     Making one settles the tiling and the variances. Later records are added at little cost, and leave those.
     """
@@ -75,7 +75,7 @@ class Model:
         self.first_serial = self.serial = records[-1].serial
         self.first_records = len(records)
         self.tiling = named_tiling(settings, sizes.names)
-        few = _thinned(records, settings, _CALIBRATION_TIMINGS)
+        few = _thinned(records, _CALIBRATION_TIMINGS)
         if sum(len(record.times) for record in few) >= _LEAST_FOR_TILING:
             self.tiling = self._likeliest_tiling(self._measured(few))
         sample = self._measured(few)
@@ -83,7 +83,7 @@ class Model:
         variances = likeliest_variances(list(self._terms(sample)), priors, sample.loss - _USUAL_LOSS)
         # Few problems cannot show that what is true of them is true of all.
         self._variances = np.maximum(variances, priors * _PRIOR_PROBLEMS / (_PRIOR_PROBLEMS + len(records)))
-        self._known = self._measured(_thinned(records, settings, _FIRST_TIMINGS))
+        self._known = self._measured(_thinned(records, _FIRST_TIMINGS))
         self._whitening = whitener(self._covariance(self._known, self._known))
         self._weigh()
 
@@ -92,7 +92,7 @@ class Model:
         return len(self._known.loss) + more <= _MOST_TIMINGS
 
     def add(self, records: Sequence[Record]) -> None:
-        new = self._measured(_thinned(records, self.settings, _MOST_TIMINGS))
+        new = self._measured(_thinned(records, _MOST_TIMINGS))
         cross = self._covariance(self._known, new)
         self._whitening = extended(self._whitening, cross, self._covariance(new, new))
         new = new._replace(problem=new.problem + len(self._known.logs))
@@ -245,9 +245,9 @@ def _spread(table: Array, a: _Pairs, b: _Pairs) -> Array:
     return table[a.problem] if len(b.logs) == 1 else table[:, b.problem][a.problem]
 
 
-def _thinned(records: Sequence[Record], settings: Settings, limit: int) -> list[Record]:
-    """Keeps about `limit` timings: each problem's fastest few, and an even spread of its others."""
-    ranked = [sorted((n for n in r.times if n in settings.places), key=r.times.__getitem__) for r in records]
+def _thinned(records: Sequence[Record], limit: int) -> list[Record]:
+    """Keeps about `limit` timings and no failure: each problem's fastest few, and a spread of its others."""
+    ranked = [sorted((n for n in r.times if r.times[n] < np.inf), key=r.times.__getitem__) for r in records]
     share = min(1, limit / sum(min(len(names), _PROBLEM_TIMINGS) for names in ranked))
     kept, room = [], limit
     for record, names in zip(reversed(records), reversed(ranked), strict=True):

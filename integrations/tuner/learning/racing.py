@@ -1,7 +1,7 @@
 """The strategy for a problem that is not near: time whatever is expected to gain more than it costs."""
 
 import math
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 
 import numpy as np
 
@@ -29,7 +29,16 @@ _LEAST_BUDGETED = 120
 _STRICTER_EVERY, _STRICTEST = 25, 5
 
 
-def price_of_timing(problems: int, timings: int, configurations: float) -> float:
+def cost_of(times: Mapping[str, float]) -> float:
+    """Counts a race's timings against the budget.
+
+    A failure counts for less the more of them there are, or finding what can run would use the budget up.
+    """
+    ran = sum(time < math.inf for time in times.values())
+    return ran + (len(times) - ran) * ran / len(times)
+
+
+def price_of_timing(problems: int, timings: float, configurations: float) -> float:
     """Returns the gain that a timing must promise, which rises as the races so far outrun their budget."""
     configurations = max(configurations, _LEAST_BUDGETED)
     budget = configurations * _SEARCHES * ((problems + 1) / 100) ** _TAPER
@@ -39,43 +48,65 @@ def price_of_timing(problems: int, timings: int, configurations: float) -> float
     return min(max(_PRICE * math.exp(excess), _LEAST_PRICE), _MOST_PRICE)
 
 
+def expected_losses(losses: Array, chances: Array) -> Array:
+    """Counts a configuration that turns out not to run as losing everything."""
+    return chances * losses + (1 - chances)
+
+
 def favourites(
-    names: Sequence[str], shapes: Array, mean: Array, covariance: Array, price: float, slowest_us: float
+    names: Sequence[str],
+    shapes: Array,
+    mean: Array,
+    covariance: Array,
+    chances_given: Callable[[Mapping[str, float]], Array],
+    price: float,
+    slowest_us: float,
 ) -> Race:
-    """Races configurations whose losses have this mean and covariance.
+    """Races configurations whose losses, if they run, have this mean and covariance.
 
     It returns the best time once no other is expected to gain `price`. A leader that takes over `slowest_us`
-    widens the race. Configurations with the same tiles have the same number in `shapes`.
+    widens the race. Configurations with the same tiles have the same number in `shapes`. `chances_given`
+    takes the race's times so far, and returns each configuration's chance of running.
     """
     covariance = covariance + _LEADER_VARIANCE
     rng = np.random.default_rng(0)
     errors = np.linalg.cholesky(covariance) @ rng.standard_normal((len(names), _DRAWS))
     times, widenings = np.full(len(names), np.nan), list(_WIDENINGS)
-    draws, by_promise = mean[:, None] + errors, np.argsort(mean, kind="stable")
+    luck, chances, told = rng.random(errors.shape), chances_given({}), dict[str, float]()
+    draws = np.where(luck < chances[:, None], mean[:, None] + errors, 1)
     batch = _most_promising(draws - draws.min(axis=0), np.ones(_DRAWS), _FIRST_BATCH, price, least=2)
-    for place in by_promise.tolist():
+    for place in _by_promise(mean, chances).tolist():
         if len(tried := set(shapes[batch])) >= _LEAST_SHAPES:
             break
         if shapes[place] not in tried:
             batch.append(place)
     while batch:
-        told = usable_times((yield [names[place] for place in batch]))
-        times[batch] = [told.get(names[place], math.inf) for place in batch]
+        asked = [names[place] for place in batch]
+        answers = usable_times((yield asked))
+        told |= {name: answers.get(name, math.inf) for name in asked}
+        times[batch] = [told[name] for name in asked]
+        chances = chances_given(told)
+        by_promise = _by_promise(mean, chances)
         untried, leader_us = by_promise[np.isnan(times[by_promise])], np.nanmin(times)
+        likely = untried[chances[untried] >= chances[untried].max(initial=0) / 2]
         if leader_us == math.inf:
-            batch = _spread(untried, 2 * len(batch))
+            batch = _spread(likely, 2 * len(batch))
         elif leader_us > slowest_us and widenings:
-            batch = _spread(untried, widenings.pop(0))
+            batch = _spread(likely, widenings.pop(0))
         else:
             most = max(_LATER_BATCH, (len(names) - len(untried)) // 2)
-            draws = _given(times, mean, covariance, errors)[untried]
+            draws = np.where(luck < chances[:, None], _given(times, mean, covariance, errors), 1)[untried]
             batch = untried[_most_promising(draws, np.zeros(_DRAWS), most, price)].tolist()
     return float(np.nanmin(times))
 
 
+def _by_promise(mean: Array, chances: Array) -> Array:
+    return np.argsort(expected_losses(mean, chances), kind="stable")
+
+
 def _given(times: Array, mean: Array, covariance: Array, errors: Array) -> Array:
     """Draws each configuration's loss against the leader, given the times so far."""
-    tried = np.flatnonzero(~np.isnan(times))
+    tried = np.flatnonzero(times < math.inf)
     surprises = 1 - times[tried].min() / times[tried] - mean[tried]
     precision = np.linalg.inv(covariance[np.ix_(tried, tried)])
     gains = covariance[:, tried] @ precision

@@ -31,11 +31,12 @@ class Settings:
         zeros = np.zeros(len(configurations))
         self.tiles: dict[str, Array] = {}  # these three are base-2 logarithms
         self.splits, self.warps = zeros, zeros + 2
-        coordinates, effects = [], []
+        coordinates, effects, levels = [], [], []
         for setting in sorted({setting for each in configurations.values() for setting in each}):
             values = [each.get(setting) for each in configurations.values()]
             if len(set(map(repr, values))) == 1:
                 continue
+            levels.append(np.unique(list(map(repr, values)), return_inverse=True)[1])
             if (logs := _logarithms(values)) is None:
                 effects.append(_one_hot(list(map(repr, values))))
                 coordinates.append(_OTHER_SCALE * effects[-1])
@@ -61,6 +62,10 @@ class Settings:
             [*self.tiles.values(), self.splits] if self.tiles else [zeros, *coordinates]
         )
         self.shapes = np.unique(outlines, axis=0, return_inverse=True)[1].ravel()
+        # The numbers of its groups: those with each of its settings, those with its shape, and itself alone.
+        groups = np.column_stack([*levels, self.shapes, np.arange(len(configurations))])
+        counts = groups.max(axis=0) + 1
+        self.groups = groups + counts.cumsum() - counts
         # For a distance in all the settings together.
         self.coordinates = np.column_stack([*coordinates, _LOAD_SCALE * load])
         # The product of two rows is the mean likeness of their settings, taken one at a time.

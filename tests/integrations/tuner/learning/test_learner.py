@@ -165,6 +165,37 @@ def test_a_race_goes_on_until_something_works(failure):
     assert len(race(learner, at(4096), dict.fromkeys(NAMES, failure))) == len(NAMES)
 
 
+@pytest.mark.parametrize(
+    ("can_run", "most_failures"),
+    [
+        (lambda m, BLOCK_M, **_: m >= BLOCK_M, 2),
+        # Here the fastest by far often fail, so a few are worth trying all the same.
+        (lambda m, BLOCK_M, **_: m % BLOCK_M == 0, 10),
+        (lambda m, BLOCK_M, **_: m <= 64 * BLOCK_M, 2),
+        (lambda m, BLOCK_M, BLOCK_N, **_: BLOCK_M * BLOCK_N < 128 * 128, 2),
+    ],
+    ids=["too large a block", "not divided", "too large a grid", "on every size"],
+)
+def test_failures_are_avoided_and_not_held_against_other_sizes(can_run, most_failures):
+    learner, rng, efficiencies, failures = Learner(SETTINGS), random.Random(0), [], []
+    for m in [16, 16384, *(16 * round(2 ** rng.uniform(0, 10)) for _ in range(22))]:
+        n = 64 * round(2 ** rng.uniform(1, 7))
+        times = {x: us if can_run(m, **SETTINGS[x]) else math.inf for x, us in made_up_us(m, n).items()}
+        learner.tell(at(m, n), found := race(learner, at(m, n), times))
+        efficiencies.append(min(times.values()) / min(found.values()))
+        failures.append(list(found.values()).count(math.inf))
+    assert fmean(efficiencies) > 0.985 and fmean(failures[12:]) < most_failures
+
+
+def test_what_failed_on_a_small_size_is_still_the_favourite_on_large_ones():
+    learner, favourite = Learner(SETTINGS), NAMES[40]
+    for m in 16, 32, 64, 128, 4096:
+        usual = dict.fromkeys(NAMES, m / 50)
+        learner.tell(at(m), usual | {favourite: m / 100 if m == 4096 else math.inf})
+    assert learner.predict(at(16384), NAMES).order[0] == favourite
+    assert learner.predict(at(48), NAMES).order[-1] == favourite
+
+
 def test_favourites_that_are_all_far_slower_than_expected_widen_the_race():
     learner, usual = taught(256, 512, 1024, 4096, 8192), made_up_us(2048, 1024)
     favourites = sorted(usual, key=usual.get)[:30]
