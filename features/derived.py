@@ -30,7 +30,7 @@ def whole_settings(op: Op, kernels: Sequence[Kernel]) -> list[str]:
     for name in sorted({name for config in configs for name in config}):
         values = [config[name] for config in configs if config.get(name) is not None]
         if 2 * len(values) > len(configs) and all(
-            type(value) is int and 0 < value < _LARGEST_EXTENT for value in values
+            type(value) in (int, float) and value % 1 == 0 and 0 < value < _LARGEST_EXTENT for value in values
         ):
             found.append(name)
     return found

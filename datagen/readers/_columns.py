@@ -138,7 +138,7 @@ def problem_columns(table: Table, op: Op, variant: Variant) -> pd.DataFrame:
 
 def canonical_values(table: Table, op: Op, field: str, name: str) -> pd.Series:
     """Read the column `name` as values of a variant field."""
-    written = as_written(table, name).dropna().map(str)
+    written = as_written(table, name, declared=op.is_declared).dropna().map(str)
     spellings = {}
     for line, text in written.drop_duplicates().items():
         try:

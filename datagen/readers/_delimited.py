@@ -3,7 +3,7 @@
 import csv
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice
 from pathlib import Path
 
@@ -21,6 +21,8 @@ _REMARK = re.compile(r"\s*(?:```|#(?!N/A\b|[A-Z/0]+[!?]))")
 # Spaces that look like any other, and marks that cannot be seen.
 _ODD_SPACES = dict.fromkeys(map(ord, "\u00a0\u2007\u2009\u202f\u3000"), " ")
 _ODD_SPACES |= dict.fromkeys(map(ord, "\u200b\u200e\u200f\u2060\ufeff"), "")
+
+_IsRow = Callable[[int, str], bool]
 
 
 def plain_text(text: str) -> str:
@@ -40,14 +42,33 @@ def possible_headers(path: Path) -> Iterator[tuple[int, str, list[str]]]:
             yield number, delimiter, next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
 
 
-def cells_below(path: Path, header_line: int, delimiter: str, width: int) -> pd.DataFrame:
-    """Return the cells below the header as text, indexed by line number."""
-    rows, batches = _rows(path, header_line, delimiter, width), []
+def cells_below(path: Path, header_line: int, delimiter: str, width: int) -> tuple[pd.DataFrame, list[int]]:
+    """Return the cells below the header as text, indexed by line number, and the lines that may be remarks.
+
+    Those start with a # that no space follows, and have a cell for each column.
+    """
+    hashed = []
+
+    def is_row(number: int, line: str) -> bool:
+        if re.match(r"\s*#[^ #]", line) and _cell_count(line, delimiter) == width:
+            hashed.append(number)
+            return True
+        return False
+
+    rows, batches = _rows(path, header_line, delimiter, width, is_row), []
     while True:
         batch = dict(islice(rows, _BATCH_ROWS))
         batches.append(pd.DataFrame(list(batch.values()), list(batch), range(width), dtype=str))
         if len(batch) < _BATCH_ROWS:
-            return pd.concat(batches)
+            return pd.concat(batches), hashed
+
+
+def _cell_count(line: str, delimiter: str) -> int:
+    """Count a line's cells, or return 0 if it is no whole row."""
+    try:
+        return len(next(csv.reader([line], delimiter=delimiter, skipinitialspace=True, strict=True)))
+    except csv.Error:
+        return 0
 
 
 def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
@@ -57,8 +78,10 @@ def numbered_lines(path: Path) -> Iterator[tuple[int, str]]:
             yield number, plain
 
 
-def _rows(path: Path, header_line: int, delimiter: str, width: int) -> Iterator[tuple[int, list[str]]]:
-    lines = _without_remarks(path, islice(read_lines(path), header_line, None), header_line + 1)
+def _rows(
+    path: Path, header_line: int, delimiter: str, width: int, is_row: _IsRow
+) -> Iterator[tuple[int, list[str]]]:
+    lines = _without_remarks(path, islice(read_lines(path), header_line, None), header_line + 1, is_row)
     # The empty line at the end is a row of its own, unless an open quote takes it in.
     reader = csv.reader(chain(lines, ["\n"]), delimiter=delimiter, skipinitialspace=True)
     number, last = header_line + 1, (0, [""])
@@ -75,10 +98,12 @@ def _rows(path: Path, header_line: int, delimiter: str, width: int) -> Iterator[
         raise InputError(f"{path}, line {last[0]}: a quoted value never ends; check the quotes")
 
 
-def _without_remarks(path: Path, lines: Iterable[str], first_line: int) -> Iterator[str]:
+def _without_remarks(
+    path: Path, lines: Iterable[str], first_line: int, is_row: _IsRow = lambda *_: False
+) -> Iterator[str]:
     """Turn each remark into an empty line, so that the other lines keep their numbers."""
     for number, line in enumerate(lines, first_line):
         if "\0" in line:
             raise InputError(f"{path}, line {number}: it holds a NUL byte; the file may be damaged")
         line = COLOUR_CODE.sub("", line).lstrip("\ufeff")
-        yield "\n" if _REMARK.match(line) else line
+        yield "\n" if _REMARK.match(line) and not is_row(number, line) else line

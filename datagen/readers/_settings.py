@@ -29,34 +29,39 @@ def value_of(text: str) -> Trait:
     return _TRUTHS.get(text.lower(), text)
 
 
-def as_written(table: Table, name: str) -> pd.Series:
-    """Read a column so that cells which differ stay apart and print as they did. An empty one is None."""
+def as_written(table: Table, name: str, *, declared: bool = False) -> pd.Series:
+    """Read a column so that cells which differ stay apart and print as they did. An empty one is None.
+
+    A column of whole numbers such as 64.0 loses its points. One that the user has `declared` does so only
+    if it has gaps, since those are what make pandas write integers that way.
+    """
     column = table.frame[name]
     codes, distinct = pd.factorize(column)
-    cells = _unpadded(list(distinct.astype(str)), table.delimiter)
+    cells = list(distinct.astype(str))
+    if not declared:
+        cells = _unpadded(cells, has_local_marks=table.delimiter not in (",", None))
+    elif column.hasnans:
+        cells = _unpadded(cells, has_local_marks=False)
     # In a column such as a bit mask, 1100 is no more a number than 0011 is.
     is_code = any(re.fullmatch("0[0-9]+", cell) for cell in cells)
     values = cells if is_code else map(value_of, cells)
     return pd.Series([*values, None], dtype=object).iloc[codes].set_axis(column.index)
 
 
-def _unpadded(cells: list[str], delimiter: str | None) -> list[str]:
+def _unpadded(cells: list[str], has_local_marks: bool) -> list[str]:
     """Undo the 64.0 that pandas and spreadsheets write for 64, unless that would merge two values."""
-    if delimiter not in (",", None) and all(re.fullmatch("[0-9]+,0", cell) for cell in cells):
+    if has_local_marks and all(re.fullmatch("[0-9]+,0", cell) for cell in cells):
         return [cell.removesuffix(",0") for cell in cells]
     whole = {match[1]: None for cell in cells if (match := _PADDED.fullmatch(cell))}
     return list(whole) if len(whole) == len(cells) else cells
 
 
 def setting_values(table: Table, name: str) -> pd.Series:
-    """Read a setting's column. It reaches a launch, so 1,024 must pass for neither 1024 nor text."""
+    """Read a setting's column, with a note if a number in it seems to have a thousands mark."""
     cells = table.frame[name].dropna().drop_duplicates().astype(str)
-    mark = "[., ]" if table.delimiter == ";" else "[, ]"
-    if cells.str.fullmatch(rf"\d+(?:{mark}\d{{3}})?").all():
-        for line in cells.index[cells.str.fullmatch(rf"[1-9]\d{{0,2}}{mark}0\d\d")]:
-            said = f"{table.header(name)} is {cells[line]!r}"
-            raise table.error(line, f"{said}, which could be thousands or a fraction; write it plainly")
-    return as_written(table, name)
+    if len(grouped := cells[cells.str.fullmatch(r"[1-9]\d{0,2}[, ]0\d\d")]):
+        table.notes.append(f"kept {table.header(name)} {grouped.iloc[0]!r} as text; write a number plainly")
+    return as_written(table, name, declared=True)
 
 
 def with_settings(names: pd.Series, settings: Mapping[str, pd.Series]) -> pd.Series:

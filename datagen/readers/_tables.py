@@ -171,17 +171,41 @@ def _tidied(column: pd.Series) -> pd.Series:
 def _read_text(path: Path, op: Op, named: Collection[str]) -> Table:
     line, delimiter, headers = _find_header(path, op)
     _require_few_columns(path, len(headers))
-    frame = cells_below(path, line, delimiter, len(headers)).apply(_tidied)
+    frame, hashed = cells_below(path, line, delimiter, len(headers))
+    frame = frame.apply(_tidied)
     names = column_names(headers, op, named)
     # The header comes again where files were joined.
     first = names.index(required_columns(op)[0])
     repeats = frame[first].astype(str).str.lower() == headers[first].lower()
     table = Table(path, frame[~repeats], delimiter, dict(zip(names, headers, strict=True)))
-    for number, *cells in frame[repeats].fillna("").drop_duplicates().itertuples():
+    if hashed:
+        _drop_remarks(table, hashed, names, op)
+    for number, *cells in (
+        frame[repeats & ~frame.index.isin(hashed)].fillna("").drop_duplicates().itertuples()
+    ):
         if list(filter(None, column_names(cells, op, named))) != list(filter(None, names)):
             raise table.error(number, f"this header differs from that on line {line}; part the file here")
     table.frame.columns = pd.Index(names)
     return table
+
+
+def _drop_remarks(table: Table, hashed: list[int], names: list[str], op: Op) -> None:
+    """Tell rows whose first cell starts with # from remarks, and from rows that were commented out."""
+    frame = table.frame
+    is_hashed, size = frame.index.isin(hashed), frame[names.index(required_columns(op)[0])]
+    has_size = size.str.contains(r"\d", na=False)
+    cells, others = frame[0][is_hashed & has_size], frame[0][~is_hashed & has_size].dropna()
+    is_size = names[0] in op.problem.size_fields
+    # Nobody comments out every row.
+    if others.empty and not is_size:
+        table.frame = frame[~is_hashed | has_size]
+        return
+    if not (is_size or (known := cells.str[1:].isin(others)).all()):
+        line = (~known).idxmax()
+        remedy = "quote that cell if it is a row, or else put a space after the #"
+        raise table.error(line, f"it starts with {cells[line]!r}, and may be a remark or a row; {remedy}")
+    table.skipped["commented out"] += len(cells)
+    table.frame = frame[~is_hashed]
 
 
 def _find_header(path: Path, op: Op) -> tuple[int, str, list[str]]:

@@ -39,14 +39,14 @@ _HAS_RUN = re.compile(
 # Columns that are false, 0 or empty for a good row.
 _FAULTS = (
     r"err(?:ors?)?|exception|fail(?:s|ed|ures?)?|wrong|incorrect|mismatch(?:es|ed)?|invalid|crash(?:ed)?"
-    r"|time(?:d_?)?out|oom|skipped|unsupported|nans?|infs?"
+    r"|time(?:d_?)?out|oom|skipped|unsupported|nans?|infs?|bad|broken|diverged?|corrupt(?:ed)?"
 )
 _HAS_FAULT = re.compile(rf"{_OF}(?:{_FAULTS}|exit_?(?:code|status)|ret(?:urn)?_?code|rc)(?:_(?:{_DETAIL}))?")
 # As a truth value, such a column may say no more than whether checking was switched on.
 _SWITCH = re.compile(r"(?:^|_)(?:check|checked|verify|validate)$|^check_")
 _MAY_BE_VERDICT = re.compile(
     rf"(?:^|_)(?:{_FAULTS}|correct|verif|valid|match|(?:all)?close|accura|ok|pass(?:ed|es)|good|sane|agree"
-    r"|equal|success|check|tol|tolerance|finite|bad|broken|diverge)"
+    r"|equal|identical|same|right|work|consistent|success|check|tol|tolerance|finite)"
     r"(?:e?d|e?s|y|te|cy|ly|ness|ful|ied|ication|ated?|ation|ity)?(?!\w*_(?:time|[mun]?s)$)(?:_|$)"
 )
 _ERROR_SIZE = re.compile(
@@ -67,8 +67,8 @@ _GOOD = re.compile(
     r"|finished|converged|verified|match(?:es|ed)?)\b|[\u2713\u2714\u2705]"
 )
 _FAILURE_WORDS = {
-    "wrong": r"mismatch|incorrect|wrong|inaccurate|diverge|\bnans?\b|not (?:close|equal|correct|match)"
-    r"|(?:verif|validat|check|accuracy|numeric)\w* (?:fail|error)",
+    "wrong": r"mismatch|incorrect|wrong|inaccurate|diverge|differ|corrupt|\bnans?\b"
+    r"|not (?:close|equal|correct|match)|(?:verif|validat|check|accuracy|numeric)\w* (?:fail|error)",
     "timeout": r"timed? ?out|\bhang|\bhung",
     "build_failed": r"(?:build|compil\w*) ?(?:fail|error)|failed to (?:build|compile)",
     "unsupported": r"(?:un|not )supported|invalid|skip|\boom\b|out ?of ?(?:memory|resources)|not run",
@@ -78,7 +78,8 @@ _FAILURE_WORDS = {
 # These words make a verdict of a column, whatever it is called.
 _ALARMS = (
     r"fail(?:s|ed|ure)?|mismatch(?:es|ed)?|incorrect|wrong|crash(?:ed)?|timeout|timed out|oom|error|invalid"
-    r"|unsupported|bad|nok"
+    r"|unsupported|bad|nok|diverged|differs?|inaccurate|corrupt(?:ed)?|segfault|aborted|killed|hung"
+    r"|[\u2717\u2718\u274c]"
 )
 _PASSES = ("ok", "pass", "passed", "correct", "good", "success")
 _NAMES_AND_RECORDS = ("kernel", "original", "traits", "suspect", "toolchain", "driver", "source", "run")
@@ -213,7 +214,7 @@ class Verdicts:
     def _read_unnamed(self, name: str, words: pd.Series) -> bool:
         """Read a column that only its words show to be a verdict, as `failed` does under `atol`."""
         distinct = words.drop_duplicates()
-        alarms = distinct[distinct.str.contains(rf"\b(?:{_ALARMS})\b")]
+        alarms = distinct[distinct.str.contains(rf"(?:^|\W)(?:{_ALARMS})(?:\W|$)")]
         if not (alarms := [word for word in alarms if not _SILENT.fullmatch(word)]):
             # Where some rows say that they passed, any other word may say that a row did not.
             if distinct.isin(_PASSES).any():
@@ -231,7 +232,7 @@ class Verdicts:
 
     def _doubt_truths(self, name: str, truths: pd.Series) -> None:
         if _MAY_BE_VERDICT.search(name) and (truths.nunique() > 1 or not _SWITCH.search(name)):
-            self._doubts[name] = truths == bool(re.search(rf"(?:^|_)(?:{_FAULTS}|bad|broken|diverge)", name))
+            self._doubts[name] = truths == bool(re.search(rf"(?:^|_)(?:{_FAULTS})", name))
 
     def _numbers(self, name: str) -> pd.Series | None:
         try:

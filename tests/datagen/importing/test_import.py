@@ -249,7 +249,7 @@ def test_a_column_that_tells_repeats_apart_is_named_with_its_remedies(command, c
 @pytest.mark.parametrize(
     ("options", "rows"),
     [
-        (("--config", "Swizzle"), [["a,swizzle=0", 10], ["a,swizzle=1", 30]]),
+        (("--config", "Swizzle"), [["a,swizzle=0", 10], ["a,swizzle=1.0", 30]]),
         (("--where", "swizzle=1"), [["a", 30]]),
         (("--ignore", "swizzle"), [["a", 20]]),
     ],
@@ -274,12 +274,24 @@ def test_settings_may_stand_in_for_a_name(imported):
 
 
 @pytest.mark.parametrize(
-    "rows",
-    [',us,block\n8,8,8,1,512\n8,8,8,2,"1,024"', ";us;block\n8;8;8;1;1.024", ",us,block\n8,8,8,1,2 048"],
+    ("cells", "wanted"),
+    [
+        (["512", "1,024"], ["512", "1,024"]),
+        (["1.024", "2 048"], ["1.024", "2 048"]),
+        (["64,0", "128,0"], ["64,0", "128,0"]),
+        (["1.0", "2.0"], ["1.0", "2.0"]),
+        (["64.0", "128.0", ""], ["64", "128", ""]),
+    ],
 )
-def test_a_setting_that_may_have_a_thousands_mark_is_refused(command, rows):
-    table = rows[0].join("mnk") + rows
-    assert "could be thousands or a fraction" in refusal(*command(table, "--config", "block"))
+def test_a_setting_loses_only_the_point_that_a_gap_made_pandas_write(imported, cells, wanted):
+    table = "m;n;k;us;warps;block\n" + "".join(f"8;8;8;1;4;{cell}\n" for cell in cells)
+    names = [name for (name,) in imported(table, "kernel", "--config", "warps,block")[1]]
+    assert names == ["warps=4" + f",block={cell}" * bool(cell) for cell in wanted]
+
+
+def test_a_declared_variant_keeps_its_point(imported):
+    declared = "--op", "scan", "--sizes", "n", "--variants", "dropout", "--config", "block"
+    assert imported("n,dropout,block,us\n8,0.0,64,1\n", "dropout", *declared)[1] == [["0.0"]]
 
 
 def test_a_setting_may_be_a_pair(imported):

@@ -61,13 +61,13 @@ NUMBERLIKE = st.text("0123456789.,_ e-'", min_size=1, max_size=7).map(str.strip)
 
 @seeded(60)
 @given(
-    st.lists(NUMBERLIKE | st.sampled_from([x for kind in KINDS for x in kind]), max_size=4, unique=True),
+    st.lists(
+        NUMBERLIKE | st.sampled_from([x for kind in KINDS for x in kind]), min_size=1, max_size=4, unique=True
+    ),
     st.sampled_from(NAMES),
     st.sampled_from(",;\t|"),
 )
 def test_settings_are_read_as_written(tmp_path_factory, cells, name, delimiter):
-    # Without this one, a column of 64.0 and 128.0 would be whole numbers.
-    cells = list(dict.fromkeys([*cells, "0.25"]))
     path = saved(tmp_path_factory.getbasetemp() / "settings.csv", [name], [[x] for x in cells], delimiter)
     rows = read_file(path, Op("scan", ["n"], config=[name]), (), PRESETS["h100"], Choices()).rows
     first = rows[rows["n"] == 1]

@@ -36,6 +36,9 @@ def table(column, first, second):
         ("vs_torch", "ok", "MISMATCH", "wrong"),
         ("state", "GOOD", "BAD", "wrong"),
         ("max_abs_err", "0.01", "inf", "wrong"),
+        ("n_bad", "0", "17", "wrong"),
+        ("state", "done", "diverged", "wrong"),
+        ("qa", "\u2713", "\u2717", "wrong"),
     ],
 )
 def test_a_verdict_is_understood(imported, column, good, bad, status):
@@ -57,6 +60,9 @@ def test_a_verdict_is_understood(imported, column, good, bad, status):
         ("rel_err", "0.001", "nan"),
         ("rel_err", "0.04", "0.3"),
         ("qa", "OK", "redo"),
+        ("remark", "", "results differ from the reference"),
+        ("same", "True", "False"),
+        ("works", "yes", "no"),
         ("cos_sim", "0.9999", "0.31"),
     ],
 )

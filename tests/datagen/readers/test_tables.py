@@ -192,6 +192,18 @@ def test_columns_constant_for_each_kernel_are_its_traits(save):
     assert results.notes[0].startswith("ignored grid: not constant for each kernel")
 
 
+def test_a_line_that_starts_with_a_hash_is_not_lost_if_it_may_be_a_row(save):
+    def kernels(*rows):
+        results = read(save("\n".join(["kernel,m,n,k,us", "#name,rows,cols,depth,time", *rows])))
+        return list(results.rows["kernel"]), results.skipped
+
+    assert kernels("#1,8,8,8,1", "#2,8,8,8,2", "# 3,8,8,8,3") == (["#1", "#2"], {})
+    assert kernels('"#1",8,8,8,1', "a,8,8,8,2", "#a,9,8,8,2") == (["#1", "a"], {"commented out": 1})
+    with pytest.raises(InputError, match="line 4: it starts with '#1', and may be a remark or a row"):
+        kernels("a,8,8,8,2", "#1,8,8,8,1")
+    assert list(read(save("m,n,k,kernel,us\n8,8,8,a,1\n#9,8,8,b,1\n")).rows["kernel"]) == ["a"]
+
+
 def test_leading_zeros_keep_a_column_as_text(save):
     rows = read(save("kernel,m,n,k,us,pads\na,1,8,8,1,0011\nb,1,8,8,2,1100\nc,1,8,8,3,\n")).rows
     assert list(rows["traits"]) == ['{"pads": "0011"}', '{"pads": "1100"}', None]
