@@ -68,19 +68,20 @@ def _keep_copy(path: Path, why: str) -> None:
 def _remember(path: Path, subject: str, content: bytes) -> None:
     # Without the record, the next write is only more careful.
     with suppress(OSError):
-        write_atomically(_record(path), _digest(subject, content))
+        write_atomically(record_of(path), _digest(subject, content))
 
 
 def _is_anothers(path: Path, subject: str) -> bool:
     if not (path.is_file() and (content := path.read_bytes())):
         return False
     try:
-        return _record(path).read_bytes() != _digest(subject, content)
+        return record_of(path).read_bytes() != _digest(subject, content)
     except OSError:
         return True
 
 
-def _record(path: Path) -> Path:
+def record_of(path: Path) -> Path:
+    """Return the place in tilepick's home for what it knows of an output."""
     return home() / "outputs" / hashlib.sha256(os.fsencode(path.resolve())).hexdigest()
 
 

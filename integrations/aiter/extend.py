@@ -8,6 +8,7 @@ from pathlib import Path
 from tilepick.datagen.readers import column_name, is_of_one_run
 from tilepick.errors import InputError
 from tilepick.integrations.aiter.families import Family, family_of_rows
+from tilepick.integrations.aiter.predictions import remember_predictions, without_predictions
 from tilepick.integrations.aiter.table import Card, Key, Row, Table, is_predicted, read_file, read_table
 from tilepick.integrations.aiter.wins import kernel_of
 from tilepick.integrations.outputs import update_output
@@ -32,7 +33,7 @@ class Written:
 class Extension:
     """An extension is a table to be written. Its sources are listed in order of precedence.
 
-    The measured rows that `out` holds already come just after `loaded`, and its predictions last.
+    The rows that `out` holds already come just after `loaded`, but tilepick's own predictions last.
     """
 
     out: Path
@@ -65,15 +66,19 @@ class Extension:
         table = Table.merged(
             loaded.family, [(loaded.columns, list(loaded.rows.values())), (header, [])], loaded.card
         )
-        own = Table.merged(
-            table.family, [(table.columns, [r for r in rows if not is_predicted(r)])], table.card
-        )
-        for key, row in own.rows.items():
+        own: dict[Key, Row] = {}
+        for row in map(table.completed, without_predictions(self.out, rows)[0]):
+            if own.setdefault(key := table.key_of(row), row) != row:
+                raise InputError(
+                    f"{self.out} has two rows for {_sizes(key)}, and aiter takes only one; "
+                    "remove the other, or give another --out"
+                )
+        for key, row in own.items():
             if _holds(table, key, row) and _spelling(table.rows[key]) == _spelling(row):
                 table.put(key, table.rows[key] | {name: row[name] for name in header})
             elif loaded.would_change(key):
                 raise InputError(
-                    f"{self.out} has a measured row for M={key.m}, N={key.line.n}, K={key.line.k} that aiter "
+                    f"{self.out} has a row for {_sizes(key)} that aiter "
                     f"does not run today; to keep it, name the file in its AITER_CONFIG variable first, "
                     "or if it came from an older aiter, delete it"
                 )
@@ -96,7 +101,8 @@ class Extension:
             else:
                 _put_prediction(table, key, example)
                 written.rows_added += 1
-        self._keep_predictions(table, measured, list(filter(is_predicted, old[1])), written)
+        self._keep_predictions(table, measured, without_predictions(self.out, old[1])[1], written)
+        remember_predictions(self.out, (row for key, row in table.rows.items() if key not in measured.rows))
         written.rows_kept = len(table.rows) - written.rows_added
         for key in wanted:
             if not (row := table.serving(key)):
@@ -138,7 +144,7 @@ def start_from(family: Family, configs: Path | None, out: Path, card: Card) -> t
             raise InputError(f"{family.variable} names {path}, a table of {other and other.name}; correct it")
         # Predictions in the file that is being written yield to measured rows, and to newer predictions.
         is_out = path.resolve() == out.resolve()
-        files.append((header, [row for row in rows if not (is_out and is_predicted(row))]))
+        files.append((header, without_predictions(out, rows)[0] if is_out else rows))
     return Table.merged(family, files, card), shipped
 
 
@@ -166,6 +172,10 @@ def _put_prediction(table: Table, key: Key, example: Row) -> None:
         for name, cell in example.items()
     }
     table.put(key, row)
+
+
+def _sizes(key: Key) -> str:
+    return f"M={key.m}, N={key.line.n}, K={key.line.k}"
 
 
 def _kernel_name(table: Table, row: Row) -> str:

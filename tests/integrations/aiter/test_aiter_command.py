@@ -97,11 +97,20 @@ def test_the_users_own_table_comes_first_and_teaches_no_kernel(configs, tmp_path
     assert [each["kernelName"] for each in found.values()] == [kernel(48), kernel(128), kernel(128)]
 
 
-def test_a_row_without_a_time_is_dropped_only_if_it_hides_a_measured_one(configs, monkeypatch):
-    timeless = [row(100, 8192, 2048, tile=16, us=""), row(7, 64, 512, tile=48, us="")]
-    monkeypatch.setenv(VARIABLE, str(write(written(configs), [row(128, 8192, 2048), *timeless])))
-    said = result(*arguments(configs, [(100, 8192, 2048)]))["a8w8_blockscale"]
-    assert (said["rows_kept"], len(said["notes"]), predicted(configs)["M"].tolist()) == (12, 1, [7])
+def test_the_users_rows_without_a_time_stay(configs, monkeypatch):
+    own = [row(128, 8192, 2048), row(100, 8192, 2048, tile=16, us=""), row(7, 64, 512, tile=48, us="")]
+    monkeypatch.setenv(VARIABLE, str(write(written(configs), own)))
+    for _ in range(2):
+        result(*arguments(configs, [(100, 8192, 2048), (7, 64, 512)]))
+        assert set(own) < set(written(configs).read_text().splitlines())
+
+
+def test_a_prediction_yields_to_a_row_that_is_measured_later(configs, monkeypatch):
+    result(*arguments(configs, [(100, 1024, 1024), (700, 1024, 1024)]))
+    monkeypatch.setenv(VARIABLE, str(written(configs)))
+    write(configs / "model_configs" / f"new_{NAME}", [row(128, 1024, 1024, tile=32)])
+    said = result(*arguments(configs, [(100, 1024, 1024)]))["a8w8_blockscale"]
+    assert (said["measured"], predicted(configs)["M"].tolist()) == (1, [700])
 
 
 @pytest.mark.parametrize(
@@ -109,6 +118,8 @@ def test_a_row_without_a_time_is_dropped_only_if_it_hides_a_measured_one(configs
     [
         ("my notes\n", "not one of aiter's tuned tables"),
         (f"{HEADER}\n{row(64, 8192, 2048, tile=48)}\n", "M=64, N=8192, K=2048"),
+        (f"{HEADER}\n{row(64, 8192, 2048, tile=48, us='')}\n", "a row for M=64, N=8192, K=2048"),
+        (f"{HEADER}\n{row(3, 64, 64)}\n{row(3, 64, 64, tile=48, us='9')}\n", "two rows for M=3"),
         (
             f"{HEADER}\n{row(1, 64, 64).replace('blockscale', 'blockscale_bpreshuffle')}\n",
             "another of aiter's",
