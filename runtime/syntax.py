@@ -18,3 +18,11 @@ def expression_tree(text: str) -> ast.expr:
 def module_tree(source: str | bytes) -> ast.Module:
     with _parsing:
         return ast.parse(source)
+
+
+def spelt(node: object) -> str:
+    """Spell a tree the same in every Python, unlike `ast.unparse`, so that no upgrade makes timings stale."""
+    if isinstance(node, ast.AST):
+        parts = (f"{name}={spelt(value)}" for name, value in ast.iter_fields(node) if value not in (None, []))
+        return f"{type(node).__name__}({','.join(parts)})"
+    return f"[{','.join(map(spelt, node))}]" if isinstance(node, list) else repr(node)

@@ -12,6 +12,7 @@ import pandas as pd
 
 from tilepick.datagen.store.folder import read_parts
 from tilepick.datagen.store.parts import CK_TOOLCHAINS, VERSIONS, Part
+from tilepick.datagen.store.retirement import without_retired
 from tilepick.errors import TilepickWarning, unknown
 from tilepick.features.matrix import Array
 from tilepick.features.names import describe
@@ -30,9 +31,9 @@ def rows_that_count(parts: Sequence[Part], columns: Sequence[str], cache: str | 
     kind = parts[0].op.problem
     fields = [*kind.size_fields, *kind.variant_fields]
     origin = ["cache", "timing_method", "run", "suspect", *VERSIONS]
-    frame = read_parts(parts, [*fields, "kernel", "status", *origin, *columns])
+    frame = read_parts(parts, list(dict.fromkeys([*fields, "kernel", "status", "reason", *origin, *columns])))
     if parts[0].op.is_declared:
-        frame = _of_newest_source(frame, parts[0].path.parent)
+        frame = _of_newest_source(without_retired(parts[0].op, frame), parts[0].path.parent)
     warm = frame["cache"] == "warm"
     if cache == "warm" or (cache is None and (warm | (frame["status"] == "wrong")).all() and warm.any()):
         frame = frame[warm]

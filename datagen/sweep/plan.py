@@ -5,12 +5,14 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from itertools import starmap
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from tilepick.datagen.store.folder import parts_for, read_parts
 from tilepick.datagen.store.newest import newest_source
 from tilepick.datagen.store.parts import Part
+from tilepick.datagen.store.retirement import PoolChanges, pool_changes
 from tilepick.datagen.sweep.history import State, pair_states
 from tilepick.datagen.sweep.pools import pool_for
 from tilepick.features.matrix import Array
@@ -28,6 +30,7 @@ class SweepPlan:
     skipped: dict[str, str] = field(default_factory=dict)  # problem: why
     timed: set[Variant] = field(default_factory=set)  # those with a current timing among the problems
     failed: set[Variant] = field(default_factory=set)  # those with a current failure
+    marks: list[dict[str, Any]] = field(default_factory=list)  # rows for kernels that have left an op file
     _unbuilt: dict[Problem, set[str]] = field(default_factory=dict)
 
     def needing_rows(self, problem: Problem, results: Sequence[Measurement]) -> list[Measurement]:
@@ -64,8 +67,11 @@ def make_plan(
     pools = {variant: pool_for(runner, variant, max_kernels) for variant in members}
     parts = parts_for(folder, runner.op, runner.device)
     is_behind = _is_behind(runner, parts)
+    plan.marks, returned = _pool_changes(runner, parts, members)
     for variant, states in pair_states(runner, parts, members, pools, cache).items():
         pool, chosen = pools[variant], members[variant]
+        if returned:
+            states[:, [(variant, kernel.name) in returned for kernel in pool]] = State.OUTDATED
         timed = (states == State.TIMED).any(axis=1)
         plan.timed |= {variant} if timed.any() else set()
         plan.failed |= {variant} if np.isin(states, (State.UNBUILT, State.FAILED)).any() else set()
@@ -98,6 +104,12 @@ def _is_behind(runner: Runner, parts: Sequence[Part]) -> bool:
     newest = newest_source(read_parts(parts, ["run", "driver", "source"]))
     is_edited = newest not in (None, runner.source_version(Kernel("")))
     return is_edited or parts[-1].fields.stored != runner.op.declaration
+
+
+def _pool_changes(runner: Runner, parts: Sequence[Part], variants: Collection[Variant]) -> PoolChanges:
+    if not (parts and runner.op.runner):
+        return PoolChanges([], set())
+    return pool_changes(parts, {v: {kernel.name for kernel in runner.pool(v)} for v in variants})
 
 
 def _able(pool: Sequence[Kernel], problems: Sequence[Problem]) -> Array:

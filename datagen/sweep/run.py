@@ -22,9 +22,12 @@ from tilepick.datagen.sweep.pools import OutOfTimeError, build_pool
 from tilepick.datagen.sweep.rows import row
 from tilepick.errors import DeviceError, TilepickWarning, last_words
 from tilepick.kernel import Kernel
+from tilepick.kernels.op_files.version import source_version
 from tilepick.kernels.runner import Build, Measurement, Runner, Timing
 from tilepick.ops.estimate import roofline_us
+from tilepick.ops.file_op import FileOp
 from tilepick.ops.problem import Problem, Variant
+from tilepick.ops.version import remember_measured
 from tilepick.search import exhaustive, search
 
 # A pair costs a fixed time plus some multiple of its roofline time. The run corrects the scale as it goes.
@@ -74,6 +77,10 @@ def sweep(
     plan = make_plan(
         runner, folder, problems, options.timing.cache, options.max_kernels, guided, options.again
     )
+    if isinstance(op := runner.op, FileOp) and op.file:
+        remember_measured(op, source_version(op))
+    if plan.marks:
+        writer.write(plan.marks)
     with closing(Journal(writer.write)) as journal:
         return _Sweep(runner, writer.run, journal, plan, options, progress).run()
 

@@ -5,13 +5,12 @@ import math
 import subprocess
 import tempfile
 import time
-import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
 from tilepick.devices.discovery import host_cpu, local_device
-from tilepick.errors import TilepickWarning, last_words
+from tilepick.errors import last_words
 from tilepick.home import home
 from tilepick.kernel import Kernel
 from tilepick.kernels.measuring.race import COSTLY_CHECKS, race
@@ -48,9 +47,6 @@ class ProgramRunner(Runner):
         self._compilers = Compilers(limits.build_seconds or op.build_seconds or BUILD_SECONDS)
         self._child: Child | None = None
         self._has_timed = self._closed = False
-        for size in op.unused_sizes:
-            message = f"{op.file}, run: the program is not told {size}; put {{{size}}} in the command"
-            warnings.warn(message, TilepickWarning, stacklevel=2)
 
     def pool(self, variant: Variant) -> list[Kernel]:
         return self._op.pool(self.device, variant)
@@ -80,6 +76,7 @@ class ProgramRunner(Runner):
     def measure(
         self, problem: Problem, kernels: Sequence[Kernel], timing: Timing, deadline: float | None = None
     ) -> list[Measurement]:
+        self._op.require_told(problem)
         named = {kernel.name: kernel for kernel in kernels}
 
         def clock(names: Iterable[str]) -> Iterator[Measurement]:

@@ -12,6 +12,7 @@ from types import FunctionType
 from typing import Any
 
 from tilepick.syntax import module_tree
+from tilepick.syntax import spelt as spelt
 
 _CONSTANTS = (int, float, str, tuple, list, dict)
 
@@ -79,14 +80,6 @@ def _members(cls: type, names: set[str]) -> Iterator[tuple[FunctionType, type | 
 
 def _package(module: str | None) -> str:
     return (module or "").partition(".")[0]
-
-
-def spelt(node: object) -> str:
-    """The same in every Python, unlike `ast.unparse`, so that an upgrade makes no timing stale."""
-    if isinstance(node, ast.AST):
-        parts = (f"{name}={spelt(value)}" for name, value in ast.iter_fields(node) if value not in (None, []))
-        return f"{type(node).__name__}({','.join(parts)})"
-    return f"[{','.join(map(spelt, node))}]" if isinstance(node, list) else repr(node)
 
 
 def _parse(source: str) -> ast.Module:

@@ -1,18 +1,15 @@
 """The command that names a kernel, with no device."""
 
 from pathlib import Path
-from typing import Annotated, Any, cast
+from typing import Annotated, Any
 
 import typer
 
 import tilepick
-from tilepick.ops.file_op import FileOp
-from tilepick.ops.op import Op
 from tilepick.pipelines.cli import _options as options
 from tilepick.pipelines.cli._fields import ProblemFields, Sizes
 from tilepick.pipelines.cli._output import print_json, print_table, printable, say
 from tilepick.pipelines.retired import warn_of_retired
-from tilepick.selection.model_folder import ModelFolder
 from tilepick.selection.select import selector_for
 from tilepick.selection.selector import TreeSelector
 
@@ -62,9 +59,6 @@ def select(
     problem = operation.make(checked, selector.variant)
     if isinstance(selector, TreeSelector):
         warn_of_retired(selector.folder, [selector.learned], operation)
-        if _is_edited(operation, selector.folder):
-            say(f"warning: {operation.file} has changed since it was measured; measure and train again")
-            selector.measured.clear()
     pick = selector.pick(problem.sizes)
     result: dict[str, Any] = {
         "kernel": pick.name,
@@ -98,14 +92,6 @@ def select(
     if others := result.get("unverified"):
         print("\nOther configurations of the op file, which are not verified and so are never picked")
         print_table(["kernel", "predicted µs"], ([e["kernel"], f"{e['time_us']:.1f}"] for e in others))
-
-
-def _is_edited(op: Op, model: ModelFolder) -> bool:
-    if not (op.runner and (measured := model.manifest.get("provenance", {}).get("source"))):
-        return False
-    from tilepick.kernels.op_files.version import source_version
-
-    return measured != [source_version(cast(FileOp, op))]
 
 
 COMMANDS = {"select": select}

@@ -10,7 +10,7 @@ from tilepick.devices.description import Device
 from tilepick.errors import InputError
 from tilepick.kernel import Kernel
 from tilepick.ops.file_op import FileOp
-from tilepick.ops.problem import Variant
+from tilepick.ops.problem import Problem, Variant
 
 _HINTS = ("variants", "defaults", "group", "rules", "flops", "bytes_moved", "blocks", "files")
 _REQUIRED = {
@@ -68,7 +68,8 @@ class ProgramOp(FileOp):
             "binary" not in building and building - running - {""}
         ):
             raise self.mistake("build", "configurations would overwrite each other; write and run {binary}")
-        self.unused_sizes = [name for name in self.problem.size_fields if name not in running]
+        fields = (*self.problem.size_fields, *self.problem.variant_fields)
+        self._untold = [name for name in fields if name not in building | running]
         self._built_for = [name for name in self.problem.variant_fields if name in building]
         if unused := [name for name in self.declaration.config if name not in building | running]:
             raise self.mistake(f"config {unused[0]}", f"no command uses it; put {{{unused[0]}}} in one")
@@ -88,6 +89,14 @@ class ProgramOp(FileOp):
         fields = self.variant_values(variant)
         built, kernels = {name: fields[name] for name in self._built_for}, super().pool(device, variant)
         return [self.kernel({**kernel.traits, **built}) for kernel in kernels] if built else kernels
+
+    def require_told(self, problem: Problem) -> None:
+        """Refuse a problem that the program would not run. A field that no command has takes one value."""
+        for name in self._untold:
+            values = self._ranges.get(name) or [self.problem.defaults.get(name)]
+            if len(values) > 1 or values[0] != getattr(problem, name):
+                remedy = f"put {{{name}}} in the command, or give {name} just the value that the program uses"
+                raise self.mistake("run", f"the program is not told {name}; {remedy}")
 
     def times_in(self, output: str) -> tuple[float, ...]:
         """Return the times in a program's output, or none if a match is not a number."""

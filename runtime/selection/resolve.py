@@ -5,6 +5,7 @@ import warnings
 from collections.abc import Sequence
 from functools import partial
 from itertools import zip_longest
+from pathlib import Path
 
 from tilepick.devices.discovery import host_cpu, host_gpu, local_device
 from tilepick.devices.lookup import DeviceLike, resolve_device
@@ -21,6 +22,7 @@ from tilepick.selection.locate import (
     learned_variant,
     named_model,
 )
+from tilepick.selection.model_folder import ModelFolder
 from tilepick.selection.overrides import Overrides, overrides_from_environment
 from tilepick.selection.selector import Selector, TreeSelector
 
@@ -96,7 +98,19 @@ def resolve_selector(
     tree = TreeSelector(folder, variant, source, overrides, target, twin)
     if target.shared_bytes < folder.device.shared_bytes:
         tree.deny_larger_than(target.shared_bytes)
+    if file := _edited_file(op, folder):
+        tree.is_outdated = True
+        _warn(f"{file} has changed since it was measured; measure and train again", warned)
     return tree
+
+
+def _edited_file(op: Op, folder: ModelFolder) -> Path | None:
+    provenance = folder.manifest.get("provenance", {})
+    if not (op.is_declared and provenance.get("driver") and len(provenance.get("source", ())) == 1):
+        return None
+    from tilepick.ops.version import edited_file
+
+    return edited_file(op, provenance["source"][0])
 
 
 def _warn(message: str, warned: set[str]) -> None:

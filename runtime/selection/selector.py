@@ -39,6 +39,7 @@ class Selector:
     # The same, less any kernel that can run a problem only if an earlier one can.
     _short_rankings: tuple[Callable[..., Iterable[int]], ...]
     device: Device  # the one that the ranking was made for
+    is_outdated = False  # whether the kernels' code has changed since the winners were measured
 
     def __init__(self, op: Op, variant: Variant, catalog: Catalog, overrides: Overrides) -> None:
         self.op, self.variant, self.catalog = op, variant, catalog
@@ -104,7 +105,7 @@ class Selector:
             return replace(pick, source="pinned")
         for index in self.measured.get(sizes, ()):
             if pick := self._offer(index)(*sizes):
-                source = "measured" if self.source == "model" else self.source
+                source = "measured" if self.source == "model" and not self.is_outdated else self.source
                 return replace(pick, source=source, extrapolated=False)
         for ranking in self._short_rankings:
             for index in ranking(*sizes):

@@ -8,7 +8,9 @@ import pytest
 import tilepick
 from support import cli
 from tilepick.datagen.store.load import load_dataset
+from tilepick.ops.file_op import FileOp
 from tilepick.ops.lookup import open_op
+from tilepick.ops.version import edited_file, remember_measured, version_of
 
 PROGRAM = """#include <stdio.h>
 #include "cost.h"
@@ -64,6 +66,9 @@ def test_only_the_version_that_was_measured_last_is_trained_on(project):
     project.edit("10 - B")
     stale = json.loads(project.run("select", "--model", "model", "16").out)
     assert stale["source"] == "model"
+    tilepick.reset()
+    with pytest.warns(tilepick.TilepickWarning, match="toy.toml has changed"):
+        assert project.picks(16) == [("B=1", "model")]
     project.measure(64)
     assert project.picks(16, 64) == [("B=2", "model"), ("B=2", "measured")]
     # Its first rows are current again, and a run makes them count although they are all stored.
@@ -96,3 +101,50 @@ def test_one_that_works_in_part_does_not_but_a_night_on_which_nothing_works_does
     assert project.measure(16, command=("nightly", "--out", "models")).code == 2
     summary = json.loads((project.folder / "models/summary.json").read_text())
     assert summary["outcome"] == "failed" and "crashed" in summary["reason"]
+
+
+def test_a_python_files_edit_is_seen_without_running_it(tmp_path):
+    path = tmp_path / "op.py"
+    path.write_text("raise SystemExit\nSTEP = 1\n")
+    op = FileOp("toy", ["n"], config={"B": [1]})
+    op.file = path
+    remember_measured(op, version := version_of(path, []))
+    found = []
+    for text in ("raise SystemExit\nSTEP = 1  # a remark\n", "raise SystemExit\nSTEP = 2\n", "STEP ="):
+        path.write_text(text)
+        found.append(edited_file(None, version))
+    path.unlink()
+    assert [*found, edited_file(None, version)] == [None, path, path, None]
+
+
+@pytest.mark.filterwarnings("ignore:.*no longer in the pool")
+def test_a_configuration_that_left_the_file_is_not_picked(project):
+    project.measure(8, 16)
+    project.picks()
+    (project.folder / "toy.toml").write_text(TOML.replace("[1, 2]", "[2, 3]"))
+    assert json.loads(project.run("select", "--model", "model", "16").out)["kernel"] == "B=2"
+    project.measure(8, 16)
+    assert project.picks(16, 12) == [("B=2", "measured"), ("B=2", "model")]
+    (project.folder / "toy.toml").write_text(TOML)
+    project.measure(8)
+    assert project.picks(16) == [("B=1", "measured")]
+
+
+@pytest.mark.filterwarnings("ignore:.*another version", "ignore:.*has changed since")
+def test_a_night_replaces_the_model_of_an_earlier_version(project):
+    night = "nightly", "--out", "models", "--min-problems", "1"
+    for cost, winner in (("B", "B=1"), ("10 - B", "B=2")):
+        project.edit(cost)
+        assert project.measure(*range(8, 56, 8), command=night).code == 0
+        summary = json.loads((project.folder / "models/summary.json").read_text())
+        assert summary["outcome"] == "promoted"
+        assert tilepick.select("toy", n=20, model=summary["current"]).name == winner
+
+
+def test_tune_fails_and_installs_nothing_if_nothing_works(project):
+    project.edit("B", 1)
+    (project.folder / "shapes.csv").write_text("n\n8\n16\n")
+    for _ in range(2):
+        outcome = project.run("tune", "--shapes", "shapes.csv", "--out", "tuned", "--budget", "20s")
+        assert outcome.code == 2 and "no kernel" in outcome.err
+    assert not list(project.folder.glob("tuned/model*"))

@@ -75,9 +75,14 @@ def test_each_failure_has_its_name(tmp_path):
     assert "SIGABRT" in results["aborts"].reason and "mismatch at 7" in results["differs"].reason
 
 
-def test_a_size_that_the_program_is_not_told_is_named(tmp_path):
-    with pytest.warns(tilepick.TilepickWarning, match="not told n"):
-        outcomes(written(tmp_path, run="./script {HOW} 7"))
+def test_a_field_that_the_program_is_not_told_may_have_just_one_value(tmp_path):
+    for sizes in ({}, {"sizes": None, "sizes.n": [5, 6]}, {"sizes": None, "sizes.n": [7]}):
+        with pytest.raises(tilepick.InputError, match="not told n"):
+            outcomes(written(tmp_path, run="./script {HOW} 7", **sizes))
+    path = written(tmp_path, run="./script {HOW} 5", sizes=None, **{"sizes.n": [5], "variants.dtype": "bf16"})
+    assert outcomes(path, ("bf16",))["HOW=well"].time_us == 5
+    with pytest.raises(tilepick.InputError, match="not told dtype"):
+        outcomes(path, ("fp8",))
 
 
 def test_values_stay_text_and_meet_no_shell(tmp_path):
