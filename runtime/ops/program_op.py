@@ -3,7 +3,7 @@
 import re
 import shlex
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from tilepick.devices.description import Device
@@ -93,7 +93,7 @@ class ProgramOp(FileOp):
     def require_told(self, problem: Problem) -> None:
         """Refuse a problem that the program would not run. A field that no command has takes one value."""
         for name in self._untold:
-            values = self._ranges.get(name) or [self.problem.defaults.get(name)]
+            values: Sequence[object] = self._ranges.get(name) or [self.problem.defaults.get(name)]
             if len(values) > 1 or values[0] != getattr(problem, name):
                 remedy = f"put {{{name}}} in the command, or give {name} just the value that the program uses"
                 raise self.mistake("run", f"the program is not told {name}; {remedy}")
