@@ -1,7 +1,8 @@
 """Adds measurements made elsewhere to a data folder."""
 
+import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import pandas as pd
@@ -42,6 +43,7 @@ def import_files(
 
     Every file is read before any is stored, so one bad file changes nothing.
     """
+    choices = replace(choices, whole=_whole_settings(folder))
     contents = [read_file(path, op, variant, device, choices) for path in files]
     op = contents[0].op
     for path, results in zip(files, contents, strict=True):
@@ -90,6 +92,15 @@ def _notes(results: Results) -> list[str]:
     statuses = results.rows["status"]
     failures = statuses[statuses != "ok"].value_counts().items()
     return [*results.notes, *(f"{count} rows are marked as failures: {status}" for status, count in failures)]
+
+
+def _whole_settings(folder: Path) -> frozenset[str]:
+    """Return the settings that are integers in every stored kernel's name."""
+    parts = list_parts(folder)
+    names = read_parts(parts, ["kernel"])["kernel"].dropna().unique() if parts else ()
+    stated = {pair for name in names for pair in re.findall(r"(\w+)=(.*?)(?=,\w+=|$)", name)}
+    others = {setting for setting, value in stated if not re.fullmatch(r"-?\d+|None", value)}
+    return frozenset(setting for setting, _ in stated) - others
 
 
 def _stored(folder: Path, op: Op, device: Device) -> pd.DataFrame:

@@ -30,6 +30,7 @@ class Choices:
     max_error: float | None = None  # above which a result is wrong
     top_k: bool = False  # whether each problem lists only its few fastest kernels
     chosen: frozenset[str] = frozenset()  # variant fields that the user gave, and did not leave to a default
+    whole: frozenset[str] = frozenset()  # settings that the data folder holds as integers, so that 64.0 is 64
 
 
 @dataclass

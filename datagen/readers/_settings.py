@@ -56,12 +56,12 @@ def _unpadded(cells: list[str], has_local_marks: bool) -> list[str]:
     return list(whole) if len(whole) == len(cells) else cells
 
 
-def setting_values(table: Table, name: str) -> pd.Series:
+def setting_values(table: Table, name: str, is_whole: bool) -> pd.Series:
     """Read a setting's column, with a note if a number in it seems to have a thousands mark."""
     cells = table.frame[name].dropna().drop_duplicates().astype(str)
     if len(grouped := cells[cells.str.fullmatch(r"[1-9]\d{0,2}[, ]0\d\d")]):
         table.notes.append(f"kept {table.header(name)} {grouped.iloc[0]!r} as text; write a number plainly")
-    return as_written(table, name, declared=True)
+    return as_written(table, name, declared=not is_whole)
 
 
 def with_settings(names: pd.Series, settings: Mapping[str, pd.Series]) -> pd.Series:

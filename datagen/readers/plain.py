@@ -114,7 +114,7 @@ def _pairs(table: Table, op: Op, variant: Variant, choices: Choices) -> pd.DataF
         table.notes.append(restated)
     for name in map(table.find, (*op.declaration.config, *choices.config)):
         if name not in table.settings:
-            table.settings[name] = setting_values(table, name)
+            table.settings[name] = setting_values(table, name, name in choices.whole)
     fields = op.problem.variant_fields
     take_stated(table, op, fields, choices.chosen)
     kernels = _names(table, op)
