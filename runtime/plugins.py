@@ -9,7 +9,9 @@ from typing import Any
 def module_names(package: str) -> list[str]:
     """Return the modules and subpackages of `package` whose names do not begin with an underscore."""
     (folder,) = import_module(package).__path__
-    entries = (path for path in Path(folder).iterdir() if path.suffix == ".py" or path.is_dir())
+    entries = (
+        path for path in Path(folder).iterdir() if path.suffix == ".py" or (path / "__init__.py").exists()
+    )
     return sorted(path.stem for path in entries if path.stem[0].isalpha())
 
 
