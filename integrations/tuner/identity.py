@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from tilepick.integrations.tuner.source import definitions, layers, reachable
 from tilepick.kernel import Trait
-from tilepick.kernels.toolchains.versions import spelt
+from tilepick.syntax import spelt
 
 Settings = dict[str, Trait | None]
 # Every configuration has these. They are for the compiler, and the rest of its settings are for the kernel.

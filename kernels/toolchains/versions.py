@@ -11,8 +11,7 @@ from pathlib import Path
 from types import FunctionType
 from typing import Any
 
-from tilepick.syntax import module_tree
-from tilepick.syntax import spelt as spelt
+from tilepick.syntax import module_tree, spelt
 
 _CONSTANTS = (int, float, str, tuple, list, dict)
 
