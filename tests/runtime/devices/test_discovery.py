@@ -125,7 +125,7 @@ def test_a_container_finds_only_the_gpus_that_it_was_given(machine):
 @pytest.mark.parametrize("card", ["AMD Instinct MI325X", "AMD Radeon Graphics", ""])
 def test_the_driver_and_selection_agree_on_the_device(machine, monkeypatch, card):
     root = machine(gpu(90402, 1216, 0x74A5))
-    monkeypatch.setattr(hip, "host_gpu", lambda: amd_gpu(root))
+    monkeypatch.setattr(hip, "host_gpu", lambda ordinal: amd_gpu(root))
     limits = {"warpSize": 64, "sharedMemPerBlock": 65536, "l2CacheSize": 4 << 20}
     properties = SimpleNamespace(name=card, gcnArchName="gfx942:xnack-", multiProcessorCount=304, **limits)
     assert hip._device(properties, 0) == PRESETS["mi325x"]
