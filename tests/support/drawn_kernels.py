@@ -102,7 +102,8 @@ class Program:
         x *= not (self.starts_on_zeros and number == 0)
         expected, y = 2 * x, torch.zeros(n)
         y = {"in place": x, "aliased": x.view(1, n)}.get(self.kind, y)
-        tuner[grid](x, y, torch.tensor([y.data_ptr()]), n, 7919 * number, self.kind)
+        table = torch.tensor([y.data_ptr() if self.kind == "pointer table" else 0])
+        tuner[grid](x, y, table, n, 7919 * number, self.kind)
         if self.kind in ("accumulating", "partial sums"):
             used = triton.cdiv(n, self._state.block) if self.kind == "partial sums" else 1
             return torch.allclose(2 * y[:used].sum(), expected.sum())
