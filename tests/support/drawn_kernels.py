@@ -14,6 +14,7 @@ import triton.language as tl
 from tilepick import TilepickWarning
 from tilepick.integrations.triton import autotune
 from tilepick.integrations.tuner import exploring, trouble
+from tilepick.integrations.tuner.tuner import Tuner
 
 KINDS = (
     "plain",
@@ -119,6 +120,9 @@ def losses(seeds, home):
         with (
             patch.dict(os.environ, TILEPICK_HOME=f"{home}/{seed}"),
             patch.object(exploring._budget, "wait_for", lambda seconds: 0.0),
+            patch.object(
+                Tuner, "_leave_to_triton", autospec=True, side_effect=Tuner._leave_to_triton
+            ) as left,
             warnings.catch_warnings(record=True) as said,
         ):
             warnings.simplefilter("always")
@@ -135,6 +139,8 @@ def losses(seeds, home):
                     for n, theirs, own in calls
                     if theirs > own and n not in unlucky
                 ]
+        # A program that is left to Triton tests nothing of ours.
+        lost += [(seed, program.kind, "left to Triton")] * (left.called and program.kind != "pointer table")
         lost += [
             (seed, str(x.message))
             for x in said
