@@ -55,8 +55,9 @@ class Program:
             draw.choice([32, 64, 256, 16 * draw.randint(1, 16), draw.randint(1, 256)]) for _ in range(6)
         ]
         self.starts_on_zeros, self.taste = draw.random() < 0.3, draw.random()
-        # Threads may take the sizes in any order, so each must be its own key.
-        self.key = ["n"] if self.threaded else self.key
+        if self.threaded:
+            # Threads take the calls in any order, so each size is its own key, and no call is the warm-up.
+            self.key, self.starts_on_zeros = ["n"], False
         self._state, self._one_launch = threading.local(), threading.RLock()
 
     def results(self, decorator):

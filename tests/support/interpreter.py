@@ -36,9 +36,10 @@ def mend_for_new_numpy():
 
     patch_tensor = interpreter._patch_lang_tensor
 
-    def patch_tensor_for_new_numpy(tensor, scope):
-        patch_tensor(tensor, scope)
-        scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
+    def patch_tensor_for_new_numpy(tensor, *scope):  # Triton 3.5 has no scope
+        patch_tensor(tensor, *scope)
+        set_attr = scope[0].set_attr if scope else setattr
+        set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
 
     interpreter._patch_lang_tensor = patch_tensor_for_new_numpy
 
