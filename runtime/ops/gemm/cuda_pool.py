@@ -40,7 +40,7 @@ class Persistent(NamedTuple):
     stream_k: bool = False
 
 
-# Each of these earned its place in a dense sweep on an H100.
+# Each of these earned its place in a dense sweep on an H100 or an H200.
 # A short m streams the weights: deep stages, and as many splits as it takes to occupy the device.
 _ONE_TILE = (
     OneTile(8, 64, 128, 4, 6, swap=True),
@@ -48,13 +48,14 @@ _ONE_TILE = (
     OneTile(8, 64, 512, 4, 6, (1, 8), swap=True),
     OneTile(16, 64, 128, 4, 6, swap=True),
     OneTile(16, 64, 256, 4, 5, (1, 2, 3, 4, 8), swap=True),
+    OneTile(16, 64, 256, 4, 8, (1, 3), swap=True),
     OneTile(16, 64, 512, 4, 5, (1, 8), swap=True),
     OneTile(16, 128, 256, 8, 6, swap=True),
     OneTile(24, 64, 256, 4, 10, (1, 4), swap=True),
     OneTile(32, 64, 128, 4, 6, swap=True),
     OneTile(32, 64, 512, 4, 4, swap=True),
     OneTile(32, 64, 256, 4, 4, (1, 8), swap=True),
-    OneTile(32, 64, 256, 4, 8, (1, 2, 3, 4), swap=True),
+    OneTile(32, 64, 256, 4, 8, (1, 2, 3, 4, 8), swap=True),
     OneTile(40, 64, 256, 4, 8, (1, 2), swap=True),
     OneTile(48, 64, 256, 4, 7, (1, 3, 4), swap=True),
     OneTile(56, 64, 256, 4, 7, swap=True),
@@ -73,7 +74,8 @@ _ONE_TILE = (
 # With a middling m there is one wave, and the tile that just fills it wins.
 _ONE_WAVE = (
     *(OneTile(m, 64, 128, 4, 12, swap=True) for m in (64, 72, 80, 88, 96, 112, 128, 152, 200)),
-    *(OneTile(m, 128, 128, 8, 9, swap=True) for m in (72, 88, 104, 120, 136, 152, 168)),
+    *(OneTile(m, 128, 128, 8, 9, swap=True) for m in (48, 56, 72, 88, 104, 120, 136, 152, 168)),
+    *(OneTile(m, 192, 128, 12, 7, swap=True) for m in (56, 72, 80, 88, 144)),
     OneTile(80, 64, 128, 4, 12, (3,), swap=True),
     OneTile(192, 64, 128, 4, 7, (2,), swap=True),
     OneTile(64, 32, 256, 4, 9, (2,)),
@@ -83,25 +85,38 @@ _ONE_WAVE = (
     OneTile(96, 64, 128, 4, 11, swap=True, cluster=(2, 4)),
     OneTile(96, 64, 128, 4, 11, (2,), swap=True, cluster=(2, 2)),
     OneTile(64, 64, 256, 4, 7, (2,), cluster=(2, 2)),
+    OneTile(72, 128, 128, 8, 9, swap=True, cluster=(1, 2)),
+)
+# With a narrow n too, large tiles load least, and the splits of a long k fill the wave.
+_LONG_K = (
+    OneTile(72, 128, 128, 8, 9, (4,), swap=True),
+    OneTile(88, 128, 128, 8, 8, (6,), swap=True),
+    OneTile(96, 64, 128, 4, 11, (8,), swap=True),
+    OneTile(96, 64, 128, 4, 11, (4,), swap=True, cluster=(1, 2)),
+    OneTile(120, 128, 128, 8, 7, (4,), swap=True, cluster=(2, 1)),
+    OneTile(144, 128, 128, 8, 6, (4,), swap=True, cluster=(1, 2)),
+    OneTile(64, 176, 128, 4, 7, (4,), cluster=(2, 1)),
 )
 # Many sizes of tile, so that one of them fills the last wave of most problems.
 _PERSISTENT = (
-    Persistent((64,), (64, 96, 128), 4, stages=12),
+    Persistent((64,), (64, 80, 96, 112, 128, 144), 4, stages=12),
+    Persistent((96,), (64,), 4, swap=True, stages=12),
     Persistent((64,), (64, 128), 4, (1, 2), stages=12),
     Persistent((64,), (128,), 4, stages=4),
     Persistent((80, 96), (64,), 4, (1, 2), swap=True, stages=12),
-    Persistent((48, 80, 96, 112, 144, 160, 176, 192, 208, 240), (128,), 8, swap=True),
+    Persistent((32, 48, 80, 96, 112, 144, 160, 176, 192, 208, 240), (128,), 8, swap=True),
     Persistent((80, 112, 224, 256), (128,), 8, (1, 2), swap=True),
     Persistent((80, 96, 112, 128, 144, 160), (192,), 12, swap=True),
     Persistent((80, 96, 112, 144, 160, 176), (256,), 8, swap=True),
     Persistent((128,), (80, 96, 112, 144, 160, 176, 208, 224, 256), 8),
     Persistent((128,), (128, 192, 208, 256), 8, (2, 1)),
-    Persistent((192,), (96, 112, 128, 192), 12),
+    Persistent((192,), (96, 112, 128, 160, 192), 12),
     Persistent((192,), (192,), 12, (2, 1)),
     Persistent((256,), (160,), 8, (1, 2)),
-    Persistent((64,), (64, 96, 128, 192), 8, pipeline="pingpong"),
+    Persistent((64,), (64, 96, 112, 128, 144, 160, 176, 192, 208), 8, pipeline="pingpong"),
     Persistent((64,), (128,), 8, (2, 1), pipeline="pingpong"),
-    Persistent((128,), (64, 128, 192), 8, pipeline="pingpong"),
+    Persistent((128,), (64, 128, 144, 160, 176, 192), 8, pipeline="pingpong"),
+    Persistent((64, 96, 160), (128,), 8, swap=True, pipeline="pingpong"),
     Persistent((128,), (128,), 8, (1, 2), pipeline="pingpong"),
     Persistent((128,), (96, 128, 160, 192), 8, (2, 1), pipeline="pingpong"),
     Persistent((144, 160, 176, 192), (128,), 8, (1, 2), swap=True, pipeline="pingpong"),
@@ -111,6 +126,7 @@ _STREAM_K = (
     Persistent((16,), (64,), 4, swap=True, stages=11, k_bytes=256, stream_k=True),
     Persistent((64,), (64,), 4, k_bytes=256, stream_k=True),
     Persistent((128,), (128,), 8, stream_k=True),
+    Persistent((160,), (64,), 4, (1, 2), swap=True, stream_k=True),
     Persistent((128,), (192,), 8, (2, 1), stream_k=True),
 )
 # Partial sums leave room for few of those. Fewer stages leave room for a whole tile on its way to C.
@@ -126,7 +142,7 @@ _EIGHT_BIT = (
     Persistent((256,), (128,), 8, (2, 1)),
     Persistent((256,), (128,), 8, stages=3),
     Persistent((256,), (128,), 8, (1, 2), stages=3),
-    Persistent((16, 32, 64), (128,), 8, swap=True),
+    Persistent((16, 64), (128,), 8, swap=True),
 )
 # Inputs are aligned but rows of C are not, as with an odd vocabulary size.
 _RAGGED_OUTPUT = (
@@ -175,7 +191,7 @@ def _configs(dtype: str, layout: str) -> Iterator[CudaGemm]:
     inputs = {f"align_{size}": 16 // item for size in (a, b)}
     tables: list[tuple[Iterable[OneTile | Persistent], dict[str, Any]]] = [
         (
-            (*_ONE_TILE, *_ONE_WAVE, *_PERSISTENT, *_STREAM_K, *(_EIGHT_BIT if item == 1 else ())),
+            (*_ONE_TILE, *_ONE_WAVE, *_LONG_K, *_PERSISTENT, *_STREAM_K, *(_EIGHT_BIT if item == 1 else ())),
             {"align_n": 8} | inputs,
         ),
         (() if c in (a, b) else _RAGGED_OUTPUT, inputs),
@@ -197,7 +213,7 @@ def _configs(dtype: str, layout: str) -> Iterator[CudaGemm]:
 
 
 def _fitted(config: CudaGemm, device: Device) -> CudaGemm:
-    """Less the stages that do not fit."""
+    """Return the configuration with no more stages than fit in shared memory."""
     while config.num_stages > 2 and config.shared_bytes > device.shared_bytes:
         config = replace(config, num_stages=config.num_stages - 1)
     return config
