@@ -77,11 +77,13 @@ def test_a_whole_output_matches_numpy(runner, pool, family, queries):
 
 
 @pytest.mark.parametrize("size", [128, 256])
+@pytest.mark.usefixtures("most_of_the_memory")
 def test_offsets_do_not_overflow(runner, pool, size):
     """Q and O have more than 2³¹ elements."""
     assert failures(runner, pool, 1, 4096 // size, 2**19 + 1, 3, size) == []
 
 
+@pytest.mark.usefixtures("most_of_the_memory")
 def test_offsets_do_not_overflow_in_decoding(runner, pool):
     """K and V have more than 2³¹ elements."""
     assert failures(runner, pool, 2, 32, 1, 2**18 + 1, 128) == []

@@ -63,5 +63,6 @@ def test_whole_outputs_match_numpy(runner):
 
 
 @pytest.mark.parametrize("sizes", [(17, 8, 1, 131072, 128), (1, 32, 2**19 + 1, 3, 128)], ids=str)
+@pytest.mark.usefixtures("most_of_the_memory")
 def test_offsets_do_not_overflow(runner, sizes):
     assert failures(runner, Attention(*sizes), one_of_each_kind) == []

@@ -48,6 +48,7 @@ def test_every_kernel_that_accepts_a_tiny_or_odd_k_is_right(runner, sizes):
 
 
 @pytest.mark.parametrize("sizes", [(32769, 65536, 16), (2**31 + 5, 1, 1), (1, 3, 2**22 + 1)], ids=str)
+@pytest.mark.usefixtures("most_of_the_memory")
 def test_offsets_do_not_overflow(runner, sizes):
     assert failures(runner, Gemm(*sizes), one_of_each_kind(runner.pool(("fp16", "rcr")))) == []
 
