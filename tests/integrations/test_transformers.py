@@ -412,7 +412,7 @@ def test_lora_trains_and_merges_as_it_does_unpatched(patched_first):
     assert not torch.allclose(small("llama")(TOKENS, PRESENT).logits, expected[0], atol=0.1)
 
 
-def requests_after_patch(model, monkeypatch):
+def requests_after_patch(model, monkeypatch, repeats=1):
     """Returns the calls of some requests, none of which may build a kernel or change from call to call."""
     monkeypatch.setattr(targets, "_targets", {})
     ours.patch(model)
@@ -428,8 +428,9 @@ def requests_after_patch(model, monkeypatch):
 
     requests = [(1, 1), (1, 7), (3, 45), (1, 211), (5, 133)]
     first = [logits(*request) for request in requests]
-    again = [logits(*request) for request in reversed(requests)]
-    assert all(map(torch.equal, first, reversed(again)))
+    for _ in range(repeats):
+        again = [logits(*request) for request in reversed(requests)]
+        assert all(map(torch.equal, first, reversed(again)))
     return ours.stats()
 
 
@@ -456,7 +457,7 @@ def test_on_a_gpu_no_request_waits_for_a_compiler(monkeypatch):
     monkeypatch.setenv("TILEPICK_ALWAYS", "1")
     model = small("llama").to("cuda", torch.half)
     before = copy.deepcopy(model.state_dict())
-    stats = requests_after_patch(model, monkeypatch)
+    stats = requests_after_patch(model, monkeypatch, repeats=99)
     torch.testing.assert_close(model.state_dict(), before, atol=0, rtol=0)
     assert stats["run"]["attention"] > 0 and stats["run"]["linear"] > 0
 
