@@ -24,7 +24,10 @@ _SCREENING_TURNS, _FINALISTS = 2, 2
 
 
 def race_layers(problems: Sequence[Gemm], peers: Sequence[str], per_tensor: bool) -> list[Row]:
-    rows: list[Row] = [{"m": p.m, "n": p.n, "k": p.k, "left": None, "us": {}, "failed": {}} for p in problems]
+    rows: list[Row] = [
+        {"m": p.m, "n": p.n, "k": p.k, "bytes": OP.bytes_moved(p), "left": None, "us": {}, "failed": {}}
+        for p in problems
+    ]
     if not problems:
         return rows
     try:

@@ -8,8 +8,14 @@ from typing import Any
 from tilepick.selection.vendor import LOSS
 
 OURS = "tilepick"
-_BANDS = {"all": (1, 8192), "m <= 64": (1, 64), "m 65 to 1,024": (65, 1024), "m above 1,024": (1025, 8192)}
-# One problem's m, n and k, each contender's time in "us" or why it "failed", and why the call is "left".
+_FEW_TOKENS = 64
+_BANDS = {
+    "all": (1, 8192),
+    "m <= 64": (1, _FEW_TOKENS),
+    "m 65 to 1,024": (65, 1024),
+    "m above 1,024": (1025, 8192),
+}
+# One problem's m, n, k and "bytes", each contender's time in "us" or why it "failed", and why it is "left".
 Row = dict[str, Any]
 
 
@@ -28,6 +34,12 @@ def summary(rows: Sequence[Row], peers: Sequence[str]) -> dict[str, Any]:
         | {"left to PyTorch": {why: len(list(same)) for why, same in groupby(reasons)}},
         "failed": {name: {"problems": len(whys), "first": whys[0]} for name, whys in failed.items()},
     }
+
+
+def share_of_bandwidth(rows: Sequence[Row], bytes_per_us: float) -> float | None:
+    """Return the share that our kernels reach up to 64 tokens, where memory sets the time."""
+    rates = [row["bytes"] / row["us"][OURS] for row in rows if row["m"] <= _FEW_TOKENS and OURS in row["us"]]
+    return geometric_mean(rates) / bytes_per_us if rates else None
 
 
 def against(rows: Sequence[Row], peer: str) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from typing import Annotated, Any, NamedTuple
 
 import typer
 
-from benchmarks._layer_speedups import against, label, summary
+from benchmarks._layer_speedups import against, label, share_of_bandwidth, summary
 from benchmarks._options import CORES, Jobs, Model, Seed, count_of
 from benchmarks._pytorch import always_serving, place, serving_from
 from benchmarks._real_layers import GATE_UP, LAYERS, TOKENS
@@ -70,6 +70,7 @@ def run(
     import torch
 
     from benchmarks._layer_race import race_layers
+    from benchmarks._timing import read_bandwidth
 
     start, rows, results = time.monotonic(), {}, {}
     with serving_from(model), torch.no_grad():
@@ -77,15 +78,17 @@ def run(
         seen = LAYERS & trained_groups(folder) if folder else set()
         work = {each: unseen_problems(each, seen, problems, seed) for each in sections.values()}
         _compile_all(work, jobs)
-        seconds = {"compiling": time.monotonic() - start}
+        seconds, bandwidth = {"compiling": time.monotonic() - start}, read_bandwidth()
         for name, each in sections.items():
             start, rows[name] = time.monotonic(), race_layers(work[each], each.peers, each.per_tensor)
             results[name], seconds[name] = summary(rows[name], each.peers), time.monotonic() - start
+            results[name]["share of the bandwidth, m <= 64"] = share_of_bandwidth(rows[name], bandwidth)
             print(f"{name}: {len(rows[name])} problems in {seconds[name]:.0f} s", file=sys.stderr)
     scaled = [row for name, own in rows.items() if sections[name].dtype != "bf16" for row in own]
     return {
         "device": local_device().card,
         "versions": where.facts()["versions"],
+        "measured read bandwidth, TB/s": bandwidth / 1e6,
         "layers left out as seen in training": len(seen),
         **results,
         "fp8, all scalings": {"against torch._scaled_mm": against(scaled, "torch._scaled_mm")},

@@ -34,6 +34,13 @@ def test_a_summary_has_bands_calls_as_served_and_failures():
     }
 
 
+def test_the_share_of_the_bandwidth_is_of_few_tokens_that_were_timed():
+    rows = [row(1, 2, 9), row(64, 8, 9), row(8, None, 9), row(65, 1, 9)]
+    rows = [each | {"bytes": 400} for each in rows]
+    assert layers.share_of_bandwidth(rows, 125) == pytest.approx(0.8)
+    assert layers.share_of_bandwidth(rows[2:], 125) is None
+
+
 @pytest.mark.parametrize("section", layers.SECTIONS.values(), ids=layers.SECTIONS)
 def test_every_band_is_raced_on_layers_that_training_never_saw(section):
     seen = {(28672, 5120), (5120, 14336)}
@@ -77,3 +84,4 @@ def test_a_layer_is_raced():
     (only,) = result["details"]["bf16"].values()
     assert not only["failed"] and "_gemm_bf16_rcr_" in only["pick"]
     assert set(only["us"]) == {"tilepick", "F.linear", "cuBLASLt"} and min(only["us"].values()) > 0
+    assert result["measured read bandwidth, TB/s"] > 0.1
