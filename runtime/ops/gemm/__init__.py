@@ -4,15 +4,32 @@ from functools import partial
 from math import prod
 
 from tilepick.dtypes import ITEM_BYTES
-from tilepick.formula import Number, cdiv
+from tilepick.formula import Number, cdiv, smaller
 from tilepick.kernel import Kernel
 from tilepick.ops.amd_tuning import split_tuning
-from tilepick.ops.gemm.problem import WITH_BIAS, Gemm, epilogue_suffix, output_columns, output_dtype
+from tilepick.ops.gemm.problem import (
+    WITH_BIAS,
+    Gemm,
+    contiguous_sizes,
+    epilogue_suffix,
+    output_columns,
+    output_dtype,
+)
 from tilepick.ops.op import Op, ProblemLike, TraitValues, Work
 from tilepick.ops.problem import Variant
 from tilepick.plugins import loaded
 
 _STREAMED_STEPS = 8
+_TILING = {
+    "tile_m": 128,
+    "tile_n": 128,
+    "tile_k": 64,
+    "split_k": 1,
+    "cluster_m": 1,
+    "cluster_n": 1,
+    "stream_k": 0,
+}
+_WIDEST_VECTOR_BYTES = 16
 
 
 class GemmOp(Op):
@@ -35,15 +52,7 @@ class GemmOp(Op):
         self.twins = {**self.twins, "epilogue": epilogues}
         self.slice_fields = ("m", "k")
         self.export_fields = self.free_fields = ("m", "n", "k")
-        self.assumed_traits = {
-            "tile_m": 128,
-            "tile_n": 128,
-            "tile_k": 64,
-            "split_k": 1,
-            "cluster_m": 1,
-            "cluster_n": 1,
-            "stream_k": 0,
-        }
+        self.assumed_traits = {**_TILING, "align_m": 1, "align_n": 1, "align_k": 1, "swap": 0}
 
     def flops(self, p: ProblemLike) -> Number:
         return 2 * p.m * p.n * p.k * p.batch
@@ -54,9 +63,7 @@ class GemmOp(Op):
         return (inputs + rows * output_columns(p.n, p.epilogue) * ITEM_BYTES[output_dtype(p.dtype)]) * p.batch
 
     def work(self, p: ProblemLike, traits: TraitValues) -> Work:
-        tile_m, tile_n, tile_k, split_k, down, across, stream_k = (
-            traits[name] for name in self.assumed_traits
-        )
+        tile_m, tile_n, tile_k, split_k, down, across, stream_k = (traits[name] for name in _TILING)
         # Blocks come in whole clusters, even where some lie beyond the edge.
         tiles = cdiv(p.m, tile_m * down) * cdiv(p.n, tile_n * across) * (down * across)
         # A split writes its fp32 partial tile, and someone reads it back.
@@ -106,13 +113,26 @@ class GemmOp(Op):
         return features
 
     def tile_features(self, p: ProblemLike, traits: TraitValues) -> dict[str, Number]:
-        features = {"tile_area": traits["tile_m"] * traits["tile_n"]}
+        rows, columns = traits["tile_m"], traits["tile_n"]
+        features = {
+            "tile_area": rows * columns,
+            "mma_n": columns + traits["swap"] * (rows - columns),
+            "loads_after_multicast": (rows / traits["cluster_n"] + columns / traits["cluster_m"])
+            / (rows + columns),
+        }
         for name in ("m", "n", "k"):
             size, tile = getattr(p, name), traits[f"tile_{name}"]
             features[f"{name}_over_tile"] = size / tile
             features[f"{name}_fill"] = size / (cdiv(size, tile) * tile)
             # A last tile that is mostly padding can be slower than a full one.
             features[f"{name}_last_fill"] = ((size - 1) % tile + 1) / tile
+        # By operand rather than by size, so that what one layout teaches holds for the others.
+        dtypes = p.dtype, p.dtype, output_dtype(p.dtype)
+        for operand, name, dtype in zip("abc", contiguous_sizes(p.layout), dtypes, strict=True):
+            line, vector = (ITEM_BYTES[dtype] * x for x in (getattr(p, name), traits[f"align_{name}"]))
+            features[f"{operand}_k_major"] = int(name == "k")
+            features[f"{operand}_vector_bytes"] = smaller(vector, _WIDEST_VECTOR_BYTES)
+            features[f"{operand}_line_alignment"] = sum(line % step < 1 for step in (4, 8, 16, 32, 64, 128))
         return features
 
 
