@@ -25,7 +25,7 @@ from tilepick.selection.costs import on_device
 from tilepick.selection.twins import twins_of
 
 # A pool up to the first size is taught whole, and a larger one is cut to the second.
-_WHOLE_POOL, _SHORTLIST = 300, 128
+_WHOLE_POOL, _SHORTLIST = 400, 128
 _SURVEY_PAIRS, _MOST_SURVEYED = 3_000_000, 6000
 _MOST_EXAMPLES, _FIRST_EXAMPLES = 180_000, 2000
 # A table of this many problems gets an example for each row, and others in proportion.
