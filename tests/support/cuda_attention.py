@@ -29,8 +29,8 @@ def _prefill(values, defines, blocks):
 
 
 def _decode(values, defines, blocks):
-    tiles, tiles_a_stream, kv_heads, group = (struct.unpack("I8x", divisor)[0] for divisor in values[:4])
-    splits, queries, keys, head_dim, v_dim, diagonal = values[4:10]
+    tiles, tiles_a_stream, kv_heads, group, splits = (struct.unpack("I8x", each)[0] for each in values[:5])
+    queries, keys, head_dim, v_dim, diagonal = values[5:10]
     *ranges, _, partials, arrivals, scale = values[26:33]
     batch, heads = tiles // tiles_a_stream // kv_heads, kv_heads * group
     assert blocks == tiles * splits and tiles_a_stream == math.ceil(queries * group / 16)

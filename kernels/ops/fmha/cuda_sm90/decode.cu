@@ -1,12 +1,12 @@
 // Attention for a few queries, whose time is that of reading K and V.
 //
 // A block has a tile of 16 rows, which go through a group's heads before they move on to later queries, and is one of
-// its splits. The warps of all those take turns at the steps of keys, and share nothing until they merge their results.
+// its splits. Each of its warps has steps of keys of its own, and they share nothing until they merge their results.
 #include "decode_merge.cuh"
 #include "decode_warp.cuh"
 
 extern "C" __global__ void __launch_bounds__(THREADS, 1)
-    decode(Divisor tiles, Divisor tiles_a_stream, Divisor kv_heads, Divisor group, int splits, int seqlen_q,
+    decode(Divisor tiles, Divisor tiles_a_stream, Divisor kv_heads, Divisor group, Divisor splits, int seqlen_q,
            int seqlen_k, int head_dim, int v_dim, int diagonal, const OutputBits *q, const OutputBits *k,
            const OutputBits *v, OutputBits *o, i64 q_batch, i64 q_head, i64 q_row, i64 k_batch, i64 k_head, i64 k_row,
            i64 v_batch, i64 v_head, i64 v_row, i64 o_batch, i64 o_head, i64 o_row, const int *ranges, i64 ranges_batch,
@@ -26,7 +26,7 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
              u32(__cvta_generic_to_shared(own_memory))};
 
     if (RANGES) griddep_wait();
-    const Steps steps = own_steps(p, rows, split * WARPS + warp, splits * WARPS);
+    const Steps steps = own_steps(seen_steps(p, rows), split, splits, warp);
     if (!RANGES) own.prefetch(steps), griddep_wait();
     own.load_queries(q + sequence * q_batch, q_head, q_row, rows);
     own.attend(p, rows, {exact_scale, coarse_scale, huge, headroom}, steps);
@@ -37,12 +37,12 @@ extern "C" __global__ void __launch_bounds__(THREADS, 1)
     const auto store = [&](int row, int column, const Partial &whole) {
         if (column < v_dim) whole.store(o + rows.sequence * o_batch + rows.offset(row, o_head, o_row) + column);
     };
-    if (splits == 1) return merge<WARPS, false>(memory, WARP_FLOATS, WARPS, rows.count, store);
-    float *const of_tile = partials + tile * splits * PARTIAL_FLOATS;
+    if (splits.value == 1) return merge<WARPS, false>(memory, WARP_FLOATS, WARPS, rows.count, store);
+    float *const of_tile = partials + tile * splits.value * PARTIAL_FLOATS;
     merge<WARPS, false>(memory, WARP_FLOATS, WARPS, rows.count, [&](int row, int column, const Partial &own) {
         own.leave(of_tile + split * PARTIAL_FLOATS + row * PARTIAL_LINE, column);
     });
     __syncthreads();
-    if (__syncthreads_or(threadIdx.x == 0 && arrives_last(arrivals + tile, splits)))
-        merge<SPLITS_AT_ONCE, true>(of_tile, PARTIAL_FLOATS, splits, rows.count, store);
+    if (__syncthreads_or(threadIdx.x == 0 && arrives_last(arrivals + tile, splits.value)))
+        merge<SPLITS_AT_ONCE, true>(of_tile, PARTIAL_FLOATS, splits.value, rows.count, store);
 }

@@ -41,7 +41,7 @@ class DecodeLauncher:
         return NvrtcRecipe(
             _SOURCE,
             "decode",
-            parameters=(*["12s"] * 4, *"iiiiiiQQQQ", *"q" * 12, *"QqqQQQffff"),
+            parameters=(*["12s"] * 5, *"iiiiiQQQQ", *"q" * 12, *"QqqQQQffff"),
             defines={
                 "OUTPUT_TYPE": f'"{PTX_TYPES[a.dtype]}"',
                 "RANGES": int(ranges),
@@ -80,8 +80,8 @@ class DecodeLauncher:
         policy = l2_policy(size) if tiles == streams else NO_L2_POLICY
         return program.bind(
             tiles * splits,
-            *map(divisor, (tiles, tiles // streams, p.kv_heads, p.heads // p.kv_heads)),
-            *(splits, p.seqlen_q, p.seqlen_k, p.head_dim, p.v_dim, p.diagonal, *buffers.of(*OPERANDS)),
+            *map(divisor, (tiles, tiles // streams, p.kv_heads, p.heads // p.kv_heads, splits)),
+            *(p.seqlen_q, p.seqlen_k, p.head_dim, p.v_dim, p.diagonal, *buffers.of(*OPERANDS)),
             *(stride for tensor in strides[:4] for stride in tensor),
             *(*key_ranges(buffers, strides), policy, buffers.scratch, buffers.counters),
             *softmax_scales(scale or measuring_scale(p)),

@@ -27,19 +27,26 @@ struct Rows {
 inline int own_query(const Rows &rows, int row) { return rows.group.divide(rows.top + lane() / 4 + 8 * row).quotient; }
 
 struct Steps {
-    int first, end, stride;
+    int first, end;
 };
 
-// Of the steps in which some row sees a key, those of one of so many warps.
-inline Steps own_steps(const Problem &p, const Rows &rows, int warp, int warps) {
-    if (!RANGES) return {warp, cdiv(p.keys_seen(rows.group.divide(rows.top + TILE_ROWS - 1).quotient), TILE_N), warps};
+// The steps in which some row sees a key.
+inline Steps seen_steps(const Problem &p, const Rows &rows) {
+    if (!RANGES) return {0, cdiv(p.keys_seen(rows.group.divide(rows.top + TILE_ROWS - 1).quotient), TILE_N)};
     int start = p.seqlen_k, stop = 0;
 #pragma unroll
     for (int row = 0; row < 2; row++)
         if (const Mask::Row keys(p, rows, row); keys.start < keys.stop)
             start = min(start, keys.start), stop = max(stop, keys.stop);
     start = __reduce_min_sync(WHOLE_WARP, start), stop = __reduce_max_sync(WHOLE_WARP, stop);
-    return {start / TILE_N + warp, cdiv(stop, TILE_N), warps};
+    return {start / TILE_N, cdiv(stop, TILE_N)};
+}
+
+// A split gets one unbroken run of the steps, which memory delivers faster, and its warps take turns in it.
+inline Steps own_steps(Steps seen, u32 split, const Divisor &splits, int warp) {
+    const int run = splits.divide(max(seen.end - seen.first, 0) + splits.value - 1).quotient;
+    const int first = seen.first + split * run;
+    return {first + warp, min(first + run, seen.end)};
 }
 
 // One head of K or V, padded to WIDTH.
@@ -111,13 +118,13 @@ struct Warp {
     }
 
     void attend(const Problem &p, const Rows &rows, const Scale &scale, Steps steps) {
-        const auto [first, end, stride] = steps;
+        const auto [first, end] = steps;
 #pragma unroll 1
-        for (int index = 0; index < STAGES; index++) request(ring + index * STAGE_BYTES, first + index * stride, end);
+        for (int index = 0; index < STAGES; index++) request(ring + index * STAGE_BYTES, first + index * WARPS, end);
         Mask mask;
         mask.begin(p, rows), softmax.begin(scale);
 #pragma unroll 1
-        for (int step = first, index = 0; step < end; step += stride, index = index + 1 == STAGES ? 0 : index + 1) {
+        for (int step = first, index = 0; step < end; step += WARPS, index = index + 1 == STAGES ? 0 : index + 1) {
             const u32 stage = ring + index * STAGE_BYTES;
             cp_async_wait<STAGES - 1>();
             __syncwarp();
@@ -128,7 +135,7 @@ struct Warp {
             softmax.exponentiate<0, TILE_N / 2>(scores);
             add_values(scores, stage + TILE_N * K_LINE);
             __syncwarp();
-            request(stage, step + STAGES * stride, end);
+            request(stage, step + STAGES * WARPS, end);
         }
     }
 

@@ -54,8 +54,8 @@ def test_arguments_are_packed_as_the_cubin_declares_them():
     sizes = declared_sizes(binary)
     assert packed_sizes(binary) == sizes
     seen = as_the_kernel_sees(LAUNCHER, USUAL, problem, binary, H100, sizes)
-    assert [divisor % 2**32 for divisor in seen[:4]] == [12, 2, 2, 7]
-    assert seen[4:14] == [8, 3, 500, 128, 104, 497, *BUFFERS.of(*"qkvo")]
+    assert [divisor % 2**32 for divisor in seen[:5]] == [12, 2, 2, 7, 8]
+    assert seen[5:14] == [3, 500, 128, 104, 497, *BUFFERS.of(*"qkvo")]
     assert LAUNCHER.workspace(USUAL, problem) == (12 * 8 * 16 * (128 + 8) * 4, 12 * 4)
 
 
