@@ -4,10 +4,11 @@ import multiprocessing
 import random
 import sys
 import time
-from collections.abc import Mapping, Set
+from collections.abc import Iterable, Mapping, Set
 from importlib import import_module
 from importlib.util import find_spec
 from itertools import product
+from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
 import typer
@@ -16,6 +17,7 @@ from benchmarks._layer_speedups import against, label, share_of_bandwidth, summa
 from benchmarks._options import CORES, Jobs, Model, Seed, count_of
 from benchmarks._pytorch import always_serving, place, serving_from
 from benchmarks._real_layers import GATE_UP, LAYERS, TOKENS
+from tilepick.devices.description import Device
 from tilepick.devices.discovery import local_device
 from tilepick.dtypes import SCALE_BLOCK
 from tilepick.errors import DeviceError, unknown
@@ -74,8 +76,7 @@ def run(
 
     start, rows, results = time.monotonic(), {}, {}
     with serving_from(model), torch.no_grad():
-        folder = named_model(OP, model) or default_model(OP, local_device(), Gemm(1, 1, 1).variant)
-        seen = LAYERS & trained_groups(folder) if folder else set()
+        seen = seen_layers(sections.values(), model, local_device())
         work = {each: unseen_problems(each, seen, problems, seed) for each in sections.values()}
         _compile_all(work, jobs)
         seconds, bandwidth = {"compiling": time.monotonic() - start}, read_bandwidth()
@@ -99,6 +100,13 @@ def run(
             else {}
         ),
     }
+
+
+def seen_layers(sections: Iterable[Section], model: Path | None, device: Device) -> set[tuple[int, int]]:
+    """Return the layers that a model which serves one of the sections was trained on."""
+    variants = {Gemm(1, 1, 1, dtype=each.dtype, epilogue=each.epilogue).variant for each in sections}
+    folders = (named_model(OP, model) or default_model(OP, device, variant) for variant in variants)
+    return {layer for folder in folders if folder for layer in LAYERS & trained_groups(folder)}
 
 
 def unseen_problems(

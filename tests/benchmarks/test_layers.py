@@ -50,6 +50,14 @@ def test_every_band_is_raced_on_layers_that_training_never_saw(section):
     assert len({p.m for p in problems}) == 9 and len(set(problems)) == len(problems) > 60
 
 
+def test_seen_layers_are_those_of_the_models_that_serve_the_sections(monkeypatch):
+    trained_on = {"fp16": {(5120, 6912)}, "bf16": {(28672, 5120), (8, 8)}, "fp8_block": {(5120, 14336)}}
+    monkeypatch.setattr(layers, "default_model", lambda op, device, variant: variant[0])
+    monkeypatch.setattr(layers, "trained_groups", trained_on.get)
+    sections = [layers.SECTIONS["bf16"], layers.SECTIONS["fp8 by block"]]
+    assert layers.seen_layers(sections, None, None) == {(28672, 5120), (5120, 14336)}
+
+
 def test_only_right_ways_are_timed_and_no_answer_is_left_for_the_next():
     torch = pytest.importorskip("torch")
     from benchmarks._layer_race import race_ways
