@@ -71,6 +71,7 @@ def test_a_folder_of_the_repository_has_one_set_of_columns():
     for folder in folders:
         assert len({str(pq.read_schema(path).remove_metadata()) for path in folder.glob("*.parquet")}) == 1
     epilogues = pd.read_parquet(ROOT / "measurements/h100-gemm", columns=["epilogue"])["epilogue"]
+    assert (epilogues != "none").sum() == 17_866
     assert set(epilogues) == {"none", "bias", "gelu_tanh", "swiglu"}
 
 
